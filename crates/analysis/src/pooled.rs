@@ -1,0 +1,166 @@
+//! Exact percentiles of more values than memory holds, by reading them twice.
+//!
+//! The first pass counts values in narrow buckets, which shows the bucket of each percentile.
+//! The second keeps the values of those few buckets alone.
+
+use crate::distribution::{Distribution, PERCENTILES, ranks};
+
+/// Each power of two is cut into 2^10 buckets.
+const BITS: u32 = 10;
+const BUCKETS: usize = (64 - BITS as usize + 1) << BITS;
+
+/// A value's bucket, and the number of its low bits that the bucket does not tell.
+fn bucket_of(value: u64) -> (usize, u32) {
+    let shift = (64 - value.leading_zeros()).saturating_sub(BITS + 1);
+    (((shift as usize) << BITS) + (value >> shift) as usize, shift)
+}
+
+/// The least value of a bucket, and how many values fit in it.
+fn extent(bucket: usize) -> (u64, u64) {
+    let shift = (bucket >> BITS).saturating_sub(1);
+    (((bucket - (shift << BITS)) as u64) << shift, 1 << shift)
+}
+
+/// The first pass, over nanoseconds.
+pub(crate) struct Census {
+    counts: Vec<u64>,
+    count: u64,
+    /// Sums are taken around the first value, which keeps the variance from cancelling away.
+    pivot: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl Default for Census {
+    fn default() -> Self {
+        Self { counts: vec![0; BUCKETS], count: 0, pivot: 0.0, sum: 0.0, squares: 0.0 }
+    }
+}
+
+impl Census {
+    pub(crate) fn add(&mut self, values: &[u64]) {
+        if let (0, Some(&first)) = (self.count, values.first()) {
+            self.pivot = first as f64;
+        }
+        let (mut sum, mut squares) = (0.0, 0.0);
+        for &value in values {
+            self.counts[bucket_of(value).0] += 1;
+            let offset = value as f64 - self.pivot;
+            (sum, squares) = (sum + offset, squares + offset * offset);
+        }
+        self.count += values.len() as u64;
+        (self.sum, self.squares) = (self.sum + sum, self.squares + squares);
+    }
+
+    /// The bucket that holds `rank`, and the rank within it.
+    fn locate(&self, mut rank: u64) -> (usize, u64) {
+        let passes = |&count: &u64| rank.checked_sub(count).map(|rest| rank = rest).is_some();
+        let bucket = self.counts.iter().copied().take_while(passes).count();
+        (bucket, rank)
+    }
+
+    pub(crate) fn into_selection(self) -> Selection {
+        let mut selection = Selection { slots: vec![0; BUCKETS], kept: Vec::new(), census: self };
+        let Selection { census, slots, kept } = &mut selection;
+        for share in PERCENTILES.into_iter().chain([0.0, 1.0]).filter(|_| census.count > 0) {
+            let (below, above, _) = ranks(census.count, share);
+            for (bucket, _) in [census.locate(below), census.locate(above)] {
+                if slots[bucket] == 0 {
+                    kept.push(Kept::for_bucket(census.counts[bucket], extent(bucket).1));
+                    slots[bucket] = kept.len() as u8;
+                }
+            }
+        }
+        selection
+    }
+}
+
+/// The values of one bucket, less its least, in whichever form is smaller.
+enum Kept {
+    Values(Vec<u64>),
+    Counts(Vec<u64>),
+}
+
+impl Kept {
+    fn for_bucket(count: u64, width: u64) -> Self {
+        if count < width { Self::Values(Vec::new()) } else { Self::Counts(vec![0; width as usize]) }
+    }
+
+    fn at(&self, mut rank: u64) -> u64 {
+        match self {
+            Self::Values(values) => values.get(rank as usize).copied().unwrap_or(0),
+            Self::Counts(counts) => counts
+                .iter()
+                .take_while(|&&count| rank.checked_sub(count).map(|rest| rank = rest).is_some())
+                .count() as u64,
+        }
+    }
+}
+
+/// The second pass, which must be given the same values as the first.
+pub(crate) struct Selection {
+    census: Census,
+    /// For each bucket, its place in `kept` plus one, or zero.
+    slots: Vec<u8>,
+    kept: Vec<Kept>,
+}
+
+impl Selection {
+    pub(crate) fn add(&mut self, values: &[u64]) {
+        for &value in values {
+            let (bucket, shift) = bucket_of(value);
+            let offset = value & ((1 << shift) - 1);
+            match self.slots[bucket].checked_sub(1).map(|slot| &mut self.kept[usize::from(slot)]) {
+                Some(Kept::Values(values)) => values.push(offset),
+                Some(Kept::Counts(counts)) => counts[offset as usize] += 1,
+                None => {}
+            }
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Option<Distribution> {
+        for kept in &mut self.kept {
+            if let Kept::Values(values) = kept {
+                values.sort_unstable();
+            }
+        }
+        let census = Some(&self.census).filter(|census| census.count > 0)?;
+        let offset = census.sum / census.count as f64;
+        let variance = census.squares / census.count as f64 - offset * offset;
+        Some(Distribution::from_ranks(
+            census.count,
+            (census.pivot + offset) / 1e6,
+            variance / 1e12,
+            |rank| {
+                let (bucket, within) = census.locate(rank);
+                (extent(bucket).0 + self.kept[usize::from(self.slots[bucket]) - 1].at(within))
+                    as f64
+                    / 1e6
+            },
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn equals_sorting_everything(values in prop::collection::vec(prop_oneof![0..3u64, 4090..4100u64, 0..1u64 << 45], 1..400)) {
+            let mut census = Census::default();
+            values.chunks(7).for_each(|part| census.add(part));
+            let mut selection = census.into_selection();
+            selection.add(&values);
+            let got = selection.finish().unwrap();
+            let want = Distribution::of(values.iter().map(|&value| value as f64 / 1e6)).unwrap();
+            prop_assert_eq!(Distribution { mean: want.mean, std: want.std, ..got }, want);
+            prop_assert!((got.mean - want.mean).abs() <= 1e-9 * want.max && (got.std - want.std).abs() <= 1e-6 * want.max);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The `tokentime` command. It parses flags, wires the libraries together and prints.
+
+mod exit;
+mod output;
+mod parse;
+mod report;
+mod run;
+mod signals;
+mod sim;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Measures how fast an LLM inference server is, and explains the numbers.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tokentime run                          try it on the built-in simulator
+  tokentime run http://127.0.0.1:8000    measure a server, one request at a time
+  tokentime report tokentime-runs/NAME   print a stored run again
+
+Exit status: 0 done; 1 no request succeeded, or a gate failed; 2 wrong usage, or a file that
+cannot be read or written; 130 interrupted.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measure one load against a server, store the run and print its report
+    Run(Box<run::Args>),
+    /// Print the report of a stored run
+    Report(report::Args),
+    /// Serve a simulated engine on 127.0.0.1
+    Sim(sim::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => run::main(&args),
+        Command::Report(args) => report::main(&args),
+        Command::Sim(args) => sim::main(&args),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        output::say(&format!("error: {error}"));
+        exit::Exit::Unusable
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,56 @@
+//! Fits a workload to this machine: how many workers, and whether it can be held at all.
+
+use tokentime_net::Limits;
+use tokentime_record::{Client, Load, Workload};
+
+use super::args::Args;
+use super::workload::DEFAULT_TOKENS;
+use crate::exit::Result;
+
+/// A lighter load gains nothing from another thread.
+const STREAMS_PER_WORKER: f64 = 32.0;
+const RATE_PER_WORKER: f64 = 8.0;
+const BYTES_PER_STREAM: u64 = 8 << 10;
+/// A prompt is held ready, and again while it is sent.
+const BYTES_PER_INPUT_TOKEN: u64 = 12;
+const BYTES_PER_OUTPUT_TOKEN: u64 = 6;
+/// What the report holds for each request.
+const BYTES_PER_REQUEST: u64 = 300;
+
+pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
+    let most = workload
+        .bound
+        .requests
+        .unwrap_or(u64::MAX)
+        .max(workload.warmup.requests.unwrap_or(u64::MAX));
+    let streams = u64::from(workload.load.places().unwrap_or(1)).min(most);
+    let tokens = |count: Option<u32>| u64::from(count.unwrap_or(DEFAULT_TOKENS));
+    let each = BYTES_PER_STREAM
+        + tokens(workload.prompts.input_tokens) * BYTES_PER_INPUT_TOKEN
+        + tokens(workload.prompts.output_tokens) * BYTES_PER_OUTPUT_TOKEN;
+    let memory = streams * each + certain_requests(workload) * BYTES_PER_REQUEST;
+    Limits::of_this_machine().check(streams, if args.url.is_some() { 1 } else { 2 }, memory)?;
+
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let useful = match workload.load {
+        Load::Open { rate, .. } => rate / RATE_PER_WORKER,
+        _ => streams as f64 / STREAMS_PER_WORKER,
+    };
+    let workers = args.load.workers.unwrap_or((useful.ceil() as u32).clamp(1, cores));
+    Ok(Client {
+        workers: workers.min(workload.load.places().unwrap_or(u32::MAX)),
+        cores,
+        os: std::env::consts::OS.into(),
+    })
+}
+
+/// The requests that the run will make whatever the server's speed.
+fn certain_requests(workload: &Workload) -> u64 {
+    match (workload.bound.requests, workload.bound.duration, workload.load) {
+        (Some(requests), None, _) => requests,
+        (most, Some(duration), Load::Open { rate, cap: None, .. }) => {
+            ((rate * duration.secs()) as u64).min(most.unwrap_or(u64::MAX))
+        }
+        _ => 0,
+    }
+}

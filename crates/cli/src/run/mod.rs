@@ -1,0 +1,178 @@
+//! `tokentime run`: resolve the flags, meet the server, measure, and report.
+
+mod args;
+mod capacity;
+mod progress;
+mod prompts;
+mod secrecy;
+mod target;
+mod workload;
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tokentime_engine::{Address, EngineError, Finished, Plan};
+use tokentime_net::{Clock, KernelStamps};
+use tokentime_record::{Ending, Entry, FORMAT_VERSION, Manifest, RunWriter, Workload};
+use tokentime_report::{describe_bound, describe_load, describe_prompts};
+use tokentime_wire::{BodyTemplate, Field, Fields};
+
+use crate::exit::{Exit, Result};
+use crate::output::say;
+use crate::report;
+use crate::signals::Signals;
+pub(crate) use args::Args;
+use args::LimitName;
+use prompts::Sources;
+use target::Target;
+
+pub(crate) fn main(args: &Args) -> Result<Exit> {
+    let (signals, _stamps, clock) = (Signals::install()?, KernelStamps::hold(), Clock::start());
+    let folder = args.out.clone().unwrap_or_else(|| dated_folder(clock.started_at()));
+    RunWriter::check_unused(&folder)?;
+    args.output.check(&folder)?;
+    let simulator =
+        args.url.is_none().then(|| tokentime_sim::Server::start(Default::default())).transpose()?;
+    let address: Address = args
+        .url
+        .as_deref()
+        .or(simulator.as_ref().map(|sim| sim.url()))
+        .unwrap_or_default()
+        .parse()?;
+    let workload = workload::resolve(args, address.names_completions())?;
+    let mut manifest = manifest(args, &workload, clock)?;
+    let sources = Sources::load(args, manifest.seed)?;
+    let target = Target::reach(args, address, &workload.body)?;
+    manifest.server = target.describe();
+    manifest.notes.extend(target.model_note());
+
+    let finished = if let Some(obstacle) = target.obstacle.clone() {
+        let end =
+            Entry::End { at: clock.now(), ending: Ending::GaveUp, error: Some(obstacle.clone()) };
+        RunWriter::create(&folder, &manifest)?.finish(&end)?;
+        Ok(Finished::GaveUp(obstacle))
+    } else {
+        let plan = plan(args, &manifest, &workload, &target, &sources);
+        let phases = sources
+            .into_phases(args, &target, &mut manifest)
+            .map_err(|e| target.secrets.message(&e.to_string()))?;
+        let (interrupt, writer) = (signals.defer(), RunWriter::create(&folder, &manifest)?);
+        announce(&manifest);
+        let mut display = progress::Display::new(&manifest.workload);
+        tokentime_engine::run(&plan, phases, writer, clock, interrupt, &mut |progress| {
+            display.show(progress)
+        })
+    };
+    drop(simulator);
+    conclude(args, &folder, &target, finished)
+}
+
+/// Two runs may start in the same second, so the name ends in a few random digits.
+fn dated_folder(start: SystemTime) -> PathBuf {
+    let time = humantime::format_rfc3339_seconds(start).to_string().replace(':', "");
+    Path::new("tokentime-runs").join(format!("{time}-{:04x}", rand::random::<u16>()))
+}
+
+fn manifest(args: &Args, workload: &Workload, clock: Clock) -> Result<Manifest> {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    Ok(Manifest {
+        format: FORMAT_VERSION,
+        tokentime: env!("CARGO_PKG_VERSION").into(),
+        started_at: humantime::format_rfc3339_nanos(clock.started_at()).to_string(),
+        command: secrecy::storable_command(words, args.url.as_deref()),
+        seed: args.load.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+        workload: Workload { body: secrecy::storable_body(&workload.body), ..workload.clone() },
+        client: capacity::fit(args, workload)?,
+        ..Manifest::default()
+    })
+}
+
+fn plan(
+    args: &Args,
+    manifest: &Manifest,
+    workload: &Workload,
+    target: &Target,
+    sources: &Sources,
+) -> Plan {
+    let software = manifest.server.software.as_deref();
+    let mut fields = Fields::default();
+    fields.set(Field::MaxTokens, args.request.limit_field == LimitName::MaxTokens);
+    fields.set(Field::IgnoreEos, workload.ignore_eos);
+    fields.set(Field::StreamOptions, true);
+    // A running count is asked for only where the server is known to understand the question.
+    fields.set(
+        Field::ContinuousUsage,
+        matches!(software, Some("vLLM" | "SGLang")) || manifest.server.simulated,
+    );
+    fields.set(Field::TimingsPerToken, software == Some("llama.cpp"));
+    Plan {
+        route: target.route.clone(),
+        api: workload.api,
+        model: target.model.clone(),
+        body: BodyTemplate::new(target.model.as_deref(), workload.stream, &workload.body, fields),
+        load: workload.load,
+        seed: manifest.seed,
+        timeout: workload.timeout,
+        grace: workload.grace,
+        workers: manifest.client.workers as usize,
+        save_text: args.save_text,
+        tokenizer: sources.local.clone(),
+        secrets: target.secrets.clone(),
+    }
+}
+
+fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
+    let subject = match (server.simulated, &server.model) {
+        (true, _) => "the simulator".into(),
+        (false, Some(model)) => format!("{model} at {}", server.url),
+        (false, None) => server.url.clone(),
+    };
+    let warmup = if workload.warmup.is_empty() {
+        "no warm-up".into()
+    } else {
+        format!("a warm-up of {}", describe_bound(workload.warmup))
+    };
+    say(&format!(
+        "Measuring {subject}: {}, for {}.",
+        describe_load(workload.load),
+        describe_bound(workload.bound)
+    ));
+    say(&format!("Prompts: {}.", describe_prompts(&workload.prompts)));
+    say(&format!(
+        "It starts with {warmup}. Each request may take {}; Ctrl-C stops early.",
+        workload.timeout
+    ));
+    notes.iter().for_each(|note| say(note));
+}
+
+/// However the run ended, what was stored is reported.
+fn conclude(
+    args: &Args,
+    folder: &Path,
+    target: &Target,
+    finished: std::result::Result<Finished, EngineError>,
+) -> Result<Exit> {
+    if let Ok(Finished::GaveUp(failure)) = &finished {
+        say(&format!(
+            "error: {}; {}",
+            failure.message.trim_end_matches('.'),
+            target.advice(failure)
+        ));
+    } else {
+        say("");
+    }
+    let reported = report::print(folder, &args.output);
+    if !matches!(finished, Ok(Finished::GaveUp(_))) {
+        let path = folder.to_string_lossy();
+        say("");
+        say(&format!(
+            "Stored. To see it again: tokentime report {}",
+            shlex::try_quote(&path).unwrap_or(path.clone())
+        ));
+    }
+    match finished.map_err(|error| target.secrets.message(&error.to_string()))? {
+        Finished::Done => reported,
+        Finished::Interrupted => reported.map(|_| Exit::Interrupted),
+        Finished::GaveUp(_) => reported.map(|_| Exit::Failed),
+    }
+}

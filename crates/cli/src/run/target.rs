@@ -1,0 +1,121 @@
+//! The server of a run: how it is reached, and what it says about itself.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use tokentime_engine::{Address, Client, Identity, Proxy, Route, Secrets, identify};
+use tokentime_record::{ErrorKind, Failure, Server};
+
+use super::args::{Args, RequestArgs};
+use super::secrecy;
+use crate::exit::Result;
+
+pub(super) struct Target {
+    pub(super) route: Arc<Route>,
+    pub(super) secrets: Secrets,
+    pub(super) model: Option<String>,
+    identity: Identity,
+    /// Why there is no point in sending anything.
+    pub(super) obstacle: Option<Failure>,
+}
+
+impl Target {
+    pub(super) fn reach(args: &Args, address: Address, body: &Map<String, Value>) -> Result<Self> {
+        // The built-in simulator is in this process, where no proxy could find it.
+        let proxy = if args.url.is_some() { Proxy::from_environment(&address)? } else { None };
+        let headers = headers(&args.request)?;
+        let secrets = secrecy::collect(
+            [&address].into_iter().chain(proxy.iter().map(|p| &p.address)),
+            &headers,
+            body,
+        );
+        let route =
+            Arc::new(Route::new(address, proxy, &headers, args.request.ca_cert.as_deref())?);
+        let (identity, obstacle) = match identify(&mut Client::new(route.clone())?) {
+            Ok(identity) => {
+                // A gateway may hide its list from a key that can still generate.
+                let is_locked = |f: &Failure| {
+                    matches!(f.http_status, Some(401 | 403 | 407)) || f.kind == ErrorKind::Timeout
+                };
+                let locked = identity
+                    .unlisted
+                    .clone()
+                    .filter(|failure| args.model.is_none() && is_locked(failure));
+                (identity, locked)
+            }
+            Err(failure) => (Identity::default(), Some(failure)),
+        };
+        let obstacle = obstacle
+            .map(|failure| Failure { message: secrets.message(&failure.message), ..failure });
+        let model = args.model.clone().or_else(|| identity.models.first().cloned());
+        Ok(Self { route, secrets, model, identity, obstacle })
+    }
+
+    pub(super) fn describe(&self) -> Server {
+        Server {
+            url: self.route.address.to_string(),
+            model: self.model.clone(),
+            software: self.identity.software.map(String::from),
+            simulated: self.identity.simulated,
+            proxy: self
+                .route
+                .proxy
+                .as_ref()
+                .map(|proxy| format!("{} (from {})", proxy.address, proxy.variable)),
+        }
+    }
+
+    /// llama.cpp answers to any name, so a mistaken one would otherwise go unnoticed.
+    pub(super) fn model_note(&self) -> Option<String> {
+        let (model, listed) = (self.model.as_ref()?, self.listed_models()?);
+        let is_known = self
+            .identity
+            .models
+            .iter()
+            .any(|id| id == model || id.strip_suffix(":latest") == Some(model));
+        (!is_known)
+            .then(|| format!("The server does not list the model {model}; it lists {listed}."))
+    }
+
+    fn listed_models(&self) -> Option<String> {
+        let models = &self.identity.models;
+        let more = if models.len() > 5 { " and others" } else { "" };
+        (!models.is_empty())
+            .then(|| self.secrets.message(&(models[..models.len().min(5)].join(", ") + more)))
+    }
+
+    /// What to do about a failure that ended the run.
+    pub(super) fn advice(&self, failure: &Failure) -> String {
+        match (failure.kind, failure.http_status, self.listed_models()) {
+            (ErrorKind::Connect, ..) => "check the URL, and that the server is running".into(),
+            (ErrorKind::Tls, ..) if failure.message.contains("certificate") => {
+                "give its CA with --ca-cert".into()
+            }
+            (ErrorKind::Tls, ..) => "check that the server speaks HTTPS on this port".into(),
+            (ErrorKind::Timeout, ..) => {
+                "the server did not list its models; check it, or give --model".into()
+            }
+            (_, Some(401 | 403), _) => {
+                "set OPENAI_API_KEY, or --api-key, to a key that it accepts".into()
+            }
+            (_, Some(407), _) => "put a user and password in the proxy's URL".into(),
+            (_, Some(400..), Some(listed)) => {
+                format!("check --model and --api; the server lists {listed}")
+            }
+            _ => "check the URL and --model".into(),
+        }
+    }
+}
+
+fn headers(args: &RequestArgs) -> Result<Vec<(String, String)>> {
+    let mut headers = Vec::new();
+    for header in &args.header {
+        let (name, value) =
+            header.split_once([':', '=']).ok_or("write each --header as 'Name: value'")?;
+        headers.push((name.trim().to_owned(), value.trim().to_owned()));
+    }
+    let has_own = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+    let key = args.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty() && !has_own);
+    headers.extend(key.map(|key| ("Authorization".into(), format!("Bearer {key}"))));
+    Ok(headers)
+}

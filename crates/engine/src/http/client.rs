@@ -1,0 +1,156 @@
+//! Blocking requests for everything but the load, over the same route as the load.
+
+use std::io;
+use std::sync::Arc;
+
+use tokentime_net::{Buffers, Clock, Poller};
+use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
+use tokentime_wire::http::{Head, Parser, Part};
+
+use super::{Link, Route};
+
+const CONNECT_LIMIT: Nanos = Nanos::from_secs(4);
+const MAX_BODY_BYTES: usize = 256 << 20;
+
+pub(crate) struct Response {
+    pub(crate) head: Head,
+    pub(crate) body: Vec<u8>,
+}
+
+impl Response {
+    /// The body of a success.
+    pub(crate) fn into_body(self) -> Result<Vec<u8>, Failure> {
+        match self.head.status {
+            200..300 => Ok(self.body),
+            _ => Err(tokentime_wire::refusal(&self.head, &self.body)),
+        }
+    }
+}
+
+pub struct Client {
+    pub(crate) route: Arc<Route>,
+    poller: Poller,
+    buffers: Buffers,
+    kept: Option<Link>,
+}
+
+impl Client {
+    pub fn new(route: Arc<Route>) -> io::Result<Self> {
+        Ok(Self {
+            route,
+            poller: Poller::new(Clock::start())?,
+            buffers: Buffers::default(),
+            kept: None,
+        })
+    }
+
+    /// Closes the kept connection, which on some servers ties up a thread.
+    pub(crate) fn hang_up(&mut self) {
+        self.kept = None;
+    }
+
+    /// POSTs `body`, or GETs without one. These requests change nothing, so one that meets a
+    /// closed socket is simply sent again.
+    pub(crate) fn fetch(
+        &mut self,
+        path: &str,
+        body: Option<&[u8]>,
+        limit: Nanos,
+    ) -> Result<Response, Failure> {
+        let request =
+            [self.route.head(path, body.map(<[u8]>::len)).as_bytes(), body.unwrap_or_default()]
+                .concat();
+        if let Some(link) = self.kept.take() {
+            match self.exchange(link, &request, limit) {
+                Err(failure) if failure.kind == ErrorKind::Truncated => {}
+                result => return result,
+            }
+        }
+        let link = self.connect()?;
+        self.exchange(link, &request, limit)
+    }
+
+    fn connect(&mut self) -> Result<Link, Failure> {
+        let mut failure = self.route.unreachable(&io::Error::other("the host has no address"));
+        for socket in self.route.sockets()? {
+            match self.open(socket) {
+                Ok(link) => {
+                    self.route.socket.get_or_init(|| socket);
+                    return Ok(link);
+                }
+                Err(error) if error.kind == ErrorKind::Tls => return Err(error),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn open(&mut self, socket: std::net::SocketAddr) -> Result<Link, Failure> {
+        let deadline = self.poller.clock.now() + CONNECT_LIMIT;
+        let mut link =
+            Link::start(socket, &self.poller, 0).map_err(|e| self.route.unreachable(&e))?;
+        while !link.advance(&self.route, &mut self.buffers, &mut self.poller)? {
+            if !self.wait(deadline) {
+                return Err(self
+                    .route
+                    .unreachable(&io::Error::other(format!("no answer within {CONNECT_LIMIT}"))));
+            }
+        }
+        Ok(link)
+    }
+
+    fn exchange(
+        &mut self,
+        mut link: Link,
+        request: &[u8],
+        limit: Nanos,
+    ) -> Result<Response, Failure> {
+        let deadline = self.poller.clock.now() + limit;
+        let broken = |error: io::Error| match tokentime_net::is_tls_error(&error) {
+            true => Failure::new(ErrorKind::Tls, format!("TLS failed: {error}")),
+            false => Failure::new(ErrorKind::Truncated, format!("the connection broke: {error}")),
+        };
+        link.stream.queue(&[request]).map_err(broken)?;
+        let (mut parser, mut head, mut body) = (Parser::response(), None, Vec::new());
+        let mut ended = false;
+        while !ended {
+            link.stream.flush().map_err(broken)?;
+            let read = link
+                .stream
+                .read(&mut self.buffers, &mut self.poller.clock, RunTime::START)
+                .map_err(broken)?;
+            let Some(mut read) = read.filter(|read| read.read_at < deadline) else {
+                if self.wait(deadline) {
+                    continue;
+                }
+                return Err(Failure::new(ErrorKind::Timeout, format!("no answer within {limit}")));
+            };
+            while let Some(part) = parser.next(&mut read.bytes)? {
+                match part {
+                    Part::Head(found) => head = Some(found),
+                    Part::Body(bytes) => body.extend_from_slice(bytes),
+                    Part::End => ended = true,
+                }
+            }
+            if body.len() > MAX_BODY_BYTES {
+                return Err(Failure::new(
+                    ErrorKind::Protocol,
+                    "the reply passed the limit of 256 MiB",
+                ));
+            }
+            if read.closed {
+                break;
+            }
+        }
+        let head = head
+            .filter(|_| ended || parser.ends_at_close())
+            .ok_or_else(|| broken(io::ErrorKind::UnexpectedEof.into()))?;
+        self.kept = (ended && head.keeps_alive()).then_some(link);
+        Ok(Response { head, body })
+    }
+
+    /// False once the deadline has passed.
+    fn wait(&mut self, deadline: RunTime) -> bool {
+        self.poller.clock.now() < deadline && self.poller.wait(deadline, &mut Vec::new()).is_ok()
+    }
+}

@@ -1,0 +1,14 @@
+//! How a server is reached: its address, a proxy, TLS, and connections over them.
+
+mod address;
+mod client;
+mod link;
+mod proxy;
+mod route;
+
+pub use address::{Address, AddressError};
+pub use client::Client;
+pub(crate) use client::Response;
+pub(crate) use link::Link;
+pub use proxy::Proxy;
+pub use route::{Route, RouteError};

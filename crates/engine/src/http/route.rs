@@ -1,0 +1,138 @@
+//! All that it takes to reach one server, and the head of a request to it.
+
+use std::fmt::Write;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::sync::OnceLock;
+
+use tokentime_net::{TlsClient, TlsError, is_tls_error};
+use tokentime_record::{ErrorKind, Failure};
+
+use super::{Address, Proxy};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RouteError {
+    #[error("{0} must be an http:// proxy; change it, or list this server in NO_PROXY")]
+    Proxy(String),
+    #[error("the key or header {0:?} has a character that HTTP does not allow; remove it")]
+    Header(String),
+    #[error("the header {0} describes the message itself, so it cannot be set")]
+    Framing(String),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+pub struct Route {
+    pub address: Address,
+    pub proxy: Option<Proxy>,
+    pub(super) tls: Option<TlsClient>,
+    headers: String,
+    /// The first of the host's addresses that answered. The load uses no other.
+    pub(crate) socket: OnceLock<SocketAddr>,
+}
+
+impl Route {
+    /// `given` headers replace ours of the same name. `authority` replaces the system's roots.
+    pub fn new(
+        address: Address,
+        proxy: Option<Proxy>,
+        given: &[(String, String)],
+        authority: Option<&Path>,
+    ) -> Result<Self, RouteError> {
+        let tls = address.secure.then(|| TlsClient::new(&address.host, authority)).transpose()?;
+        let forwarding = proxy.as_ref().filter(|_| !address.secure);
+        let ours = [
+            ("Host", Some(address.authority.clone())),
+            ("User-Agent", Some(concat!("tokentime/", env!("CARGO_PKG_VERSION")).into())),
+            ("Accept", Some("*/*".into())),
+            ("Accept-Encoding", Some("identity".into())),
+            ("Content-Type", Some("application/json".into())),
+            ("Authorization", address.basic_auth()),
+            ("Proxy-Authorization", forwarding.and_then(|proxy| proxy.address.basic_auth())),
+        ];
+        let mut headers = String::new();
+        for (name, value) in ours {
+            if let Some(value) =
+                value.filter(|_| !given.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)))
+            {
+                _ = write!(headers, "{name}: {value}\r\n");
+            }
+        }
+        for (name, value) in given {
+            check_header(name, value)?;
+            _ = write!(headers, "{name}: {value}\r\n");
+        }
+        Ok(Self { address, proxy, tls, headers, socket: OnceLock::new() })
+    }
+
+    /// The head of a POST of `body_bytes`, or else of a GET.
+    pub(crate) fn head(&self, path: &str, body_bytes: Option<usize>) -> String {
+        let forwarded = self.proxy.is_some() && !self.address.secure;
+        let origin = if forwarded { self.address.origin() } else { String::new() };
+        let (query, headers) = (&self.address.query, &self.headers);
+        match body_bytes {
+            Some(length) => format!(
+                "POST {origin}{path}{query} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n"
+            ),
+            None => format!("GET {origin}{path}{query} HTTP/1.1\r\n{headers}\r\n"),
+        }
+    }
+
+    /// The request that opens a tunnel through the proxy, if one is needed.
+    pub(super) fn tunnel(&self) -> Option<String> {
+        let proxy = self.proxy.as_ref().filter(|_| self.address.secure)?;
+        let Address { host, port, .. } = &self.address;
+        let target =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let login =
+            proxy.address.basic_auth().map(|value| format!("Proxy-Authorization: {value}\r\n"));
+        Some(format!(
+            "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n",
+            login.unwrap_or_default()
+        ))
+    }
+
+    fn first_hop(&self) -> &Address {
+        self.proxy.as_ref().map_or(&self.address, |proxy| &proxy.address)
+    }
+
+    pub(super) fn sockets(&self) -> Result<Vec<SocketAddr>, Failure> {
+        let Address { host, port, .. } = self.first_hop();
+        match self.socket.get() {
+            Some(&socket) => Ok(vec![socket]),
+            None => (host.as_str(), *port)
+                .to_socket_addrs()
+                .map(Vec::from_iter)
+                .map_err(|e| self.unreachable(&e)),
+        }
+    }
+
+    /// The failure for an error while connecting.
+    pub(crate) fn unreachable(&self, error: &io::Error) -> Failure {
+        if is_tls_error(error) {
+            return Failure::new(
+                ErrorKind::Tls,
+                format!("TLS with {} failed: {error}", self.address.authority),
+            );
+        }
+        let hop = &self.first_hop().authority;
+        let message = match &self.proxy {
+            Some(proxy) => {
+                format!("cannot connect through the proxy {hop} (from {}): {error}", proxy.variable)
+            }
+            None => format!("cannot connect to {hop}: {error}"),
+        };
+        Failure::new(ErrorKind::Connect, message)
+    }
+}
+
+fn check_header(name: &str, value: &str) -> Result<(), RouteError> {
+    let parsed = http::HeaderName::try_from(name)
+        .map_err(|_| RouteError::Header(name.chars().take(8).collect()))?;
+    http::HeaderValue::try_from(value).map_err(|_| RouteError::Header(name.into()))?;
+    if [http::header::CONTENT_LENGTH, http::header::TRANSFER_ENCODING].contains(&parsed) {
+        return Err(RouteError::Framing(name.into()));
+    }
+    Ok(())
+}

@@ -1,0 +1,11 @@
+//! Everything that talks to a server: the load itself, and the few requests around it.
+
+mod http;
+mod load;
+mod probe;
+mod secrets;
+
+pub use http::{Address, AddressError, Client, Proxy, Route, RouteError};
+pub use load::{EngineError, Finished, Phase, Plan, Progress, run};
+pub use probe::{Identity, ServerTokenizer, hub_tokenizer, identify};
+pub use secrets::Secrets;

@@ -1,0 +1,287 @@
+//! Decides when each request is due, for every shape of load. It is handed the time.
+//!
+//! A request needs a *place* and an *arrival*. A closed loop has places and no schedule; an open
+//! loop has a schedule, and places if it is capped; waves get their places back all together.
+
+use std::collections::VecDeque;
+
+use tokentime_record::{Bound, Entry, Load, Nanos, RunTime};
+use tokentime_workload::arrival_times;
+
+/// How long after the duration a request that was ready within it may still leave.
+const LAST_CALL: Nanos = Nanos::from_millis(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ticket {
+    pub(super) index: u64,
+    pub(super) due: RunTime,
+    pub(super) place: Option<RunTime>,
+    pub(super) wave: Option<u64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Next<T> {
+    Send(T),
+    /// Ask again at this time; without one, when a request ends or there is news.
+    Wait(Option<RunTime>),
+    /// Nothing more will be sent.
+    Over,
+}
+
+pub(super) struct Dispatcher {
+    load: Load,
+    bound: Bound,
+    workers: usize,
+    start: Option<RunTime>,
+    schedule: Box<dyn Iterator<Item = Nanos> + Send>,
+    /// The next arrival for each worker to wake for, starting with request `issued`.
+    upcoming: VecDeque<Nanos>,
+    /// When each free place came free: a queue for each worker, or one for a capped open loop.
+    places: Vec<VecDeque<RunTime>>,
+    issued: u64,
+    pub(super) in_flight: u64,
+    latest_end: RunTime,
+    /// A worker has been told to wait for a place that another will free.
+    blocked: bool,
+    news: bool,
+}
+
+impl Dispatcher {
+    pub(super) fn new(load: Load, bound: Bound, seed: u64, workers: usize) -> Self {
+        let mut schedule: Box<dyn Iterator<Item = Nanos> + Send> = match load {
+            Load::Open { rate, arrival, .. } => Box::new(arrival_times(rate, arrival, seed)),
+            _ => Box::new(std::iter::empty()),
+        };
+        let upcoming = schedule.by_ref().take(workers).collect();
+        let queues = match load {
+            Load::Open { cap, .. } => usize::from(cap.is_some()),
+            _ => workers,
+        };
+        Self {
+            load,
+            bound,
+            workers,
+            start: None,
+            schedule,
+            upcoming,
+            places: vec![VecDeque::new(); queues],
+            issued: 0,
+            in_flight: 0,
+            latest_end: RunTime::START,
+            blocked: false,
+            news: false,
+        }
+    }
+
+    pub(super) fn start(&mut self, now: RunTime) {
+        self.start = Some(now);
+        self.fill_places(now);
+    }
+
+    pub(super) fn started(&self) -> Option<RunTime> {
+        self.start
+    }
+
+    /// When the duration ends.
+    pub(super) fn end(&self) -> Option<RunTime> {
+        Some(self.start? + self.bound.duration?)
+    }
+
+    /// Whether waiting workers should ask again.
+    pub(super) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.news)
+    }
+
+    fn fill_places(&mut self, at: RunTime) {
+        let left = self.bound.requests.map_or(u64::MAX, |most| most - self.issued);
+        let queues = self.places.len();
+        for place in 0..u64::from(self.load.places().unwrap_or(0)).min(left) {
+            self.places[place as usize % queues].push_back(at);
+        }
+        self.news = true;
+    }
+
+    fn queue(&mut self, worker: usize) -> Option<&mut VecDeque<RunTime>> {
+        let queue = worker.checked_rem(self.places.len())?;
+        self.places.get_mut(queue)
+    }
+
+    /// What `worker` should do now. A ticket is only an offer until it is passed to `issue`.
+    pub(super) fn offer(&mut self, worker: usize, now: RunTime) -> Next<Ticket> {
+        let Some(start) = self.start else { return Next::Wait(None) };
+        let arrival = self.upcoming.front().map(|&offset| start + offset);
+        let end = self.end();
+        let is_late = |at: RunTime| end.is_some_and(|end| at >= end);
+        if self.bound.requests == Some(self.issued)
+            || arrival.is_some_and(is_late)
+            || is_late(now.earlier_by(LAST_CALL))
+        {
+            return Next::Over;
+        }
+        let place = self.queue(worker).map(|queue| queue.front().copied());
+        match (arrival, place) {
+            (Some(arrival), _) if arrival > now => {
+                self.news |= std::mem::take(&mut self.blocked);
+                // Workers take turns to wake, which spreads the requests over them.
+                let turn =
+                    (worker + self.workers - self.issued as usize % self.workers) % self.workers;
+                Next::Wait(Some(start + self.upcoming[turn]))
+            }
+            (_, Some(None)) => {
+                self.blocked = arrival.is_some();
+                Next::Wait(None)
+            }
+            (_, Some(Some(place))) if is_late(place) => Next::Over,
+            (_, place) => {
+                let due = arrival.or(place.flatten()).unwrap_or(start);
+                let wave = match self.load {
+                    Load::Waves { size } => Some(self.issued / u64::from(size)),
+                    _ => None,
+                };
+                Next::Send(Ticket {
+                    index: self.issued,
+                    due,
+                    place: place.flatten().filter(|&at| at > due),
+                    wave,
+                })
+            }
+        }
+    }
+
+    /// Accepts the ticket just offered to `worker`.
+    pub(super) fn issue(&mut self, worker: usize) {
+        self.queue(worker).map(VecDeque::pop_front);
+        self.upcoming.pop_front();
+        self.upcoming.extend(self.schedule.next());
+        self.issued += 1;
+        self.in_flight += 1;
+        self.news |= self.bound.requests == Some(self.issued);
+    }
+
+    /// One of `worker`'s requests ended `at`.
+    pub(super) fn release(&mut self, worker: usize, at: RunTime) {
+        self.in_flight -= 1;
+        self.latest_end = self.latest_end.max(at);
+        if !matches!(self.load, Load::Waves { .. }) {
+            self.queue(worker).into_iter().for_each(|queue| queue.push_back(at));
+        } else if self.in_flight == 0 && self.places.iter().all(VecDeque::is_empty) {
+            self.fill_places(self.latest_end);
+        }
+    }
+
+    /// The arrivals before the end of the duration that were never sent.
+    pub(super) fn unsent(&mut self) -> Option<Entry> {
+        let (start, duration, first) = (self.start?, self.bound.duration?, *self.upcoming.front()?);
+        let left = self.bound.requests.map_or(usize::MAX, |most| (most - self.issued) as usize);
+        let arrivals = self.upcoming.iter().copied().chain(&mut self.schedule);
+        let count = arrivals.take(left).take_while(|&offset| offset < duration).count() as u64;
+        (count > 0).then_some(Entry::Unsent {
+            count,
+            first_due: start + first,
+            until: start + duration,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokentime_record::Arrival;
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    fn requests(count: u64) -> Bound {
+        Bound { requests: Some(count), duration: None }
+    }
+
+    fn constant(rate: f64, cap: Option<u32>) -> Load {
+        Load::Open { rate, arrival: Arrival::Constant, cap }
+    }
+
+    /// Plays workers that ask only when the real ones would. Gives each request's due and sent, in ms.
+    fn play(dispatcher: &mut Dispatcher, service_ms: impl Fn(u64) -> u64) -> Vec<(u64, u64)> {
+        let (mut sent, mut running) = (Vec::new(), Vec::<(RunTime, usize)>::new());
+        let mut asks = vec![Some(RunTime::START); dispatcher.workers];
+        dispatcher.start(RunTime::START);
+        while let Some(now) =
+            asks.iter().flatten().chain(running.iter().map(|(end, _)| end)).min().copied()
+        {
+            for (_, worker) in running.extract_if(.., |(end, _)| *end == now) {
+                dispatcher.release(worker, now);
+                asks[worker] = Some(now);
+            }
+            for (worker, ask) in asks.iter_mut().enumerate().filter(|(_, ask)| **ask == Some(now)) {
+                *ask = match dispatcher.offer(worker, now) {
+                    Next::Send(ticket) => {
+                        dispatcher.issue(worker);
+                        sent.push((ticket.due.get() / MS, now.get() / MS));
+                        running.push((now + Nanos::from_millis(service_ms(ticket.index)), worker));
+                        Some(now)
+                    }
+                    Next::Wait(until) => until,
+                    Next::Over => None,
+                };
+            }
+            if dispatcher.take_news() {
+                asks.fill(Some(now));
+            }
+        }
+        sent
+    }
+
+    fn check(load: Load, bound: Bound, service_ms: fn(u64) -> u64, want: &[(u64, u64)]) {
+        for workers in 1..=3 {
+            assert_eq!(
+                play(&mut Dispatcher::new(load, bound, 0, workers), service_ms),
+                want,
+                "{workers} workers"
+            );
+        }
+    }
+
+    #[test]
+    fn a_closed_loop_is_due_when_a_place_comes_free() {
+        let want = [(0, 0), (0, 0), (100, 100), (200, 200), (250, 250)];
+        check(
+            Load::Closed { concurrency: 2 },
+            requests(5),
+            |i| if i == 1 { 250 } else { 100 },
+            &want,
+        );
+    }
+
+    #[test]
+    fn a_wave_waits_for_the_slowest_of_the_one_before() {
+        let want = [(0, 0), (0, 0), (250, 250), (250, 250), (350, 350)];
+        check(Load::Waves { size: 2 }, requests(5), |i| if i == 1 { 250 } else { 100 }, &want);
+    }
+
+    #[test]
+    fn case_20_an_open_loop_ignores_the_server() {
+        let want: Vec<_> = (0..2000).map(|i| (i * 5, i * 5)).collect();
+        check(constant(200.0, None), requests(2000), |_| 300, &want);
+    }
+
+    #[test]
+    fn case_23_a_cap_delays_sending_but_not_the_schedule() {
+        let want: Vec<_> = (0..8).map(|i| (i * 100, i * 500)).collect();
+        check(constant(10.0, Some(1)), requests(8), |_| 500, &want);
+    }
+
+    #[test]
+    fn the_schedule_resumes_after_a_backlog() {
+        let want = [(0, 0), (100, 250), (200, 260), (300, 300), (400, 400), (500, 500)];
+        check(constant(10.0, Some(1)), requests(6), |i| if i == 0 { 250 } else { 10 }, &want);
+    }
+
+    #[test]
+    fn nothing_is_sent_after_the_duration_and_what_was_left_is_counted() {
+        let second = Bound { requests: None, duration: Some(Nanos::from_secs(1)) };
+        check(Load::Closed { concurrency: 1 }, second, |_| 500, &[(0, 0), (500, 500)]);
+        let mut capped = Dispatcher::new(constant(10.0, Some(1)), second, 0, 2);
+        assert_eq!(play(&mut capped, |_| 400), [(0, 0), (100, 400), (200, 800)]);
+        let (first_due, until) = (RunTime::from_millis(300), RunTime::from_millis(1000));
+        assert_eq!(capped.unsent(), Some(Entry::Unsent { count: 7, first_due, until }));
+    }
+}

@@ -1,0 +1,218 @@
+//! The load engine: a feeder makes prompts, workers send and stamp, a scribe stores.
+
+mod dispatcher;
+mod feeder;
+mod hope;
+mod scribe;
+mod shared;
+mod worker;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use tokentime_net::{Clock, Waker};
+use tokentime_record::{Api, Bound, Ending, Entry, Failure, Load, Nanos, RunWriter, WriteError};
+use tokentime_wire::{BodyTemplate, Fields};
+use tokentime_workload::{PromptStream, Tokenizer, TokenizerError};
+
+use crate::{Route, Secrets};
+use dispatcher::Dispatcher;
+use hope::Hope;
+use scribe::{Message, Tally};
+use shared::Shared;
+use worker::{Pool, Worker};
+
+/// How often the calling thread reports progress and looks for an interrupt.
+const WATCH: Duration = Duration::from_millis(100);
+
+/// What stays the same from the warm-up to the end.
+pub struct Plan {
+    /// It must have been connected to once, by `identify`.
+    pub route: Arc<Route>,
+    pub api: Api,
+    pub model: Option<String>,
+    pub body: BodyTemplate,
+    pub load: Load,
+    pub seed: u64,
+    pub timeout: Nanos,
+    pub grace: Nanos,
+    pub workers: usize,
+    pub save_text: bool,
+    /// Counts a reply that the server did not.
+    pub tokenizer: Option<Arc<dyn Tokenizer>>,
+    pub secrets: Secrets,
+}
+
+/// The warm-up or the measurement. Each starts with nothing in flight.
+pub struct Phase {
+    pub warmup: bool,
+    pub bound: Bound,
+    pub prompts: PromptStream,
+}
+
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub warmup: bool,
+    pub elapsed: Nanos,
+    pub in_flight: u64,
+    pub ok: u64,
+    pub failed: u64,
+    /// Of requests that have ended.
+    pub output_tokens: u64,
+    /// The median of the latest few.
+    pub recent_ttft: Option<Nanos>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    #[error(transparent)]
+    Storage(#[from] WriteError),
+    #[error(transparent)]
+    Prompts(#[from] TokenizerError),
+    #[error("this machine refused a timer or a poll: {0}")]
+    System(#[from] io::Error),
+}
+
+pub enum Finished {
+    Done,
+    Interrupted,
+    GaveUp(Failure),
+}
+
+/// Runs the phases in turn and stores them. After an error, what was stored has no end mark.
+pub fn run(
+    plan: &Plan,
+    phases: Vec<Phase>,
+    mut writer: RunWriter,
+    clock: Clock,
+    interrupt: &AtomicBool,
+    show: &mut dyn FnMut(&Progress),
+) -> Result<Finished, EngineError> {
+    let pools = (0..plan.workers).map(|_| Pool::new(clock)).collect::<io::Result<Vec<_>>>()?;
+    let wakers = pools.iter().map(|pool| pool.poller.waker()).collect::<io::Result<Vec<_>>>()?;
+    let (tally, (messages, inbox)) = (Mutex::default(), mpsc::channel());
+    let finished = thread::scope(|scope| {
+        let scribe = scope.spawn(|| scribe::write(inbox, &mut writer, plan, &tally));
+        let (fields, hope) = (plan.body.fields, Hope::new(plan.model.clone()));
+        let stop = || interrupt.load(Ordering::Relaxed) || scribe.is_finished();
+        let conductor = Conductor {
+            plan,
+            clock,
+            pools,
+            wakers: &wakers,
+            messages,
+            tally: &tally,
+            fields,
+            hope,
+            stop: &stop,
+            show,
+        };
+        let finished = conductor.run(phases);
+        scribe.thread().unpark();
+        join(scribe)?;
+        finished
+    })?;
+    let (ending, error) = match &finished {
+        Finished::Done => (Ending::Done, None),
+        Finished::Interrupted => (Ending::Interrupted, None),
+        Finished::GaveUp(failure) => (Ending::GaveUp, Some(failure.clone())),
+    };
+    writer.finish(&Entry::End { at: clock.now(), ending, error })?;
+    Ok(finished)
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Starts each phase's threads and watches them from the calling thread.
+struct Conductor<'a> {
+    plan: &'a Plan,
+    clock: Clock,
+    pools: Vec<Pool>,
+    wakers: &'a [Waker],
+    messages: Sender<Message>,
+    tally: &'a Mutex<Tally>,
+    fields: Fields,
+    hope: Hope,
+    stop: &'a dyn Fn() -> bool,
+    show: &'a mut dyn FnMut(&Progress),
+}
+
+impl Conductor<'_> {
+    fn run(mut self, phases: Vec<Phase>) -> Result<Finished, EngineError> {
+        for phase in phases.into_iter().filter(|phase| !phase.bound.is_empty()) {
+            let dispatcher =
+                Dispatcher::new(self.plan.load, phase.bound, self.plan.seed, self.plan.workers);
+            let ahead = feeder::lead(self.plan.load).1;
+            let shared =
+                Shared::new(dispatcher, self.fields, self.hope.clone(), ahead, self.wakers);
+            let warmup = phase.warmup;
+            if self.play(phase, &shared)? {
+                return Ok(Finished::Interrupted);
+            }
+            let mut state = shared.lock();
+            if let Some(failure) = state.gave_up.take().or_else(|| state.hope.never_worked()) {
+                return Ok(Finished::GaveUp(Failure {
+                    message: self.plan.secrets.message(&failure.message),
+                    ..failure
+                }));
+            }
+            if !warmup && let Some(unsent) = state.dispatcher.unsent() {
+                _ = self.messages.send(Message::Log(unsent));
+            }
+            (self.fields, self.hope) = (state.fields, state.hope.clone());
+        }
+        Ok(Finished::Done)
+    }
+
+    /// Says whether the phase was stopped from outside.
+    fn play(&mut self, phase: Phase, shared: &Shared) -> Result<bool, EngineError> {
+        let Self { plan, clock, pools, messages, tally, stop, show, .. } = self;
+        let (warmup, bound, plan, clock) = (phase.warmup, phase.bound, *plan, *clock);
+        thread::scope(|scope| {
+            let feeder = scope.spawn(move || feeder::feed(phase, plan, shared, clock));
+            // Nothing is sent on this channel: it closes when the last worker returns.
+            let (alive, ended) = mpsc::channel::<()>();
+            let mut workers = Vec::new();
+            for (id, pool) in pools.iter_mut().enumerate() {
+                let (worker, alive) =
+                    (Worker::new(id, warmup, plan, shared, pool, messages.clone()), alive.clone());
+                workers.push(scope.spawn(move || {
+                    let _alive = alive;
+                    worker.run(bound).inspect_err(|_| shared.end())
+                }));
+            }
+            drop(alive);
+            let mut stopped = false;
+            while ended.recv_timeout(WATCH) == Err(mpsc::RecvTimeoutError::Timeout) {
+                stopped = stop();
+                if stopped {
+                    shared.end();
+                } else {
+                    show(&progress(warmup, shared, tally, clock));
+                }
+            }
+            shared.end();
+            workers.into_iter().try_for_each(join)?;
+            join(feeder)?;
+            Ok(stopped || (warmup && stop()))
+        })
+    }
+}
+
+fn progress(warmup: bool, shared: &Shared, tally: &Mutex<Tally>, clock: Clock) -> Progress {
+    let Tally { ok, failed, output_tokens, recent_ttfts } =
+        tally.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let mut ttfts = Vec::from(recent_ttfts);
+    ttfts.sort_unstable();
+    let state = shared.lock();
+    let elapsed = state.dispatcher.started().map_or(Nanos::ZERO, |start| clock.now().past(start));
+    let (in_flight, recent_ttft) =
+        (state.dispatcher.in_flight, ttfts.get(ttfts.len() / 2).copied());
+    Progress { warmup, elapsed, in_flight, ok, failed, output_tokens, recent_ttft }
+}

@@ -1,0 +1,99 @@
+//! A worker's connections. They outlive a phase, so the measurement starts on warm ones.
+
+use std::io;
+
+use slab::Slab;
+use tokentime_net::{Buffers, Clock, Poller};
+use tokentime_record::{Nanos, RunTime};
+
+use super::job::Job;
+use crate::Route;
+use crate::http::Link;
+
+/// A new connection that stood unused for this long may have been closed for idleness.
+const IDLE_RISK: Nanos = Nanos::from_secs(1);
+/// After this many kept sockets in a row turn out closed, the server does not really keep them.
+const MAX_STALE_IN_A_ROW: u32 = 3;
+
+pub(super) struct Slot {
+    pub(super) link: Link,
+    pub(super) job: Option<Box<Job>>,
+    opened: RunTime,
+    has_served: bool,
+}
+
+impl Slot {
+    /// Whether a request written `now` goes to a kept-alive socket.
+    pub(super) fn is_kept(&self, now: RunTime) -> bool {
+        self.has_served || now.past(self.opened) > IDLE_RISK
+    }
+}
+
+pub(in crate::load) struct Pool {
+    pub(in crate::load) poller: Poller,
+    pub(super) buffers: Buffers,
+    pub(super) slots: Slab<Slot>,
+    /// Open connections with no request; the latest used is last.
+    idle: Vec<usize>,
+    stale_in_a_row: u32,
+}
+
+impl Pool {
+    pub(in crate::load) fn new(clock: Clock) -> io::Result<Self> {
+        let poller = Poller::new(clock)?;
+        Ok(Self {
+            poller,
+            buffers: Buffers::default(),
+            slots: Slab::new(),
+            idle: Vec::new(),
+            stale_in_a_row: 0,
+        })
+    }
+
+    /// Starts a connection and gives its key.
+    pub(super) fn open(&mut self, route: &Route) -> io::Result<usize> {
+        let socket = *route.socket.get().ok_or(io::ErrorKind::NotConnected)?;
+        let link = Link::start(socket, &self.poller, self.slots.vacant_key())?;
+        Ok(self.slots.insert(Slot {
+            link,
+            job: None,
+            opened: self.poller.clock.now(),
+            has_served: false,
+        }))
+    }
+
+    pub(super) fn idle_count(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub(super) fn take_idle(&mut self) -> Option<usize> {
+        self.idle.pop()
+    }
+
+    /// Makes a newly opened connection available.
+    pub(super) fn add_idle(&mut self, key: usize) {
+        self.idle.push(key);
+    }
+
+    /// Takes the job off a connection, which is then kept if it is `reusable` and else closed.
+    pub(super) fn detach(&mut self, key: usize, reusable: bool) -> Option<Box<Job>> {
+        let slot = self.slots.get_mut(key)?;
+        let job = slot.job.take();
+        if reusable && self.stale_in_a_row < MAX_STALE_IN_A_ROW {
+            if std::mem::replace(&mut slot.has_served, true) {
+                self.stale_in_a_row = 0;
+            }
+            self.idle.push(key);
+        } else {
+            self.slots.remove(key);
+            if job.is_none() {
+                self.idle.retain(|&other| other != key);
+            }
+        }
+        job
+    }
+
+    pub(super) fn note_stale(&mut self) {
+        self.stale_in_a_row += 1;
+    }
+}

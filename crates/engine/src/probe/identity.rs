@@ -1,0 +1,45 @@
+//! Learns which models a server has, and what software it is.
+
+use serde_json::Value;
+use tokentime_record::{ErrorKind, Failure, Nanos};
+
+use crate::Client;
+
+const LIMIT: Nanos = Nanos::from_secs(4);
+
+#[derive(Debug, Default)]
+pub struct Identity {
+    pub models: Vec<String>,
+    pub software: Option<&'static str>,
+    /// It is tokentime's own simulator.
+    pub simulated: bool,
+    /// Why there is no list of models. Many servers have none and still generate.
+    pub unlisted: Option<Failure>,
+}
+
+/// Fails only if the server cannot be reached at all.
+pub fn identify(client: &mut Client) -> Result<Identity, Failure> {
+    let path = client.route.address.api_path("models");
+    let response = client.fetch(&path, None, LIMIT).and_then(|response| response.into_body());
+    client.hang_up();
+    let list: Value = match response {
+        Ok(body) => serde_json::from_slice(&body).unwrap_or_default(),
+        Err(failure) if matches!(failure.kind, ErrorKind::Connect | ErrorKind::Tls) => {
+            return Err(failure);
+        }
+        Err(failure) => return Ok(Identity { unlisted: Some(failure), ..Identity::default() }),
+    };
+    let entries = list["data"].as_array().or(list.as_array()).map_or(&[][..], Vec::as_slice);
+    let owner = entries.first().and_then(|entry| entry["owned_by"].as_str());
+    let software = match owner {
+        Some("vllm") => Some("vLLM"),
+        Some("sglang") => Some("SGLang"),
+        Some("llamacpp") => Some("llama.cpp"),
+        Some("tensorrt_llm") => Some("TensorRT-LLM"),
+        Some("library") => Some("Ollama"),
+        _ => None,
+    };
+    let models =
+        entries.iter().filter_map(|entry| entry["id"].as_str()).map(String::from).collect();
+    Ok(Identity { models, software, simulated: owner == Some("tokentime"), unlisted: None })
+}

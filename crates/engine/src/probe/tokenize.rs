@@ -1,0 +1,62 @@
+//! Counts tokens with a server's `/tokenize`.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde_json::{Value, json};
+use tokentime_record::{ErrorKind, Failure, Nanos};
+use tokentime_workload::{Tokenizer, TokenizerError};
+
+use crate::Client;
+
+const FIRST_LIMIT: Nanos = Nanos::from_secs(2);
+const LIMIT: Nanos = Nanos::from_secs(30);
+
+pub struct ServerTokenizer {
+    client: Mutex<Client>,
+    model: Option<String>,
+}
+
+impl ServerTokenizer {
+    /// Fails if the server has no `/tokenize` that works.
+    pub fn new(client: Client, model: Option<&str>) -> Result<Self, Failure> {
+        let tokenizer = Self { client: client.into(), model: model.map(String::from) };
+        // llama.cpp answers a request that it did not understand with no tokens.
+        match tokenizer.ask("The capital of France is", FIRST_LIMIT)? {
+            0 => Err(Failure::new(ErrorKind::Empty, "it found no tokens in a sentence")),
+            _ => Ok(tokenizer),
+        }
+    }
+
+    fn ask(&self, text: &str, limit: Nanos) -> Result<u32, Failure> {
+        // vLLM and SGLang read `prompt` and llama.cpp reads `content`; each ignores the other.
+        let mut body = json!({"prompt": text, "content": text, "add_special_tokens": false});
+        if let Some(model) = &self.model {
+            body["model"] = model.as_str().into();
+        }
+        let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = client.route.address.root_path("tokenize");
+        let reply = client.fetch(&path, Some(body.to_string().as_bytes()), limit)?.into_body()?;
+        let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
+        let count = reply["tokens"]
+            .as_array()
+            .map(|tokens| tokens.len() as u64)
+            .or(reply["count"].as_u64());
+        count
+            .map(|count| count as u32)
+            .ok_or_else(|| Failure::new(ErrorKind::Protocol, "its reply has no tokens"))
+    }
+}
+
+impl Tokenizer for ServerTokenizer {
+    fn count(&self, text: &str) -> Result<u32, TokenizerError> {
+        self.ask(text, LIMIT).map_err(|failure| {
+            TokenizerError(format!(
+                "the server's /tokenize failed: {failure}; give --tokenizer a file, or `none`"
+            ))
+        })
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+}

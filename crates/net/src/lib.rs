@@ -1,0 +1,16 @@
+//! Sockets that know when their bytes arrived, a precise timer, and TLS.
+//! All platform code is here, each piece with a portable fallback.
+
+mod clock;
+mod limits;
+mod poller;
+mod stream;
+mod sys;
+mod tls;
+
+pub use clock::Clock;
+pub use limits::{LimitError, Limits, open_file_limit};
+pub use poller::{Poller, Ready, Waker};
+pub use stream::{Buffers, Listener, Received, Stream};
+pub use sys::KernelStamps;
+pub use tls::{TlsClient, TlsError, TlsServer, is_tls_error};

@@ -1,0 +1,78 @@
+//! `SO_TIMESTAMPNS` and `timerfd`.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+use std::{fs, thread};
+
+use mio::net::TcpStream;
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use socket2::{Domain, Socket, Type};
+
+/// Keeps the kernel stamping packets. It starts a moment after the first socket asks, and
+/// stops when the last one closes.
+pub struct KernelStamps(#[expect(dead_code, reason = "held open")] Option<Socket>);
+
+impl KernelStamps {
+    pub fn hold() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).ok();
+        if let Some(socket) = &socket {
+            request_stamps(socket);
+            thread::yield_now();
+        }
+        Self(socket)
+    }
+}
+
+/// A refusal, as in some sandboxes, only leaves reads without stamps.
+pub(crate) fn request_stamps(socket: &impl AsFd) {
+    let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
+}
+
+/// Reads, and gives the wall-clock time at which the last segment reached the kernel.
+pub(crate) fn receive(socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+    #[repr(align(8))]
+    struct Control([u8; 64]);
+
+    let (mut slices, mut control) = ([IoSliceMut::new(buffer)], Control([0; 64]));
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+    let stamp = message.cmsgs().into_iter().flatten().find_map(|control| match control {
+        ControlMessageOwned::ScmTimestampns(time) => Some(time.into()),
+        _ => None,
+    });
+    Ok((message.bytes, stamp))
+}
+
+/// Wakes a poll to the microsecond; epoll's own timeout counts whole milliseconds.
+pub(crate) struct Timer(TimerFd);
+
+impl Timer {
+    pub(crate) fn new(registry: &Registry, token: Token) -> io::Result<Option<Self>> {
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+        registry.register(&mut SourceFd(&timer.as_fd().as_raw_fd()), token, Interest::READABLE)?;
+        Ok(Some(Self(timer)))
+    }
+
+    /// Setting the timer also clears its last expiry, so it never has to be read.
+    pub(crate) fn set(&self, wait: Duration) -> io::Result<()> {
+        Ok(self.0.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?)
+    }
+}
+
+pub(crate) fn local_ports() -> Option<u64> {
+    let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
+    let mut ends = range.split_whitespace().filter_map(|end| end.parse::<u64>().ok());
+    let low = ends.next()?;
+    Some(ends.next()?.checked_sub(low)? + 1)
+}
+
+pub(crate) fn available_memory() -> Option<u64> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let machine = line.split_whitespace().next()?.parse::<u64>().ok()? * 1024;
+    let container = fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|max| max.trim().parse().ok());
+    Some(machine.min(container.unwrap_or(u64::MAX)))
+}

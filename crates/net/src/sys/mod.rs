@@ -1,0 +1,15 @@
+//! Kernel timestamps and the precise timer, where the system has them.
+
+std::cfg_select! {
+    all(target_os = "linux", not(feature = "portable")) => {
+        mod linux;
+        use linux as system;
+    }
+    _ => {
+        mod portable;
+        use portable as system;
+    }
+}
+
+pub use system::KernelStamps;
+pub(crate) use system::{Timer, available_memory, local_ports, receive, request_stamps};

@@ -1,0 +1,41 @@
+//! The fallback: reads carry no stamp, and the poll's own timeout paces the load.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use mio::net::TcpStream;
+use mio::{Registry, Token};
+
+pub struct KernelStamps;
+
+impl KernelStamps {
+    pub fn hold() -> Self {
+        Self
+    }
+}
+
+pub(crate) fn request_stamps<T>(_: &T) {}
+
+pub(crate) fn receive(mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+    Ok((socket.read(buffer)?, None))
+}
+
+pub(crate) enum Timer {}
+
+impl Timer {
+    pub(crate) fn new(_: &Registry, _: Token) -> io::Result<Option<Self>> {
+        Ok(None)
+    }
+
+    pub(crate) fn set(&self, _: Duration) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+pub(crate) fn local_ports() -> Option<u64> {
+    None
+}
+
+pub(crate) fn available_memory() -> Option<u64> {
+    None
+}

@@ -1,0 +1,56 @@
+//! A fingerprint of text that does not depend on how the text was cut into events.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// 64-bit FNV-1a over UTF-8, stored as 16 hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TextHash(u64);
+
+impl TextHash {
+    pub fn of(text: &str) -> Self {
+        let mut hash = Self::default();
+        hash.add(text);
+        hash
+    }
+
+    pub fn add(&mut self, text: &str) {
+        for byte in text.bytes() {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        }
+    }
+}
+
+impl Default for TextHash {
+    fn default() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+}
+
+impl fmt::Display for TextHash {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<TextHash> for String {
+    fn from(hash: TextHash) -> Self {
+        hash.to_string()
+    }
+}
+
+impl TryFrom<String> for TextHash {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&hex, 16).map(Self)
+    }
+}
+
+#[test]
+fn matches_the_published_fnv_vectors() {
+    assert_eq!(TextHash::of("a").to_string(), "af63dc4c8601ec8c");
+    assert_eq!(TextHash::of("foobar").to_string(), "85944171f73967e8");
+}

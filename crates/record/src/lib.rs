@@ -1,0 +1,21 @@
+//! What happened in a run, and its folder on disk. Figures are derived elsewhere.
+
+mod hash;
+mod log;
+mod manifest;
+mod request;
+mod run;
+mod store;
+mod time;
+
+pub use hash::TextHash;
+pub use log::{Ending, Entry, WorkerSample};
+pub use manifest::{
+    Api, Arrival, Bound, Client, FORMAT_VERSION, Load, Manifest, Prompts, Server, Workload,
+};
+pub use request::{
+    CountSource, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
+};
+pub use run::{Damage, Run};
+pub use store::{ReadError, RunWriter, WriteError, is_run_file};
+pub use time::{Nanos, RunTime};

@@ -1,0 +1,67 @@
+//! What happened to the run as a whole: the lines of `log.jsonl`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Nanos, RunTime};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "entry", rename_all = "kebab-case")]
+pub enum Entry {
+    /// The server refused a field that we added, so later requests go without it.
+    FieldDropped {
+        field: String,
+        message: String,
+    },
+    /// Requests that came due but were still waiting for a place when the duration ended.
+    Unsent {
+        count: u64,
+        #[serde(rename = "first_due_ns")]
+        first_due: RunTime,
+        #[serde(rename = "until_ns")]
+        until: RunTime,
+    },
+    Worker(WorkerSample),
+    /// The last entry. A run without one was killed, or is still going.
+    End {
+        #[serde(rename = "at_ns")]
+        at: RunTime,
+        ending: Ending,
+        error: Option<Failure>,
+    },
+    /// An entry from a later version, which this one can do without.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Done,
+    Interrupted,
+    /// No request could succeed, for the reason in `error`.
+    GaveUp,
+}
+
+/// How one measuring thread fared over about a second of the measured phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerSample {
+    pub worker: u32,
+    #[serde(rename = "from_ns")]
+    pub from: RunTime,
+    #[serde(rename = "to_ns")]
+    pub to: RunTime,
+    /// Time not spent waiting for the network or the schedule.
+    #[serde(rename = "busy_ns")]
+    pub busy: Nanos,
+    /// The longest that it was kept from looking at its sockets and its schedule.
+    #[serde(rename = "longest_pause_ns")]
+    pub longest_pause: Nanos,
+    /// Times the wall clock was set.
+    pub clock_steps: u32,
+    /// Times a request was due before its prompt was ready.
+    pub prompt_waits: u32,
+    /// Connections that could not be opened for want of a file or of a local port.
+    pub out_of_files: u32,
+    pub out_of_ports: u32,
+}

@@ -1,0 +1,132 @@
+//! What a run set out to do: `manifest.json`, written once before the first request.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Nanos;
+
+/// The version of the run folder that this build writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    /// The version of tokentime that made the run.
+    pub tokentime: String,
+    /// The wall-clock time, in RFC 3339, at which the run's clock read zero.
+    pub started_at: String,
+    /// The command line, with secrets hidden.
+    pub command: Vec<String>,
+    pub seed: u64,
+    pub server: Server,
+    pub workload: Workload,
+    pub client: Client,
+    /// What the user was told while the run was set up.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub url: String,
+    pub model: Option<String>,
+    pub software: Option<String>,
+    pub simulated: bool,
+    pub proxy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub api: Api,
+    pub stream: bool,
+    pub load: Load,
+    pub bound: Bound,
+    pub warmup: Bound,
+    /// How long running requests may take to finish after the duration ends.
+    #[serde(rename = "grace_ns")]
+    pub grace: Nanos,
+    #[serde(rename = "timeout_ns")]
+    pub timeout: Nanos,
+    pub prompts: Prompts,
+    pub ignore_eos: bool,
+    /// Sampling options and extra fields sent with each request.
+    pub body: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    #[default]
+    Chat,
+    Completions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "shape", rename_all = "kebab-case")]
+pub enum Load {
+    /// A request is due whenever one of `concurrency` places comes free.
+    Closed { concurrency: u32 },
+    /// Requests are due on a schedule, whatever the server does.
+    Open { rate: f64, arrival: Arrival, cap: Option<u32> },
+    /// `size` requests are due together when the previous wave has ended.
+    Waves { size: u32 },
+}
+
+impl Load {
+    /// The most requests that can be in flight at once.
+    pub fn places(self) -> Option<u32> {
+        match self {
+            Self::Closed { concurrency } => Some(concurrency),
+            Self::Open { cap, .. } => cap,
+            Self::Waves { size } => Some(size),
+        }
+    }
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self::Closed { concurrency: 1 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Arrival {
+    Constant,
+    Poisson,
+    /// Gaps from a gamma distribution of this shape: below 1 is burstier than Poisson.
+    Gamma {
+        burstiness: f64,
+    },
+}
+
+/// Sending stops at whichever limit is reached first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bound {
+    pub requests: Option<u64>,
+    #[serde(rename = "duration_ns")]
+    pub duration: Option<Nanos>,
+}
+
+impl Bound {
+    pub fn is_empty(self) -> bool {
+        self.requests == Some(0) || self.duration == Some(Nanos::ZERO)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prompts {
+    /// The file of real prompts; synthetic without one.
+    pub dataset: Option<String>,
+    pub input_tokens: Option<u32>,
+    /// Absent when a dataset gives each request its own length.
+    pub output_tokens: Option<u32>,
+    /// What counted the prompts' tokens; lengths are estimates without one.
+    pub tokenizer: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    pub workers: u32,
+    pub cores: u32,
+    pub os: String,
+}

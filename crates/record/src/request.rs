@@ -1,0 +1,206 @@
+//! One request as it happened: a line of `requests.jsonl`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Nanos, RunTime, TextHash};
+
+/// The instants and counts of one request. docs/run-format.md describes each field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// Position in the schedule. Warm-up requests are numbered apart.
+    pub index: u64,
+    #[serde(default)]
+    pub warmup: bool,
+    pub wave: Option<u64>,
+    pub status: Status,
+    pub error: Option<Failure>,
+    #[serde(rename = "due_ns")]
+    pub due: RunTime,
+    /// When a place under the cap came free, if the request had to wait for one.
+    #[serde(rename = "place_ns")]
+    pub place: Option<RunTime>,
+    /// Time spent opening connections between `due` and `sent`.
+    #[serde(rename = "connect_ns")]
+    pub connect: Option<Nanos>,
+    #[serde(rename = "sent_ns")]
+    pub sent: Option<RunTime>,
+    #[serde(rename = "headers_ns")]
+    pub headers: Option<RunTime>,
+    #[serde(rename = "first_token_ns")]
+    pub first_token: Option<RunTime>,
+    #[serde(rename = "first_answer_ns")]
+    pub first_answer: Option<RunTime>,
+    #[serde(rename = "end_ns")]
+    pub end: RunTime,
+    /// False when the reply came as one document, whatever was asked for.
+    pub streamed: bool,
+    /// The prompt's length by the workload's own count, without a chat template.
+    pub asked_input_tokens: Option<u32>,
+    pub asked_output_tokens: Option<u32>,
+    pub input_tokens: Option<u32>,
+    pub input_source: Option<CountSource>,
+    pub output_tokens: Option<u32>,
+    pub output_source: Option<CountSource>,
+    pub finish_reason: Option<String>,
+    pub response_id: Option<String>,
+    pub prompt_hash: Option<TextHash>,
+    pub reply_hash: Option<TextHash>,
+    #[serde(default)]
+    pub resends: Resends,
+    #[serde(default)]
+    pub server: ServerFigures,
+    #[serde(default)]
+    pub reads: Reads,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
+    /// Tokens in each event, where the server told and some event held other than one.
+    pub event_tokens: Option<Vec<u32>>,
+    /// Nanoseconds from each token event to the next.
+    #[serde(rename = "gaps_ns", default)]
+    pub gaps: Vec<u64>,
+}
+
+impl Request {
+    pub fn event_count(&self) -> usize {
+        self.first_token.map_or(0, |_| self.gaps.len() + 1)
+    }
+
+    /// The instant of each token event.
+    pub fn event_times(&self) -> impl Iterator<Item = RunTime> + '_ {
+        self.first_token.into_iter().flat_map(|first| {
+            let later = self.gaps.iter().scan(first, |at, &gap| {
+                *at = *at + Nanos::new(gap);
+                Some(*at)
+            });
+            std::iter::once(first).chain(later)
+        })
+    }
+
+    pub fn last_token(&self) -> Option<RunTime> {
+        let span = self.gaps.iter().fold(0u64, |sum, &gap| sum.saturating_add(gap));
+        self.first_token.map(|first| first + Nanos::new(span))
+    }
+
+    /// Joins two stretches of a running request: `self`, and the one that followed it.
+    pub(crate) fn followed_by(self, mut later: Self) -> Self {
+        if self.event_tokens.is_some() || later.event_tokens.is_some() {
+            let counts = |r: &Self| r.event_tokens.clone().unwrap_or(vec![1; r.event_count()]);
+            later.event_tokens = Some([counts(&self), counts(&later)].concat());
+        }
+        let Some(last) = self.last_token() else { return later };
+        let bridge = later.first_token.map(|first| first.past(last).get());
+        let shift = self.event_count() as u32;
+        let moved = later.reads.slack.iter().map(|&(event, slack)| (event + shift, slack));
+        later.reads.slack = self.reads.slack.iter().copied().chain(moved).collect();
+        later.gaps = self.gaps.into_iter().chain(bridge).chain(later.gaps).collect();
+        later.first_token = self.first_token;
+        later.output_tokens =
+            self.output_tokens.map(|n| n.saturating_add(later.output_tokens.unwrap_or(0)));
+        if later.output_source != Some(CountSource::Estimated) {
+            later.output_source = self.output_source;
+        }
+        later
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    #[default]
+    Ok,
+    Failed,
+    /// Dropped on purpose, as part of the workload.
+    Cancelled,
+    /// Still running when the run stopped.
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CountSource {
+    Server,
+    Estimated,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub http_status: Option<u16>,
+}
+
+impl Failure {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), http_status: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorKind {
+    Connect,
+    Tls,
+    Status,
+    StreamError,
+    Protocol,
+    Timeout,
+    Truncated,
+    Empty,
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How often a request was sent again, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resends {
+    pub closed_socket: u32,
+    pub refused_field: u32,
+}
+
+/// What the server said of this request, translated to our definitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerFigures {
+    #[serde(rename = "queue_ns")]
+    pub queue: Option<Nanos>,
+    /// Scheduling to first token.
+    #[serde(rename = "prefill_ns")]
+    pub prefill: Option<Nanos>,
+    /// First token to last.
+    #[serde(rename = "decode_ns")]
+    pub decode: Option<Nanos>,
+    pub cached_tokens: Option<u32>,
+    pub drafted_tokens: Option<u32>,
+    pub accepted_tokens: Option<u32>,
+}
+
+/// How promptly the client handled this request's bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reads {
+    pub count: u32,
+    /// Reads that the kernel timestamped.
+    pub stamped: u32,
+    /// Token events that came in one read with another.
+    pub shared_events: u32,
+    /// Arrival to read, over the stamped reads.
+    #[serde(rename = "total_lag_ns")]
+    pub total_lag: Nanos,
+    #[serde(rename = "max_lag_ns")]
+    pub max_lag: Nanos,
+    /// How long after `sent` the last byte of the request may have left.
+    #[serde(rename = "send_slack_ns")]
+    pub send_slack: Nanos,
+    /// Token events, by position, that may have arrived this much before their recorded time.
+    #[serde(rename = "slack_ns")]
+    pub slack: Vec<(u32, Nanos)>,
+}

@@ -1,0 +1,51 @@
+//! A whole run, ready to be analysed, wherever its requests are kept.
+
+use std::path::Path;
+
+use crate::store::{self, Lines};
+use crate::{Ending, Entry, Failure, Manifest, ReadError, Request};
+
+/// A run's record. Stored requests are streamed from disk, so a run may be larger than memory.
+pub struct Run {
+    pub manifest: Manifest,
+    pub log: Vec<Entry>,
+    pub(crate) stored: Option<Lines>,
+    pub(crate) held: Vec<Request>,
+}
+
+/// Lines of `requests.jsonl` that could not be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Damage {
+    pub lines: u64,
+    /// The number of the first, from 1.
+    pub first_line: Option<u64>,
+}
+
+impl Run {
+    pub fn new(manifest: Manifest, log: Vec<Entry>, requests: Vec<Request>) -> Self {
+        Self { manifest, log, stored: None, held: requests }
+    }
+
+    /// Opens a run folder, or the folder that holds the given file of a run.
+    pub fn open(path: &Path) -> Result<Self, ReadError> {
+        store::open(path)
+    }
+
+    /// Visits every request, warm-up included, in the same order on each call.
+    pub fn for_each(&self, mut visit: impl FnMut(&Request)) -> Result<Damage, ReadError> {
+        let damage = match &self.stored {
+            Some(lines) => lines.for_each(&mut visit)?,
+            None => Damage::default(),
+        };
+        self.held.iter().for_each(visit);
+        Ok(damage)
+    }
+
+    /// How the run ended; `None` if it never said.
+    pub fn ending(&self) -> Option<(Ending, Option<&Failure>)> {
+        self.log.iter().rev().find_map(|entry| match entry {
+            Entry::End { ending, error, .. } => Some((*ending, error.as_ref())),
+            _ => None,
+        })
+    }
+}

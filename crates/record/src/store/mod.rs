@@ -1,0 +1,20 @@
+//! The run folder: a manifest and append-only JSON Lines. docs/run-format.md describes it.
+
+mod journal;
+mod lines;
+mod read;
+mod write;
+
+pub(crate) use lines::Lines;
+pub use read::ReadError;
+pub(crate) use read::open;
+pub use write::{RunWriter, WriteError};
+
+const MANIFEST: &str = "manifest.json";
+const REQUESTS: &str = "requests.jsonl";
+const LOG: &str = "log.jsonl";
+
+/// Whether `path` has the name of one of a run's own files.
+pub fn is_run_file(path: &std::path::Path) -> bool {
+    [MANIFEST, REQUESTS, LOG].iter().any(|name| path.ends_with(name))
+}

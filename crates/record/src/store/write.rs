@@ -1,0 +1,112 @@
+//! Creates a run folder and appends to it.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::journal::Journal;
+use super::{LOG, MANIFEST, REQUESTS};
+use crate::{Entry, Manifest, Request};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("{} is not empty, and a run is never overwritten; give --out a new folder", .0.display())]
+    Exists(PathBuf),
+    #[error("cannot write the run to {}: {source}; free some space there or choose another folder with --out", folder.display())]
+    Io { folder: PathBuf, source: io::Error },
+}
+
+pub struct RunWriter {
+    folder: PathBuf,
+    requests: Appender,
+    log: Appender,
+    journal: Journal,
+}
+
+impl RunWriter {
+    /// Fails if `folder` holds anything, so that a caller can ask before doing slow work.
+    pub fn check_unused(folder: &Path) -> Result<(), WriteError> {
+        match fs::read_dir(folder).map(|mut entries| entries.next()) {
+            Ok(Some(_)) => Err(WriteError::Exists(folder.into())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn create(folder: &Path, manifest: &Manifest) -> Result<Self, WriteError> {
+        Self::check_unused(folder)?;
+        let failed = |source| WriteError::Io { folder: folder.into(), source };
+        fs::create_dir_all(folder).map_err(failed)?;
+        // Creating this file claims the folder against a run that starts at the same moment.
+        let requests = Appender::create(&folder.join(REQUESTS)).map_err(|e| match e.kind() {
+            io::ErrorKind::AlreadyExists => WriteError::Exists(folder.into()),
+            _ => failed(e),
+        })?;
+        let log = Appender::create(&folder.join(LOG)).map_err(failed)?;
+        let text = serde_json::to_string_pretty(manifest).map_err(|e| failed(e.into()))?;
+        fs::write(folder.join(MANIFEST), text + "\n").map_err(failed)?;
+        Ok(Self { folder: folder.into(), requests, log, journal: Journal::new(folder) })
+    }
+
+    /// Stores a request that has ended.
+    pub fn request(&mut self, request: &Request) -> Result<(), WriteError> {
+        self.requests.line(request).map_err(|e| self.failed(e))?;
+        self.journal.forget(request);
+        Ok(())
+    }
+
+    /// Stores what a running request has done since its previous stretch.
+    pub fn stretch(&mut self, stretch: &Request) -> Result<(), WriteError> {
+        self.journal.add(stretch).map_err(|e| self.failed(e))
+    }
+
+    pub fn log(&mut self, entry: &Entry) -> Result<(), WriteError> {
+        self.log.line(entry).map_err(|e| self.failed(e))
+    }
+
+    /// Hands everything to the operating system, where it outlives this process.
+    pub fn flush(&mut self) -> Result<(), WriteError> {
+        // Requests go first: the journal drops what it believes they hold.
+        let flushed = self.requests.flush().and_then(|()| self.journal.flush());
+        flushed.and_then(|()| self.log.flush()).map_err(|e| self.failed(e))
+    }
+
+    /// Writes the last entry, but only once everything that it vouches for is stored.
+    pub fn finish(mut self, end: &Entry) -> Result<(), WriteError> {
+        self.journal.close().map_err(|e| self.failed(e))?;
+        self.flush()?;
+        self.log(end)?;
+        self.flush()
+    }
+
+    fn failed(&self, source: io::Error) -> WriteError {
+        WriteError::Io { folder: self.folder.clone(), source }
+    }
+}
+
+/// A new JSON Lines file.
+pub(super) struct Appender {
+    file: BufWriter<File>,
+    line: Vec<u8>,
+    pub(super) written: u64,
+}
+
+impl Appender {
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        let file = BufWriter::with_capacity(64 << 10, File::create_new(path)?);
+        Ok(Self { file, line: Vec::new(), written: 0 })
+    }
+
+    pub(super) fn line(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.line.clear();
+        serde_json::to_writer(&mut self.line, value)?;
+        self.line.push(b'\n');
+        self.written += self.line.len() as u64;
+        self.file.write_all(&self.line)
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

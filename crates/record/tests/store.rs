@@ -1,0 +1,86 @@
+use std::fs;
+use std::path::Path;
+
+use tokentime_record::*;
+
+fn manifest() -> Manifest {
+    Manifest { format: FORMAT_VERSION, seed: 7, ..Manifest::default() }
+}
+
+fn request(index: u64, first_ms: u64, gaps_ms: &[u64]) -> Request {
+    Request {
+        index,
+        first_token: Some(RunTime::from_millis(first_ms)),
+        gaps: gaps_ms.iter().map(|ms| ms * 1_000_000).collect(),
+        output_tokens: Some(gaps_ms.len() as u32 + 1),
+        ..Request::default()
+    }
+}
+
+fn done() -> Entry {
+    Entry::End { at: RunTime::START, ending: Ending::Done, error: None }
+}
+
+fn read(folder: &Path) -> (Vec<Request>, Damage) {
+    let mut requests = Vec::new();
+    let damage = Run::open(folder).unwrap().for_each(|r| requests.push(r.clone())).unwrap();
+    (requests, damage)
+}
+
+#[test]
+fn a_finished_run_reads_back_whole_and_leaves_no_journal() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = RunWriter::create(dir.path(), &manifest()).unwrap();
+    writer.stretch(&request(0, 100, &[10])).unwrap();
+    writer.request(&request(0, 100, &[10, 20])).unwrap();
+    writer.finish(&done()).unwrap();
+
+    let run = Run::open(&dir.path().join("requests.jsonl")).unwrap();
+    assert_eq!(run.manifest, manifest());
+    assert_eq!(run.ending(), Some((Ending::Done, None)));
+    assert_eq!(read(dir.path()).0, [request(0, 100, &[10, 20])]);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+}
+
+#[test]
+fn a_killed_run_keeps_the_stretches_of_running_requests() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = RunWriter::create(dir.path(), &manifest()).unwrap();
+    writer.stretch(&request(0, 50, &[])).unwrap();
+    writer.stretch(&request(1, 100, &[10])).unwrap();
+    writer.stretch(&request(1, 130, &[5])).unwrap();
+    writer.request(&request(0, 50, &[1])).unwrap();
+    writer.flush().unwrap();
+
+    assert_eq!(Run::open(dir.path()).unwrap().ending(), None);
+    assert_eq!(read(dir.path()).0, [request(0, 50, &[1]), request(1, 100, &[10, 20, 5])]);
+}
+
+#[test]
+fn a_torn_last_line_costs_that_line_only() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = RunWriter::create(dir.path(), &manifest()).unwrap();
+    (0..3).for_each(|index| writer.request(&request(index, 1, &[2])).unwrap());
+    writer.flush().unwrap();
+    let path = dir.path().join("requests.jsonl");
+    let bytes = fs::read(&path).unwrap();
+    fs::write(&path, &bytes[..bytes.len() - 9]).unwrap();
+
+    let (requests, damage) = read(dir.path());
+    assert_eq!(requests.len(), 2);
+    assert_eq!(damage, Damage { lines: 1, first_line: Some(3) });
+}
+
+#[test]
+fn an_existing_run_is_never_overwritten() {
+    let dir = tempfile::tempdir().unwrap();
+    RunWriter::create(dir.path(), &manifest()).unwrap();
+    assert!(matches!(RunWriter::create(dir.path(), &manifest()), Err(WriteError::Exists(_))));
+}
+
+#[test]
+fn a_later_format_asks_for_an_upgrade() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("manifest.json"), r#"{"format": 99}"#).unwrap();
+    assert!(matches!(Run::open(dir.path()), Err(ReadError::Newer { found: 99, .. })));
+}

@@ -1,0 +1,104 @@
+//! A row for each measured request, as CSV or JSON Lines.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use tokentime_analysis::{Analysis, Row};
+use tokentime_record::{CountSource, ErrorKind, Nanos, RunTime, Status, TextHash};
+
+use crate::printable;
+
+#[derive(Default, Serialize)]
+struct Line {
+    index: u64,
+    status: Status,
+    input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+    ttft_ms: Option<f64>,
+    tpot_ms: Option<f64>,
+    e2e_ms: Option<f64>,
+    queue_ms: Option<f64>,
+    prefill_ms: Option<f64>,
+    first_answer_ms: Option<f64>,
+    client_wait_ms: Option<f64>,
+    connect_ms: Option<f64>,
+    /// Counted from the first request's due time.
+    due_ms: f64,
+    sent_ms: Option<f64>,
+    wave: Option<u32>,
+    token_events: u32,
+    token_source: Option<CountSource>,
+    cached_tokens: Option<u32>,
+    prompt_hash: Option<TextHash>,
+    reply_hash: Option<TextHash>,
+    error_kind: Option<ErrorKind>,
+    error: Option<String>,
+    simulated: bool,
+}
+
+impl Line {
+    fn new(row: &Row, origin: RunTime, simulated: bool) -> Self {
+        let ms = |span: Option<Nanos>| span.map(Nanos::millis);
+        let source = if row.is_estimated { CountSource::Estimated } else { CountSource::Server };
+        Self {
+            index: row.index,
+            status: row.status,
+            input_tokens: row.input_tokens,
+            output_tokens: row.output_tokens,
+            ttft_ms: ms(row.ttft()),
+            tpot_ms: row.tpot_ms(),
+            e2e_ms: ms(row.e2e()),
+            queue_ms: None,
+            prefill_ms: None,
+            first_answer_ms: ms(row.time_to_answer()),
+            client_wait_ms: ms(row.client_wait()),
+            connect_ms: ms(row.connect),
+            due_ms: row.due.past(origin).millis(),
+            sent_ms: ms(row.sent.and_then(|sent| sent.since(origin))),
+            wave: row.wave,
+            token_events: row.events,
+            token_source: row.output_tokens.map(|_| source),
+            cached_tokens: row.server.cached_tokens,
+            prompt_hash: row.prompt_hash,
+            reply_hash: row.reply_hash,
+            error_kind: row.error.as_ref().map(|failure| failure.kind),
+            error: row.error.as_ref().map(|failure| failure.message.clone()),
+            simulated,
+        }
+    }
+}
+
+fn lines(analysis: &Analysis) -> impl Iterator<Item = Line> {
+    let origin = analysis.rows.iter().map(|row| row.due).min().unwrap_or_default();
+    analysis.rows.iter().map(move |row| Line::new(row, origin, analysis.summary.simulated))
+}
+
+pub(crate) fn write_jsonl(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+    lines(analysis).try_for_each(|line| {
+        serde_json::to_writer(&mut *out, &line)?;
+        writeln!(out)
+    })
+}
+
+pub(crate) fn write_csv(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+    let failed = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    let mut table = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    // Written apart, so that a run with no requests still has its header.
+    let names = serde_json::to_value(Line::default())?;
+    table
+        .write_record(names.as_object().into_iter().flat_map(|line| line.keys()))
+        .map_err(failed)?;
+    for line in lines(analysis) {
+        table.serialize(Line { error: line.error.as_deref().map(cell), ..line }).map_err(failed)?;
+    }
+    table.flush()
+}
+
+/// A spreadsheet would run a cell that starts like a formula.
+fn cell(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
+}

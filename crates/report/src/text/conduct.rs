@@ -1,0 +1,95 @@
+//! What a reader must know beside the figures: how the run ended, its errors, and its notes.
+
+use tokentime_analysis::Summary;
+use tokentime_record::Ending;
+
+use super::page::Page;
+use crate::words::{counted, whole};
+
+const MAX_ERROR_GROUPS: usize = 6;
+
+pub(super) fn banners(summary: &Summary, page: &mut Page) {
+    if summary.simulated {
+        page.hanging(
+            "SIMULATED  ",
+            "These figures come from the simulator, not from a real model.",
+        );
+    }
+    let conduct = &summary.conduct;
+    let cause = match conduct.ending {
+        Some(Ending::Done) => None,
+        Some(Ending::Interrupted) => {
+            Some("The run was interrupted. The figures cover what had happened by then.")
+        }
+        Some(Ending::GaveUp) => Some("The run stopped early, because no request could succeed."),
+        None => Some(
+            "The run has no end: it was killed, could not be stored, or is still going. The figures cover what was stored.",
+        ),
+    };
+    let damage = conduct.first_damaged_line.map(|line| {
+        format!(
+            "Skipped {} of requests.jsonl, starting at line {line}.",
+            counted(conduct.damaged_lines, "damaged line")
+        )
+    });
+    if !summary.complete {
+        page.hanging(
+            "PARTIAL  ",
+            &[cause, damage.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "),
+        );
+    }
+}
+
+pub(super) fn errors(summary: &Summary, page: &mut Page) {
+    if !summary.errors.is_empty() {
+        page.line("Errors");
+    }
+    for group in summary.errors.iter().take(MAX_ERROR_GROUPS) {
+        page.hanging(
+            &format!("  {} × ", whole(group.count as f64)),
+            &format!("{}: {}", group.kind, group.message),
+        );
+    }
+    if summary.errors.len() > MAX_ERROR_GROUPS {
+        page.line(&format!(
+            "  and {} more kinds, which --format json lists",
+            summary.errors.len() - MAX_ERROR_GROUPS
+        ));
+    }
+}
+
+pub(super) fn notes(summary: &Summary, page: &mut Page) {
+    let (conduct, workload) = (&summary.conduct, &summary.run.workload);
+    let mut notes = summary.run.notes.clone();
+    let requests = |count: u64| (count > 0).then(|| counted(count, "request"));
+    if conduct.ending == Some(Ending::Done) {
+        notes.extend(requests(summary.requests.unfinished).map(|some| {
+            format!("{some} had not ended {} after the duration (--grace). Their tokens, TTFT and gaps count.", workload.grace)
+        }));
+        notes.extend(
+            conduct
+                .warmup_errors
+                .first()
+                .map(|group| format!("The warm-up met an error: {}", group.message)),
+        );
+    }
+    notes.extend(
+        requests(conduct.unsent_requests).map(|some| {
+            format!("{some} came due but could not be sent before the duration ended.")
+        }),
+    );
+    notes
+        .extend(requests(conduct.resends.closed_socket.into()).map(|some| {
+            format!("Sent {some} again after finding a kept-alive connection closed.")
+        }));
+    for field in &conduct.dropped_fields {
+        let instead = if field == "max_tokens" {
+            "max_completion_tokens took its place"
+        } else {
+            "it was dropped"
+        };
+        let resent = counted(conduct.resends.refused_field.into(), "request");
+        notes.push(format!("The server refused {field}, so {instead} ({resent} sent again)."));
+    }
+    notes.iter().for_each(|note| page.hanging("Note: ", note));
+}

@@ -1,0 +1,36 @@
+//! Lays text out in 80 columns. Everything that passes through is made safe for a terminal.
+
+use crate::printable;
+
+const WIDTH: usize = 80;
+pub(super) const LABEL_WIDTH: usize = 13;
+
+#[derive(Default)]
+pub(super) struct Page(pub(super) String);
+
+impl Page {
+    /// Ends a section, if there is one.
+    pub(super) fn gap(&mut self) {
+        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
+            self.0.push('\n');
+        }
+    }
+
+    pub(super) fn line(&mut self, text: &str) {
+        self.0.extend([printable(text).trim_end(), "\n"]);
+    }
+
+    /// Wraps `text`, with `lead` before its first line and as much space before the others.
+    pub(super) fn hanging(&mut self, lead: &str, text: &str) {
+        let indent = " ".repeat(lead.chars().count());
+        let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+        // A flag or a URL that is cut in two cannot be copied.
+        let options =
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
+        self.0.extend([&textwrap::fill(&printable(text), options), "\n"]);
+    }
+
+    pub(super) fn field(&mut self, label: &str, text: &str) {
+        self.hanging(&format!("{label:LABEL_WIDTH$}"), text);
+    }
+}

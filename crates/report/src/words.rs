@@ -1,0 +1,109 @@
+//! Phrases and numbers that reports and progress messages share.
+
+use tokentime_record::{Arrival, Bound, Load, Prompts};
+
+/// Escapes what a terminal would obey: control characters, and those that reorder text.
+pub fn printable(text: &str) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match is_unsafe(character) {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// About four significant digits, and never an exponent.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        size if size < 1.0 => format!("{value:.3}"),
+        size if size < 100.0 => format!("{value:.2}"),
+        size if size < 1000.0 => format!("{value:.1}"),
+        _ => whole(value),
+    }
+}
+
+/// Rounded, with commas between thousands.
+pub(crate) fn whole(value: f64) -> String {
+    let mut text = format!("{value:.0}");
+    for at in (usize::from(value < 0.0) + 1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", whole(count as f64), if count == 1 { "" } else { "s" })
+}
+
+pub fn describe_load(load: Load) -> String {
+    match load {
+        Load::Closed { concurrency } => {
+            format!("{} at a time", counted(concurrency.into(), "request"))
+        }
+        Load::Waves { size } => format!("waves of {}", counted(size.into(), "request")),
+        Load::Open { rate, arrival, cap } => {
+            let spacing = match arrival {
+                Arrival::Constant => "evenly spaced".into(),
+                Arrival::Poisson => "Poisson".into(),
+                Arrival::Gamma { burstiness } => format!("gamma, burstiness {burstiness}"),
+            };
+            let cap = cap.map(|cap| format!(", at most {} at a time", whole(cap.into())));
+            format!("{rate} requests/s ({spacing}){}", cap.unwrap_or_default())
+        }
+    }
+}
+
+pub fn describe_bound(bound: Bound) -> String {
+    let limits = [
+        bound.requests.map(|count| counted(count, "request")),
+        bound.duration.map(|span| span.to_string()),
+    ];
+    limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
+}
+
+pub fn describe_prompts(prompts: &Prompts) -> String {
+    let source = match (
+        &prompts.dataset,
+        prompts.input_tokens.map(|n| counted(n.into(), "token")),
+        &prompts.tokenizer,
+    ) {
+        (Some(path), ..) => format!("from {path}"),
+        (None, Some(length), Some(tokenizer)) => format!("synthetic, {length} by {tokenizer}"),
+        (None, Some(length), None) => {
+            format!("synthetic, about {length} (estimated: no tokenizer)")
+        }
+        (None, None, _) => "synthetic".into(),
+    };
+    match prompts.output_tokens {
+        Some(tokens) => format!("{source}; replies of {}", whole(tokens.into())),
+        None => format!("{source}; replies as long as the file's"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_stay_short() {
+        for (value, want) in [
+            (0.0123, "0.012"),
+            (12.345, "12.35"),
+            (999.0, "999.0"),
+            (1234.5678, "1,235"),
+            (-123456.0, "-123,456"),
+            (1e6, "1,000,000"),
+        ] {
+            assert_eq!(number(value), want);
+        }
+    }
+
+    #[test]
+    fn a_terminal_gets_no_commands() {
+        assert_eq!(printable("你\u{1b}[2J\n\u{202e}"), r"你\u{1b}[2J\n\u{202e}");
+    }
+}

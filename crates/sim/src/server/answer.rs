@@ -1,0 +1,109 @@
+//! Writes the bytes of the simulator's responses, in the shapes that vLLM uses.
+
+use std::fmt::Write;
+
+use tokentime_record::Api;
+
+use super::api::{Generation, MODEL};
+use crate::Token;
+
+const WORDS: [&str; 7] = [" the", " simulated", " engine", " makes", " one", " more", " token"];
+
+pub(super) const STREAM_HEAD: &str =
+    "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+
+pub(super) fn document(status: u16, body: &str, out: &mut String) {
+    let (reason, length) = (if status == 200 { "OK" } else { "Error" }, body.len());
+    _ = write!(
+        out,
+        "HTTP/1.1 {status} {reason}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+    );
+}
+
+/// Appends what `token` adds to the response; for one that is not streamed, only the last does.
+pub(super) fn token(generation: &Generation, token: &Token, out: &mut String) {
+    if !generation.stream {
+        if token.is_last {
+            let mut body = String::new();
+            choice(generation, token, 1, &mut body);
+            usage(generation, token.number, &mut body);
+            document(200, &(body + "}"), out);
+        }
+        return;
+    }
+    chunk(out, |out| {
+        out.push_str("data: ");
+        choice(generation, token, token.number, out);
+        if generation.options.continuous_usage_stats {
+            usage(generation, token.number, out);
+        }
+        out.push_str("}\n\n");
+        if token.is_last {
+            close_stream(generation, token, out);
+        }
+    });
+    if token.is_last {
+        out.push_str("0\r\n\r\n");
+    }
+}
+
+fn close_stream(generation: &Generation, token: &Token, out: &mut String) {
+    if generation.options.include_usage {
+        out.push_str("data: ");
+        envelope(generation, token, out);
+        out.push(']');
+        usage(generation, token.number, out);
+        out.push_str("}\n\n");
+    }
+    out.push_str("data: [DONE]\n\n");
+}
+
+fn chunk(out: &mut String, fill: impl FnOnce(&mut String)) {
+    let start = out.len();
+    fill(out);
+    out.insert_str(start, &format!("{:x}\r\n", out.len() - start));
+    out.push_str("\r\n");
+}
+
+/// Opens the object and its list of choices.
+fn envelope(generation: &Generation, token: &Token, out: &mut String) {
+    let object = match (generation.api, generation.stream) {
+        (Api::Chat, true) => "chat.completion.chunk",
+        (Api::Chat, false) => "chat.completion",
+        (Api::Completions, _) => "text_completion",
+    };
+    _ = write!(
+        out,
+        r#"{{"id":"sim-{}","object":"{object}","created":1700000000,"model":"{MODEL}","choices":["#,
+        token.id
+    );
+}
+
+/// Writes the tokens from number `from` to `token`, and leaves the object open.
+fn choice(generation: &Generation, token: &Token, from: u32, out: &mut String) {
+    envelope(generation, token, out);
+    let (open, close) = match (generation.api, generation.stream, from) {
+        (Api::Completions, ..) => (r#""text":""#, "\""),
+        (Api::Chat, false, _) => (r#""message":{"role":"assistant","content":""#, "\"}"),
+        (Api::Chat, true, 1) => (r#""delta":{"role":"assistant","content":""#, "\"}"),
+        (Api::Chat, true, _) => (r#""delta":{"content":""#, "\"}"),
+    };
+    out.extend([r#"{"index":0,"#, open]);
+    for number in from..=token.number {
+        match number {
+            // The first token names the prompt, so any client's output can be matched to the log.
+            1 => _ = write!(out, "{}", generation.prompt_hash),
+            _ => out.push_str(WORDS[number as usize % WORDS.len()]),
+        }
+    }
+    let finish = if token.is_last { "\"length\"" } else { "null" };
+    out.extend([close, r#","logprobs":null,"finish_reason":"#, finish, "}]"]);
+}
+
+fn usage(generation: &Generation, made: u32, out: &mut String) {
+    let (input, total) = (generation.input_tokens, generation.input_tokens + made);
+    _ = write!(
+        out,
+        r#","usage":{{"prompt_tokens":{input},"total_tokens":{total},"completion_tokens":{made}}}"#
+    );
+}

@@ -1,0 +1,122 @@
+//! Reads the simulator's requests, and answers those that generate nothing.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokentime_record::{Api, TextHash};
+use tokentime_wire::http::Head;
+
+pub(super) const MODEL: &str = "simulated";
+const DEFAULT_OUTPUT_TOKENS: u32 = 16;
+const MAX_OUTPUT_TOKENS: u32 = 1_000_000;
+
+pub(super) enum Call {
+    Generate(Generation),
+    Answer(u16, Value),
+}
+
+pub(super) struct Generation {
+    pub(super) api: Api,
+    pub(super) stream: bool,
+    pub(super) options: StreamOptions,
+    pub(super) prompt_hash: TextHash,
+    pub(super) input_tokens: u32,
+    pub(super) output_tokens: u32,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct StreamOptions {
+    pub(super) include_usage: bool,
+    pub(super) continuous_usage_stats: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body {
+    prompt: Value,
+    messages: Vec<Value>,
+    stream: Option<bool>,
+    stream_options: Option<StreamOptions>,
+    max_tokens: Option<u32>,
+    max_completion_tokens: Option<u32>,
+}
+
+pub(super) fn call(head: &Head, body: &[u8]) -> Call {
+    let path = head.target.split('?').next().unwrap_or_default();
+    let with_body = |then: &dyn Fn(Body) -> Call| match serde_json::from_slice(body) {
+        Ok(body) => then(body),
+        Err(error) => refuse(400, &format!("invalid request: {error}")),
+    };
+    match (head.method.as_str(), path) {
+        ("POST", "/v1/chat/completions") => with_body(&|body| generate(Api::Chat, body)),
+        ("POST", "/v1/completions") => with_body(&|body| generate(Api::Completions, body)),
+        ("POST", "/tokenize") => {
+            with_body(&|body| Call::Answer(200, json!({"count": count_tokens(&body.text())})))
+        }
+        ("GET", "/v1/models") => {
+            let model = json!({"id": MODEL, "object": "model", "owned_by": "tokentime"});
+            Call::Answer(200, json!({"object": "list", "data": [model]}))
+        }
+        ("GET", "/health") => Call::Answer(200, json!({"status": "ok"})),
+        _ => refuse(404, "no such route"),
+    }
+}
+
+fn refuse(status: u16, message: &str) -> Call {
+    Call::Answer(status, json!({"error": {"message": message, "code": status}}))
+}
+
+fn generate(api: Api, body: Body) -> Call {
+    let output_tokens =
+        body.max_completion_tokens.or(body.max_tokens).unwrap_or(DEFAULT_OUTPUT_TOKENS);
+    if !(1..=MAX_OUTPUT_TOKENS).contains(&output_tokens) {
+        return refuse(400, "the output limit must be from 1 to a million tokens");
+    }
+    let text = body.text();
+    Call::Generate(Generation {
+        api,
+        stream: body.stream.unwrap_or(false),
+        options: body.stream_options.unwrap_or_default(),
+        prompt_hash: TextHash::of(&text),
+        input_tokens: count_tokens(&text),
+        output_tokens,
+    })
+}
+
+impl Body {
+    fn text(&self) -> String {
+        let contents = self.messages.iter().map(|message| &message["content"]);
+        contents
+            .chain([&self.prompt])
+            .filter(|value| !value.is_null())
+            .map(text_of)
+            .collect::<Vec<_>>()
+            .join("\n\n")
+    }
+}
+
+/// A token id reads as a word, so that it counts as one token.
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().map(text_of).collect::<Vec<_>>().join(" "),
+        Value::Object(_) => text_of(&value["text"]),
+        Value::Number(id) => id.to_string(),
+        _ => String::new(),
+    }
+}
+
+/// The simulator's tokenizer: each word and each mark of punctuation is a token.
+fn count_tokens(text: &str) -> u32 {
+    let in_word = |byte: u8| !byte.is_ascii() || byte.is_ascii_alphanumeric();
+    let before = std::iter::once(b' ').chain(text.bytes());
+    let starts = text.bytes().zip(before).filter(|&(byte, before)| {
+        byte.is_ascii_punctuation() || (in_word(byte) && !in_word(before))
+    });
+    starts.count() as u32
+}
+
+#[test]
+fn words_and_punctuation_are_tokens() {
+    assert_eq!(count_tokens("Hello,  naïve world."), 5);
+}

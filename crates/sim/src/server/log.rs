@@ -1,0 +1,44 @@
+//! The simulator's record of what it really did: the truth that clients are checked against.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+use tokentime_record::{RunTime, TextHash};
+
+/// One line. Times are nanoseconds since the simulator started.
+#[derive(Serialize)]
+pub(super) struct Served {
+    pub(super) id: u64,
+    pub(super) prompt_hash: TextHash,
+    pub(super) input_tokens: u32,
+    /// False if the client went away first.
+    pub(super) finished: bool,
+    /// When the request's last byte reached the kernel.
+    pub(super) arrived_ns: RunTime,
+    pub(super) scheduled_ns: Option<RunTime>,
+    /// The clock just before each token was written.
+    pub(super) tokens_ns: Vec<RunTime>,
+}
+
+pub(super) struct Log(Option<BufWriter<File>>);
+
+impl Log {
+    pub(super) fn new(file: Option<File>) -> Self {
+        Self(file.map(|file| BufWriter::with_capacity(32 << 10, file)))
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn add(&mut self, served: &Served) -> io::Result<()> {
+        let Some(file) = &mut self.0 else { return Ok(()) };
+        serde_json::to_writer(&mut *file, served)?;
+        file.write_all(b"\n")
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), Write::flush)
+    }
+}

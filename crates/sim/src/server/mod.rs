@@ -1,0 +1,77 @@
+//! Serves the simulated engine on 127.0.0.1, from one thread.
+
+mod answer;
+mod api;
+mod log;
+mod serve;
+
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+
+use tokentime_net::{Clock, Listener, Poller, TlsServer, Waker};
+
+use crate::{Config, Engine};
+use log::Log;
+use serve::{LISTENER, Serving};
+
+#[derive(Default)]
+pub struct Options {
+    pub config: Config,
+    /// 0 takes any free port.
+    pub port: u16,
+    pub tls: Option<TlsServer>,
+    pub log: Option<File>,
+}
+
+/// A running simulator. Dropping it stops it.
+pub struct Server {
+    url: String,
+    stopping: Arc<AtomicBool>,
+    waker: Waker,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Server {
+    pub fn start(options: Options) -> io::Result<Self> {
+        let poller = Poller::new(Clock::start())?;
+        let scheme = if options.tls.is_some() { "https" } else { "http" };
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, options.port));
+        let listener = Listener::bind(address, options.tls, &poller, LISTENER)?;
+        let (url, waker) = (format!("{scheme}://{}", listener.address()?), poller.waker()?);
+        let serving =
+            Serving::new(poller, listener, Engine::new(options.config), Log::new(options.log));
+        let stopping = Arc::new(AtomicBool::new(false));
+        let flag = stopping.clone();
+        let thread =
+            thread::Builder::new().name("simulator".into()).spawn(move || serving.run(&flag))?;
+        Ok(Self { url, stopping, waker, thread: Some(thread) })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    /// Stops it with its log complete, and gives the error that ended it early, if any.
+    pub fn stop(&mut self) -> io::Result<()> {
+        self.stopping.store(true, Ordering::Relaxed);
+        self.waker.wake();
+        let ended = self.thread.take().map(JoinHandle::join);
+        ended.map_or(Ok(()), |ended| {
+            ended.unwrap_or_else(|_| Err(io::Error::other("the simulator crashed")))
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.stop();
+    }
+}

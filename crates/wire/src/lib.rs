@@ -1,0 +1,21 @@
+//! Bytes and time in, events out: HTTP/1.1, server-sent events and the OpenAI API.
+//! Sockets and clocks belong to the caller.
+
+mod chunk;
+mod complaint;
+mod counting;
+mod events;
+pub mod http;
+mod json_text;
+mod reply;
+mod request;
+mod sse;
+mod trace;
+
+pub use complaint::refusal;
+pub use reply::{Outcome, Reply, Stamp};
+pub use request::{BodyTemplate, Field, Fields, prompt_fields};
+pub use trace::Trace;
+
+/// The longest event, or reply that is not streamed.
+const MAX_EVENT_BYTES: usize = 64 << 20;

@@ -1,0 +1,283 @@
+//! Follows one generation response from its first byte to its outcome.
+
+use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
+
+use crate::chunk::Chunk;
+use crate::events::Mark;
+use crate::http::{Head, Parser, Part};
+use crate::{MAX_EVENT_BYTES, Trace, complaint, sse};
+
+const MAX_REPLY_BYTES: u64 = 1 << 30;
+const MAX_REFUSAL_BYTES: usize = 64 << 10;
+/// The most that can follow an event in its own write: the LF of a CRLF, and a chunk's CRLF.
+const TRAILING_BYTES: usize = 3;
+
+/// When the bytes of one read arrived.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamp {
+    /// The arrival of the last byte or, with no kernel timestamp, the time of the read.
+    pub at: RunTime,
+    /// How much earlier the first byte may have arrived.
+    pub slack: Nanos,
+    /// Arrival to read; `None` with no kernel timestamp.
+    pub lag: Option<Nanos>,
+    /// More bytes were waiting, so `at` may belong to one of those.
+    pub cut_short: bool,
+}
+
+impl Stamp {
+    /// The doubt about an event that has `following` bytes after it in this read.
+    fn slack_of(self, following: usize) -> Nanos {
+        let is_last = following <= TRAILING_BYTES && !self.cut_short;
+        if is_last && self.lag.is_some() { Nanos::ZERO } else { self.slack }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Outcome {
+    pub result: Result<(), Failure>,
+    /// The connection is ready for another request.
+    pub reusable: bool,
+}
+
+#[derive(Default)]
+enum Body {
+    /// Only white space so far. Servers mislabel their content, so the first byte decides.
+    #[default]
+    Unknown,
+    Stream(sse::Decoder),
+    Document(Vec<u8>),
+    Refusal(Box<Head>, Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Reply {
+    http: Parser,
+    body: Body,
+    keeps_alive: bool,
+    labelled_stream: bool,
+    bytes: u64,
+    /// `[DONE]` has come.
+    done: bool,
+    last: Stamp,
+    trace: Trace,
+    mark: Mark,
+}
+
+impl Reply {
+    pub fn new(expected_tokens: u32, keep_text: bool) -> Self {
+        Self { trace: Trace::new(expected_tokens, keep_text), ..Self::default() }
+    }
+
+    /// Takes the bytes of one read. Gives the outcome once there is one.
+    pub fn feed(&mut self, input: &[u8], stamp: Stamp) -> Option<Outcome> {
+        let before = self.trace.outputs;
+        self.last = stamp;
+        let outcome = self.parse(input).unwrap_or_else(|failure| Some(self.fail(failure)));
+        self.note_read(stamp, self.trace.outputs - before);
+        outcome
+    }
+
+    /// The outcome, given that the connection has closed or that the caller waits no longer.
+    pub fn close(&mut self) -> Outcome {
+        let is_whole = self.http.ends_at_close();
+        Outcome { result: self.conclude(is_whole), reusable: false }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.bytes > 0
+    }
+
+    /// Whether the stream has said `[DONE]`, so that only the end of the HTTP message is left.
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    /// Whether the server has answered with a status of success.
+    pub fn is_accepted(&self) -> bool {
+        self.trace.headers.is_some() && !matches!(self.body, Body::Refusal(..))
+    }
+
+    /// When the latest bytes arrived.
+    pub fn last_read(&self) -> RunTime {
+        self.last.at
+    }
+
+    /// What has come since the previous call.
+    pub fn stretch(&mut self) -> Trace {
+        self.trace.since(&mut self.mark)
+    }
+
+    pub fn into_trace(self) -> Trace {
+        self.trace
+    }
+
+    fn note_read(&mut self, stamp: Stamp, outputs: u32) {
+        let reads = &mut self.trace.reads;
+        reads.count += 1;
+        reads.shared_events += if outputs > 1 { outputs } else { 0 };
+        if let Some(lag) = stamp.lag {
+            reads.stamped += 1;
+            reads.total_lag = reads.total_lag + lag;
+            reads.max_lag = reads.max_lag.max(lag);
+        }
+    }
+
+    fn fail(&self, failure: Failure) -> Outcome {
+        let result = match &self.body {
+            Body::Refusal(head, body) => Err(complaint::refusal(head, body)),
+            _ if self.done => self.check_not_empty(),
+            _ => Err(failure),
+        };
+        Outcome { result, reusable: false }
+    }
+
+    fn parse(&mut self, mut input: &[u8]) -> Result<Option<Outcome>, Failure> {
+        self.bytes += input.len() as u64;
+        if self.bytes > MAX_REPLY_BYTES {
+            return Err(protocol("the reply passed the limit of 1 GiB"));
+        }
+        while let Some(part) = self.http.next(&mut input)? {
+            match part {
+                Part::Head(head) => self.begin(head)?,
+                Part::Body(bytes) => self.add(bytes, input.len())?,
+                Part::End => {
+                    let reusable = self.keeps_alive && input.is_empty();
+                    return Ok(Some(Outcome { result: self.conclude(true), reusable }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn begin(&mut self, head: Head) -> Result<(), Failure> {
+        self.trace.headers = Some(self.last.at);
+        self.keeps_alive = head.keeps_alive();
+        let label = head.header("content-type").unwrap_or_default();
+        self.labelled_stream = label.to_ascii_lowercase().contains("event-stream");
+        if !(200..300).contains(&head.status) {
+            self.body = Body::Refusal(Box::new(head), Vec::new());
+            return Ok(());
+        }
+        match head.header("content-encoding") {
+            Some(coding) if !coding.eq_ignore_ascii_case("identity") => Err(protocol(format!(
+                "the reply is compressed ({coding}) though we asked for none; turn that off in the server or proxy"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes part of the body, which has `following` more bytes after it in the same read.
+    fn add(&mut self, bytes: &[u8], following: usize) -> Result<(), Failure> {
+        if let Body::Unknown = self.body {
+            self.body = match bytes.trim_ascii_start().first() {
+                None => return Ok(()),
+                Some(b'{') => Body::Document(Vec::new()),
+                Some(_) => Body::Stream(sse::Decoder::default()),
+            };
+            self.trace.streamed = matches!(self.body, Body::Stream(_));
+        }
+        let (trace, done, stamp) = (&mut self.trace, &mut self.done, self.last);
+        match &mut self.body {
+            Body::Stream(decoder) => decoder.feed(bytes, |event, rest| {
+                read_event(trace, done, event, stamp.at, stamp.slack_of(rest + following))
+            }),
+            Body::Document(body) => append(body, bytes, MAX_EVENT_BYTES),
+            Body::Refusal(_, body) => append(body, bytes, MAX_REFUSAL_BYTES),
+            Body::Unknown => Ok(()),
+        }
+    }
+
+    /// `is_whole` says whether the HTTP message reached its proper end.
+    fn conclude(&mut self, is_whole: bool) -> Result<(), Failure> {
+        let truncated = |message| Err(Failure::new(ErrorKind::Truncated, message));
+        let (trace, done, last) = (&mut self.trace, &mut self.done, self.last);
+        match &mut self.body {
+            Body::Refusal(head, body) => return Err(complaint::refusal(head, body)),
+            _ if trace.headers.is_none() => {
+                return truncated("the server closed the connection without a reply");
+            }
+            Body::Document(_) | Body::Unknown if !is_whole => {
+                return truncated("the connection closed before the reply was whole");
+            }
+            Body::Document(body) => read_json(trace, body, last.at, Nanos::ZERO)?,
+            Body::Unknown if !self.labelled_stream => {}
+            body => {
+                let rest = match body {
+                    Body::Stream(decoder) => decoder
+                        .finish(|event| read_event(trace, done, event, last.at, last.slack_of(0))),
+                    _ => Ok(()),
+                };
+                // A last event that does not parse was cut off; one that reports an error counts.
+                rest.or_else(|failure| {
+                    if failure.kind == ErrorKind::Protocol { Ok(()) } else { Err(failure) }
+                })?;
+                if !*done && trace.finish_reason.is_none() {
+                    if !self.labelled_stream && !trace.has_events() {
+                        return Err(protocol(
+                            "the reply is neither JSON nor an event stream; check the URL",
+                        ));
+                    }
+                    return truncated("the stream ended with neither a finish reason nor [DONE]");
+                }
+            }
+        }
+        self.check_not_empty()
+    }
+
+    fn check_not_empty(&self) -> Result<(), Failure> {
+        if self.trace.generated_anything() {
+            return Ok(());
+        }
+        Err(Failure::new(ErrorKind::Empty, "the reply had no output and no positive token count"))
+    }
+}
+
+fn protocol(message: impl Into<String>) -> Failure {
+    Failure::new(ErrorKind::Protocol, message)
+}
+
+fn append(body: &mut Vec<u8>, bytes: &[u8], limit: usize) -> Result<(), Failure> {
+    body.extend_from_slice(bytes);
+    if body.len() > limit {
+        return Err(protocol(format!("the reply is longer than the limit of {} MiB", limit >> 20)));
+    }
+    Ok(())
+}
+
+fn read_event(
+    trace: &mut Trace,
+    done: &mut bool,
+    event: sse::Event,
+    at: RunTime,
+    slack: Nanos,
+) -> Result<(), Failure> {
+    match event.data.trim_ascii() {
+        _ if *done => Ok(()),
+        data if event.is_error => Err(stream_error(data)),
+        b"[DONE]" => {
+            *done = true;
+            Ok(())
+        }
+        // Gateways keep a stream alive with these.
+        b"" | b"ping" | b"keep-alive" => Ok(()),
+        data => read_json(trace, data, at, slack),
+    }
+}
+
+fn read_json(trace: &mut Trace, data: &[u8], at: RunTime, slack: Nanos) -> Result<(), Failure> {
+    // The SSE standard replaces invalid UTF-8, which some servers send for half a character.
+    let text = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
+    match serde_json::from_str::<Chunk>(&text) {
+        Ok(chunk) if chunk.is_error() => Err(stream_error(data)),
+        Ok(chunk) => trace.absorb(&chunk, at, slack),
+        Err(error) => Err(protocol(format!(
+            "not an OpenAI-style reply ({error}): {}",
+            complaint::message(data)
+        ))),
+    }
+}
+
+fn stream_error(data: &[u8]) -> Failure {
+    Failure::new(ErrorKind::StreamError, complaint::message(data))
+}

@@ -1,0 +1,215 @@
+//! The JSON body of a generation request, and the fields in it that a server may refuse.
+
+use serde_json::{Map, Value, json};
+use tokentime_record::{Api, Failure};
+
+/// A field that we add ourselves, and can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    /// vLLM's and SGLang's running token count.
+    ContinuousUsage,
+    /// llama.cpp's running token count.
+    TimingsPerToken,
+    StreamOptions,
+    IgnoreEos,
+    /// The limit's older name. Without it the newer one is sent.
+    MaxTokens,
+}
+
+impl Field {
+    const ALL: [Self; 5] = [
+        Self::ContinuousUsage,
+        Self::TimingsPerToken,
+        Self::StreamOptions,
+        Self::IgnoreEos,
+        Self::MaxTokens,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ContinuousUsage => "continuous_usage_stats",
+            Self::TimingsPerToken => "timings_per_token",
+            Self::StreamOptions => "stream_options",
+            Self::IgnoreEos => "ignore_eos",
+            Self::MaxTokens => "max_tokens",
+        }
+    }
+
+    fn is_refused_by(self, message: &str) -> bool {
+        // Context-length errors name `max_tokens` too, but object to its value.
+        const OBJECTIONS: [&str; 7] = [
+            "unsupported",
+            "not supported",
+            "unknown",
+            "unexpected",
+            "unrecognized",
+            "deprecated",
+            "not permitted",
+        ];
+        message.contains(self.name())
+            && (self != Self::MaxTokens || OBJECTIONS.iter().any(|word| message.contains(word)))
+    }
+}
+
+/// A set of optional fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fields(u8);
+
+impl Fields {
+    pub fn has(self, field: Field) -> bool {
+        self.0 & 1 << field as u8 != 0
+    }
+
+    pub fn set(&mut self, field: Field, wanted: bool) {
+        self.0 = self.0 & !(1 << field as u8) | u8::from(wanted) << field as u8;
+    }
+
+    /// The fields of this set that `failure` objects to.
+    pub fn refused_by(self, failure: &Failure) -> Vec<Field> {
+        if !matches!(failure.http_status, Some(400 | 422)) {
+            return Vec::new();
+        }
+        let message = failure.message.to_lowercase();
+        let mut refused: Vec<Field> =
+            Field::ALL.into_iter().filter(|&f| self.has(f) && f.is_refused_by(&message)).collect();
+        // `stream_options.continuous_usage_stats` objects to the inner field alone.
+        if refused.contains(&Field::ContinuousUsage) {
+            refused.retain(|&field| field != Field::StreamOptions);
+        }
+        refused
+    }
+}
+
+/// Everything in a request's body but its prompt and its output limit.
+#[derive(Clone, Debug)]
+pub struct BodyTemplate {
+    /// Members that every request has, each followed by a comma.
+    fixed: String,
+    /// The optional fields to start a run with.
+    pub fields: Fields,
+}
+
+impl BodyTemplate {
+    /// `extra` is the user's own: its fields replace ours and are never dropped.
+    pub fn new(
+        model: Option<&str>,
+        stream: bool,
+        extra: &Map<String, Value>,
+        mut fields: Fields,
+    ) -> Self {
+        let mut members = Map::new();
+        members.extend(model.map(|model| ("model".into(), model.into())));
+        members.insert("stream".into(), stream.into());
+        members.extend(extra.clone());
+        for field in Field::ALL {
+            let needs_stream = !matches!(field, Field::IgnoreEos | Field::MaxTokens);
+            if extra.contains_key(field.name()) || (needs_stream && !stream) {
+                fields.set(field, false);
+            }
+        }
+        let fixed =
+            members.iter().map(|(name, value)| format!("{}:{value},", json!(name))).collect();
+        Self { fixed, fields }
+    }
+
+    /// The start of a body, which the text of `prompt_fields` completes.
+    pub fn opening(&self, fields: Fields, output_tokens: u32) -> String {
+        let optional = |field, text| if fields.has(field) { text } else { "" };
+        let usage = match fields.has(Field::ContinuousUsage) {
+            true => r#""stream_options":{"include_usage":true,"continuous_usage_stats":true},"#,
+            false => r#""stream_options":{"include_usage":true},"#,
+        };
+        format!(
+            "{{{}{}{}{}\"{}\":{output_tokens},",
+            self.fixed,
+            optional(Field::StreamOptions, usage),
+            optional(Field::TimingsPerToken, r#""timings_per_token":true,"#),
+            optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
+            if fields.has(Field::MaxTokens) { "max_tokens" } else { "max_completion_tokens" },
+        )
+    }
+}
+
+/// The end of a body: the prompt, as the given messages or else as `text` from the user.
+pub fn prompt_fields(api: Api, text: &str, messages: Option<&Value>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len() + 64);
+    let (open, close) = match (api, messages) {
+        (Api::Completions, _) => (r#""prompt":"#, "}"),
+        (Api::Chat, Some(_)) => (r#""messages":"#, "}"),
+        (Api::Chat, None) => (r#""messages":[{"role":"user","content":"#, "}]}"),
+    };
+    out.extend_from_slice(open.as_bytes());
+    let written = match (api, messages) {
+        (Api::Chat, Some(messages)) => serde_json::to_writer(&mut out, messages),
+        _ => serde_json::to_writer(&mut out, text),
+    };
+    written.expect("JSON values and strings always serialise to memory");
+    out.extend_from_slice(close.as_bytes());
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use tokentime_record::ErrorKind;
+
+    use super::*;
+
+    fn all() -> Fields {
+        let mut fields = Fields::default();
+        Field::ALL.into_iter().for_each(|field| fields.set(field, true));
+        fields
+    }
+
+    fn body(api: Api, stream: bool, extra: Value) -> Value {
+        let template = BodyTemplate::new(Some("m"), stream, extra.as_object().unwrap(), all());
+        let text = [
+            template.opening(template.fields, 9).into_bytes(),
+            prompt_fields(api, "a \"b\"", None),
+        ];
+        serde_json::from_slice(&text.concat()).unwrap()
+    }
+
+    #[test]
+    fn a_streamed_chat_body_asks_for_counts() {
+        let want = json!({
+            "model": "m", "stream": true, "max_tokens": 9, "ignore_eos": true, "timings_per_token": true,
+            "stream_options": {"include_usage": true, "continuous_usage_stats": true},
+            "messages": [{"role": "user", "content": "a \"b\""}],
+        });
+        assert_eq!(body(Api::Chat, true, json!({})), want);
+    }
+
+    #[test]
+    fn the_users_fields_win_and_stream_options_need_a_stream() {
+        let want = json!({"model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "prompt": "a \"b\""});
+        assert_eq!(body(Api::Completions, false, json!({"ignore_eos": false})), want);
+    }
+
+    #[test]
+    fn only_an_objection_to_a_field_drops_it() {
+        let cases: [(u16, &str, &[Field]); 6] = [
+            (422, "Unexpected fields in the request: {'ignore_eos'}", &[Field::IgnoreEos]),
+            (
+                400,
+                "Unknown parameter: 'stream_options.continuous_usage_stats'",
+                &[Field::ContinuousUsage],
+            ),
+            (
+                400,
+                "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'",
+                &[Field::MaxTokens],
+            ),
+            (400, "'max_tokens' or 'max_completion_tokens' is too large: 9000", &[]),
+            (500, "crashed while applying ignore_eos", &[]),
+            (400, "the prompt is too long", &[]),
+        ];
+        for (status, message, want) in cases {
+            let failure = Failure {
+                kind: ErrorKind::Status,
+                message: message.into(),
+                http_status: Some(status),
+            };
+            assert_eq!(all().refused_by(&failure), want, "{message}");
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! What a reply has said so far, and how that becomes a request's record.
+//!
+//! `absorb` runs on a measuring thread for every event. `write_to` does the slower work later.
+
+use tokentime_record::{
+    CountSource, ErrorKind, Failure, Nanos, Reads, Request, RunTime, ServerFigures, TextHash,
+};
+
+use crate::chunk::{Channel, Chunk};
+use crate::counting::{self, Counted};
+use crate::events::{Event, Events, Kind, Mark};
+use crate::json_text;
+
+const MAX_EVENTS: u32 = 4_000_000;
+/// English text has about this many bytes a token.
+const BYTES_PER_TOKEN: u64 = 4;
+/// Events longer than this on average cannot be single tokens.
+const LONG_EVENT_BYTES: u64 = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Thinking {
+    /// No visible text yet, so a `<think>` tag may still open.
+    #[default]
+    Unknown,
+    Inside,
+    Over,
+}
+
+#[derive(Debug, Default)]
+pub struct Trace {
+    pub(crate) headers: Option<RunTime>,
+    pub(crate) streamed: bool,
+    pub(crate) reads: Reads,
+    pub(crate) finish_reason: Option<String>,
+    events: Events,
+    event_count: u32,
+    /// Events with output.
+    pub(crate) outputs: u32,
+    /// The server's latest count of the output.
+    told: u32,
+    token_ids: u32,
+    input_tokens: Option<u32>,
+    first_answer: Option<RunTime>,
+    thinking: Thinking,
+    id: Option<String>,
+    server: ServerFigures,
+    hash: TextHash,
+    text_bytes: u64,
+    text: Option<String>,
+}
+
+impl Trace {
+    pub(crate) fn new(expected_tokens: u32, keep_text: bool) -> Self {
+        let text =
+            keep_text.then(|| String::with_capacity(expected_tokens.min(16_384) as usize * 6));
+        Self { events: Events::for_tokens(expected_tokens), text, ..Self::default() }
+    }
+
+    pub(crate) fn absorb(
+        &mut self,
+        chunk: &Chunk,
+        at: RunTime,
+        slack: Nanos,
+    ) -> Result<(), Failure> {
+        if self.id.is_none() {
+            self.id =
+                chunk.id.and_then(json_text::inside).filter(|id| id.len() <= 200).map(String::from);
+        }
+        self.input_tokens = chunk.input_tokens().or(self.input_tokens);
+        chunk.update(&mut self.server);
+        let kind = self.read_choice(chunk, at);
+        let total = chunk.output_tokens().or_else(|| self.count_ids(chunk));
+        let rise = total.map(|total| total.saturating_sub(self.told));
+        // A count on the opening role event belongs to the token that follows it.
+        let opens = chunk.choice.is_some() && self.outputs == 0 && self.finish_reason.is_none();
+        if kind == Kind::Count && (rise.is_none() || opens) {
+            return Ok(());
+        }
+        self.told += rise.unwrap_or(0);
+        self.events.push(Event { at, kind, rise, slack });
+        self.event_count += 1;
+        if self.event_count > MAX_EVENTS {
+            return Err(Failure::new(
+                ErrorKind::Protocol,
+                "the reply passed the limit of 4 million events",
+            ));
+        }
+        Ok(())
+    }
+
+    fn count_ids(&mut self, chunk: &Chunk) -> Option<u32> {
+        let ids = chunk.choice.as_ref()?.token_ids.as_ref()?.len() as u32;
+        self.token_ids = self.token_ids.saturating_add(ids);
+        (ids > 0).then_some(self.token_ids)
+    }
+
+    fn read_choice(&mut self, chunk: &Chunk, at: RunTime) -> Kind {
+        let Some(choice) = &chunk.choice else { return Kind::Count };
+        let mut has_output = false;
+        choice.output(|channel, piece| {
+            has_output = true;
+            self.add_output(channel, piece, at);
+        });
+        self.outputs += u32::from(has_output);
+        let had_finished = self.finish_reason.is_some();
+        if let Some(reason) = choice.finish_reason() {
+            self.finish_reason = Some(reason.chars().take(64).collect());
+        }
+        match choice.finish_reason() {
+            _ if has_output => Kind::Output,
+            // Gateways put an empty choice on the usage event.
+            _ if had_finished => Kind::Count,
+            Some("length") => Kind::Finish,
+            Some(_) => Kind::Stop,
+            None if choice.has_role() => Kind::Count,
+            None => Kind::Blank,
+        }
+    }
+
+    fn add_output(&mut self, channel: Channel, piece: &str, at: RunTime) {
+        if self.first_answer.is_none() && self.is_answer(channel, piece) {
+            self.first_answer = Some(at);
+        }
+        // A tool call's JSON holds random ids and framing, which are not the model's text.
+        if channel != Channel::Structured {
+            self.hash.add(piece);
+            self.text_bytes += piece.len() as u64;
+            if let Some(text) = &mut self.text {
+                text.push_str(piece);
+            }
+        }
+    }
+
+    /// Whether a reader would see an answer here. A server with no reasoning parser leaves
+    /// the reasoning in the text, between `<think>` tags.
+    fn is_answer(&mut self, channel: Channel, piece: &str) -> bool {
+        if channel != Channel::Answer {
+            return channel == Channel::Structured;
+        }
+        let mut visible = piece.trim();
+        if self.thinking == Thinking::Unknown && visible.starts_with("<think>") {
+            self.thinking = Thinking::Inside;
+        }
+        if self.thinking == Thinking::Inside {
+            let Some((_, after)) = visible.split_once("</think>") else { return false };
+            (visible, self.thinking) = (after.trim(), Thinking::Over);
+        }
+        !visible.is_empty()
+    }
+
+    pub(crate) fn generated_anything(&self) -> bool {
+        self.outputs > 0 || self.told > 0
+    }
+
+    /// A copy with only the events after `mark`, which is then moved past them.
+    pub(crate) fn since(&self, mark: &mut Mark) -> Self {
+        Self {
+            events: self.events.since(mark),
+            reads: self.reads.clone(),
+            id: self.id.clone(),
+            finish_reason: None,
+            text: None,
+            text_bytes: 0,
+            ..*self
+        }
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// Fills in the reply's side of `request`. `tokenize` is asked only if the server gave no count.
+    pub fn write_to(self, request: &mut Request, tokenize: impl FnOnce(&str) -> Option<u32>) {
+        let counted = counting::count(&self.events.iter().collect::<Vec<_>>());
+        (request.output_tokens, request.output_source) =
+            self.output_count(&counted, tokenize).unzip();
+        let asked = request.asked_input_tokens.map(|n| (n, CountSource::Estimated));
+        let input = self.input_tokens.map(|n| (n, CountSource::Server)).or(asked);
+        (request.input_tokens, request.input_source) = input.unzip();
+        request.reply_hash = (self.text_bytes > 0).then_some(self.hash);
+        request.reads = Reads { send_slack: request.reads.send_slack, ..self.reads };
+        request.headers = self.headers;
+        request.streamed = self.streamed;
+        request.finish_reason = self.finish_reason;
+        request.response_id = self.id;
+        request.server = self.server;
+        request.reply = self.text;
+        if self.streamed {
+            request.first_answer = self.first_answer;
+            write_events(&counted, request);
+        }
+    }
+
+    fn output_count(
+        &self,
+        counted: &Counted,
+        tokenize: impl FnOnce(&str) -> Option<u32>,
+    ) -> Option<(u32, CountSource)> {
+        let events = counted.events.len() as u32;
+        match (counted.told, counted.untold) {
+            (Some(told), 0) => Some((told, CountSource::Server)),
+            (Some(told), untold) => Some((told.saturating_add(untold), CountSource::Estimated)),
+            (None, 0) => None,
+            (None, _) => {
+                let long = !self.streamed || self.text_bytes > LONG_EVENT_BYTES * u64::from(events);
+                let by_size = long.then_some(self.text_bytes.div_ceil(BYTES_PER_TOKEN) as u32);
+                let guess = self.text.as_deref().and_then(tokenize).or(by_size);
+                Some((guess.unwrap_or(0).max(events), CountSource::Estimated))
+            }
+        }
+    }
+}
+
+fn write_events(counted: &Counted, request: &mut Request) {
+    let events = &counted.events;
+    request.first_token = events.first().map(|first| first.event.at);
+    request.gaps =
+        events.windows(2).map(|pair| pair[1].event.at.past(pair[0].event.at).get()).collect();
+    if events.iter().any(|one| one.tokens.is_some_and(|tokens| tokens != 1)) {
+        request.event_tokens = events.iter().map(|one| one.tokens).collect();
+    }
+    let slacks = events.iter().zip(0..).map(|(one, position)| (position, one.event.slack));
+    request.reads.slack = slacks.filter(|&(_, slack)| slack > Nanos::ZERO).collect();
+}

@@ -1,0 +1,54 @@
+//! The schedule of an open loop. It knows no clock.
+
+use rand_distr::{Distribution, Gamma};
+use tokentime_record::{Arrival, Nanos};
+
+use crate::{Choice, random};
+
+/// When each request is due, counted from the first, at a mean of `rate` a second.
+///
+/// # Panics
+/// If the burstiness is not positive and finite.
+pub fn arrival_times(rate: f64, arrival: Arrival, seed: u64) -> impl Iterator<Item = Nanos> + Send {
+    let shape = match arrival {
+        Arrival::Constant => None,
+        Arrival::Poisson => Some(1.0),
+        Arrival::Gamma { burstiness } => Some(burstiness),
+    };
+    let gaps = shape.map(|shape| Gamma::new(shape, 1.0 / shape).expect("burstiness is positive"));
+    let mut rng = random(seed, Choice::Arrivals, 0);
+    // Time is summed in mean gaps and scaled last, so a constant schedule never drifts.
+    std::iter::successors(Some(0.0), move |at| {
+        Some(at + gaps.map_or(1.0, |gaps| gaps.sample(&mut rng)))
+    })
+    .map(move |at: f64| Nanos::new((at * 1e9 / rate).round() as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_20_a_constant_schedule_does_not_drift() {
+        assert_eq!(
+            arrival_times(200.0, Arrival::Constant, 1).nth(1999),
+            Some(Nanos::from_millis(9995))
+        );
+    }
+
+    #[test]
+    fn gaps_have_the_mean_and_spread_of_their_distribution() {
+        // A gamma distribution of shape k has a coefficient of variation of 1 / sqrt(k).
+        let gamma = |burstiness| Arrival::Gamma { burstiness };
+        for (arrival, variation) in [(Arrival::Poisson, 1.0), (gamma(0.25), 2.0), (gamma(4.0), 0.5)]
+        {
+            let times: Vec<f64> =
+                arrival_times(50.0, arrival, 3).take(50_001).map(Nanos::secs).collect();
+            let mean = times[50_000] / 50_000.0;
+            let variance =
+                times.windows(2).map(|t| (t[1] - t[0] - mean).powi(2)).sum::<f64>() / 50_000.0;
+            assert!((mean / 0.02 - 1.0).abs() < 0.03, "{arrival:?}: mean {mean}");
+            assert!((variance.sqrt() / mean / variation - 1.0).abs() < 0.03, "{arrival:?}");
+        }
+    }
+}
