@@ -1,0 +1,6 @@
+//! From a server's bytes to the figures, on a supplied clock.
+
+mod captures;
+mod cases;
+mod cuts;
+mod script;

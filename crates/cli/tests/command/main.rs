@@ -1,0 +1,12 @@
+//! The command as a user runs it, against servers on loopback that these tests start.
+//! Nothing here asserts on speed: timing logic is tested on a supplied clock.
+
+mod failures;
+mod loads;
+mod mock;
+mod routes;
+#[cfg(unix)]
+mod stopping;
+mod stored;
+mod tool;
+mod wire;

@@ -1,0 +1,128 @@
+//! A scripted HTTP server that shares no code with the product.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use serde_json::{Value, json};
+
+#[derive(Clone)]
+pub(crate) struct Seen {
+    pub(crate) head: String,
+    pub(crate) body: Value,
+    /// Among the generation requests, from 0.
+    pub(crate) number: usize,
+    pub(crate) connection: usize,
+}
+
+pub(crate) enum Answer {
+    Keep(String),
+    Close(String),
+    /// Sends this, and then nothing until the client leaves.
+    Hang(String),
+}
+
+pub(crate) struct Mock {
+    pub(crate) url: String,
+    seen: Arc<Mutex<Vec<Seen>>>,
+}
+
+pub(crate) fn status(code: u16, body: Value) -> Answer {
+    Answer::Keep(format!(
+        "HTTP/1.1 {code} X\r\ncontent-length: {}\r\n\r\n{body}",
+        body.to_string().len()
+    ))
+}
+
+/// The head of a stream and its first tokens.
+pub(crate) fn unfinished(tokens: usize) -> String {
+    let events =
+        format!("data: {}\n\n", json!({"choices": [{"delta": {"content": " a"}}]})).repeat(tokens);
+    format!(
+        "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n{:x}\r\n{events}\r\n",
+        events.len()
+    )
+}
+
+pub(crate) fn stream(tokens: usize) -> String {
+    let finish = json!({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": {"prompt_tokens": 7, "completion_tokens": tokens}});
+    let end = format!("data: {finish}\n\ndata: [DONE]\n\n");
+    format!("{}{:x}\r\n{end}\r\n0\r\n\r\n", unfinished(tokens), end.len())
+}
+
+pub(crate) fn fine(_: &Seen) -> Answer {
+    Answer::Keep(stream(3))
+}
+
+impl Mock {
+    /// `generate` answers generation requests. The model is `m`, and there is no other route.
+    pub(crate) fn new(generate: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+        Self::with_routes(move |seen| match seen.head.lines().next().unwrap() {
+            line if line.contains("/v1/models") => status(200, json!({"data": [{"id": "m"}]})),
+            line if line.contains("completions") => generate(seen),
+            _ => status(404, json!({"detail": "Not Found"})),
+        })
+    }
+
+    pub(crate) fn with_routes(answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            seen: Arc::default(),
+        };
+        let (answer, seen) = (Arc::new(answer), mock.seen.clone());
+        thread::spawn(move || {
+            for (connection, socket) in listener.incoming().flatten().enumerate() {
+                let (answer, seen) = (answer.clone(), seen.clone());
+                thread::spawn(move || serve(&socket, connection, &*answer, &seen));
+            }
+        });
+        mock
+    }
+
+    pub(crate) fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().unwrap().clone()
+    }
+}
+
+pub(crate) fn read_head(reader: &mut impl BufRead) -> Option<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        reader.read_line(&mut head).ok().filter(|&count| count > 0)?;
+    }
+    Some(head)
+}
+
+fn serve(
+    mut socket: &TcpStream,
+    connection: usize,
+    answer: &dyn Fn(&Seen) -> Answer,
+    all: &Mutex<Vec<Seen>>,
+) -> Option<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        let head = read_head(&mut reader)?;
+        let length =
+            head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
+        reader.read_exact(&mut body).ok()?;
+        let mut log = all.lock().unwrap();
+        let seen = Seen {
+            head,
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            number: log.len(),
+            connection,
+        };
+        log.extend(seen.head.contains("completions").then(|| seen.clone()));
+        drop(log);
+        match answer(&seen) {
+            Answer::Keep(text) => socket.write_all(text.as_bytes()).ok()?,
+            Answer::Close(text) => return socket.write_all(text.as_bytes()).ok(),
+            Answer::Hang(text) => {
+                socket.write_all(text.as_bytes()).ok()?;
+                return reader.read_to_end(&mut Vec::new()).ok().map(drop);
+            }
+        }
+    }
+}

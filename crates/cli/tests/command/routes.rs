@@ -1,0 +1,154 @@
+//! TLS, proxies and the model hub.
+
+use std::io::{self, BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::{fs, thread};
+
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use serde_json::json;
+
+use crate::mock::*;
+use crate::tool::*;
+
+const SHORT: &str = "--requests 4 --concurrency 2 --output-tokens 3";
+
+/// A simulator on HTTPS, with its self-signed certificate in `cert.pem`.
+fn secure_simulator(tool: &Tool, name: &str, is_ca: IsCa) -> Simulator {
+    let (key, mut params) =
+        (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]).unwrap());
+    params.is_ca = is_ca;
+    fs::write(tool.path("cert.pem"), params.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(tool.path("key.pem"), key.serialize_pem()).unwrap();
+    tool.simulator("--tls-cert cert.pem --tls-key key.pem")
+}
+
+#[test]
+fn https_needs_a_trusted_certificate_for_the_right_name() {
+    let as_openssl_makes_it = IsCa::Ca(BasicConstraints::Unconstrained);
+    for (name, is_ca, flags, error) in [
+        ("127.0.0.1", IsCa::NoCa, "--ca-cert cert.pem", json!(null)),
+        ("127.0.0.1", as_openssl_makes_it, "--ca-cert cert.pem", json!(null)),
+        ("other.test", as_openssl_makes_it, "--ca-cert cert.pem", json!("tls")),
+        ("127.0.0.1", IsCa::NoCa, "", json!("tls")),
+    ] {
+        let tool = Tool::new();
+        let got =
+            tool.run(&secure_simulator(&tool, name, is_ca).url, &format!("{SHORT} {flags}")).json();
+        assert_eq!(
+            (&got["errors"][0]["kind"], got["requests"]["ok"] == 4),
+            (&error, error.is_null()),
+            "{name} {flags}"
+        );
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_systems_roots_are_trusted() {
+    let tool = Tool::new();
+    let sim = secure_simulator(&tool, "127.0.0.1", IsCa::NoCa);
+    let ran = tool
+        .command(&format!("run {} {SHORT}", sim.url))
+        .env("SSL_CERT_FILE", "cert.pem")
+        .output()
+        .unwrap();
+    assert!(ran.status.success());
+}
+
+#[test]
+fn plain_requests_go_to_the_proxy_and_the_report_names_it() {
+    let (tool, server, proxy) = (Tool::new(), Mock::new(fine), Mock::new(fine));
+    let run = |exempt| {
+        let mut command = tool.command(&format!("run {} {SHORT} --format json", server.url));
+        Ran::from(
+            command
+                .env("HTTP_PROXY", proxy.url.replace("//", "//me:pass@"))
+                .env("NO_PROXY", exempt)
+                .output()
+                .unwrap(),
+        )
+        .json()
+    };
+    assert_eq!(run("")["run"]["server"]["proxy"], format!("{} (from HTTP_PROXY)", proxy.url));
+    let head = proxy.seen().remove(0).head;
+    assert!(
+        head.starts_with(&format!("POST {}/v1/", server.url))
+            && head.contains("Proxy-Authorization: Basic bWU6cGFzcw==")
+    );
+    assert_eq!(run("127.0.0.1")["run"]["server"]["proxy"], json!(null));
+    assert_eq!((proxy.seen().len(), server.seen().len()), (5, 5));
+}
+
+/// A proxy that opens tunnels to `target` alone.
+fn tunnel_to(target: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            assert!(
+                read_head(&mut BufReader::new(&client))
+                    .unwrap()
+                    .starts_with(&format!("CONNECT {target} "))
+            );
+            let server = TcpStream::connect(&target).unwrap();
+            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
+            for (mut from, mut to) in
+                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+            {
+                to.set_nodelay(true).unwrap();
+                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            }
+        }
+    });
+    address
+}
+
+#[test]
+fn https_goes_through_a_tunnel() {
+    let tool = Tool::new();
+    let sim = secure_simulator(&tool, "127.0.0.1", IsCa::NoCa);
+    let mut command =
+        tool.command(&format!("run {} {SHORT} --ca-cert cert.pem --format json", sim.url));
+    let got = Ran::from(
+        command.env("https_proxy", tunnel_to(sim.url.replace("https://", ""))).output().unwrap(),
+    )
+    .json();
+    assert!(got["requests"]["ok"] == 4 && got["run"]["server"]["proxy"].is_string(), "{got}");
+}
+
+#[test]
+fn a_hub_tokenizer_is_fetched_once_and_its_token_stays_with_the_hub() {
+    let file = json!({"pre_tokenizer": {"type": "Whitespace"}, "model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}});
+    let storage = Mock::with_routes(move |seen| {
+        status(if seen.head.contains("hf_abc") { 400 } else { 200 }, file.clone())
+    });
+    let hub = Mock::with_routes(move |seen| {
+        match seen.head.starts_with("GET /a/b/resolve/main/tokenizer.json ")
+            && seen.head.contains("hf_abc")
+        {
+            true => Answer::Close(format!(
+                "HTTP/1.1 302 Found\r\nlocation: {}/blob?sig=1\r\n\r\n",
+                storage.url
+            )),
+            false => status(401, json!({})),
+        }
+    });
+    let tool = Tool::new();
+    let run = |offline| {
+        let mut command = tool.command("run --requests 1 --output-tokens 2 --tokenizer a/b");
+        Ran::from(
+            command
+                .envs([
+                    ("HF_ENDPOINT", hub.url.as_str()),
+                    ("HF_TOKEN", "hf_abc"),
+                    ("HF_HUB_OFFLINE", offline),
+                ])
+                .output()
+                .unwrap(),
+        )
+    };
+    assert!(run("1").err.contains("HF_HUB_OFFLINE is set"));
+    for offline in ["0", "1"] {
+        assert!(run(offline).out.contains("128 tokens by a/b"));
+    }
+}

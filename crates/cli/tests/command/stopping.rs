@@ -1,0 +1,82 @@
+//! Signals, a full disk and the limit on open files lose nothing that was measured.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::mock::*;
+use crate::tool::*;
+
+/// Two requests succeed and the third stalls after four tokens; then the signal comes.
+fn signalled(tool: &Tool, signal: &str) -> Ran {
+    let mock =
+        Mock::new(|seen| if seen.number < 2 { fine(seen) } else { Answer::Hang(unfinished(4)) });
+    let child = tool
+        .command(&format!("run {} --requests 9 --warmup 0 --out run --format json", mock.url))
+        .spawn()
+        .unwrap();
+    wait_until("the stalled request to be stored", || {
+        tool.call("report run --format jsonl").out.contains(r#""output_tokens":4"#)
+    });
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn a_signal_leaves_a_partial_run_with_all_that_happened() {
+    for signal in ["INT", "TERM", "KILL"] {
+        let tool = Tool::new();
+        let ran = signalled(&tool, signal);
+        let stored = tool.call("report run --format json").json();
+        if signal != "KILL" {
+            assert_eq!((ran.code, &ran.json()), (Some(130), &stored), "{signal}");
+        }
+        assert_eq!(
+            stored["requests"],
+            json!({"total": 3, "ok": 2, "failed": 0, "cancelled": 0, "unfinished": 1}),
+            "{signal}"
+        );
+        assert_eq!(
+            (&stored["complete"], &stored["tokens"]["output"]),
+            (&json!(false), &json!(10)),
+            "{signal}"
+        );
+        assert!(tool.call("report run").out.contains("PARTIAL"));
+    }
+}
+
+fn limited(tool: &Tool, limit: &str, line: &str) -> Ran {
+    tool.program("/bin/sh")
+        .args(["-c", &format!("ulimit {limit} && exec '{BINARY}' {line}")])
+        .output()
+        .unwrap()
+        .into()
+}
+
+#[test]
+fn a_full_disk_stops_the_run_and_reports_what_fitted() {
+    let mock = Mock::new(fine);
+    let ran =
+        limited(&Tool::new(), "-f 40", &format!("run {} --duration 20s --format json", mock.url));
+    assert!(ran.code == Some(2) && ran.err.contains("cannot write the run"), "{}", ran.err);
+    assert!(ran.json()["complete"] == false && ran.json()["requests"]["ok"].as_u64() > Some(10));
+}
+
+#[test]
+fn case_17_the_soft_limit_is_raised_and_the_hard_one_is_told() {
+    let tool = Tool::new();
+    let sim = tool.simulator("--ttft 300ms --itl 1ms");
+    let line = format!(
+        "run {} --concurrency 2000 --requests 2000 --output-tokens 1 --input-tokens 8 --format json",
+        sim.url
+    );
+    assert_eq!(limited(&tool, "-S -n 1024", &line).json()["requests"]["ok"], 2000);
+    let refused = limited(&tool, "-n 1024", &line);
+    assert!(refused.code == Some(2) && refused.err.contains("ulimit -n 2064"), "{}", refused.err);
+}

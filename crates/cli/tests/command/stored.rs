@@ -1,0 +1,61 @@
+//! Stored runs: every released format opens, and reports come in each form.
+
+use serde_json::{Value, json};
+
+use crate::tool::*;
+
+/// Five requests at once on one slot, each with its first token after 100 ms and ten more
+/// 10 ms apart. These files must never change: they stand for what users have stored.
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runs/format-1");
+
+fn report(flags: &str) -> Ran {
+    Tool::new().call(&format!("report '{FORMAT_1}' {flags}"))
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let got = report("--format json").json();
+    assert_eq!(
+        (&got["schema"], &got["complete"], &got["duration_s"]),
+        (&json!(1), &json!(true), &json!(1.0))
+    );
+    assert_eq!((&got["tokens"]["input"], &got["tokens"]["output"]), (&json!(160), &json!(55)));
+    assert_eq!(
+        (&got["latency_ms"]["ttft"]["p50"], &got["latency_ms"]["tpot"]["mean"]),
+        (&json!(500.0), &json!(10.0))
+    );
+}
+
+#[test]
+fn rows_have_their_columns_in_order() {
+    let csv = report("--format csv").out;
+    assert!(
+        csv.starts_with("index,status,input_tokens,output_tokens,ttft_ms,tpot_ms,e2e_ms,queue_ms,")
+    );
+    assert!(csv.lines().nth(2).unwrap().starts_with("1,ok,32,11,300.0,10.0,400.0,"), "{csv}");
+    let rows: Vec<Value> = report("--format jsonl")
+        .out
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert_eq!(
+        rows.iter().map(|row| row["ttft_ms"].as_f64().unwrap()).collect::<Vec<_>>(),
+        [100.0, 300.0, 500.0, 700.0, 900.0]
+    );
+}
+
+#[test]
+fn output_goes_to_a_file_and_a_run_is_never_overwritten() {
+    let tool = Tool::new();
+    let line = "--requests 1 --output-tokens 2 --output run/summary.json";
+    assert_eq!(tool.run("", line).out, "");
+    let stored = tool.read("run/requests.jsonl");
+    assert!(tool.read("run/summary.json").contains("\"schema\": 1"));
+    assert_eq!((tool.run("", line).code, tool.read("run/requests.jsonl")), (Some(2), stored));
+}
+
+#[test]
+fn what_is_not_a_run_is_refused() {
+    let ran = Tool::new().call("report .");
+    assert!(ran.code == Some(2) && ran.err.contains("not a stored run"), "{}", ran.err);
+}
