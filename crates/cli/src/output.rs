@@ -17,20 +17,16 @@ pub(crate) fn say(message: &str) {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum FormatName {
-    /// A report to read
     Text,
-    /// The summary
     Json,
-    /// A JSON object for each request
     Jsonl,
-    /// A row for each request
     Csv,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
 pub(crate) struct OutputArgs {
-    /// What to print
+    /// The summary as text or json, or a row for each request as jsonl or csv
     #[arg(long, value_enum, default_value = "text")]
     format: FormatName,
     /// Write the report to this file instead of standard output

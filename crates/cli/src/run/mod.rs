@@ -138,10 +138,7 @@ fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
         describe_bound(workload.bound)
     ));
     say(&format!("Prompts: {}.", describe_prompts(&workload.prompts)));
-    say(&format!(
-        "It starts with {warmup}. Each request may take {}; Ctrl-C stops early.",
-        workload.timeout
-    ));
+    say(&format!("First comes {warmup}. Timeout {}; Ctrl-C stops early.", workload.timeout));
     notes.iter().for_each(|note| say(note));
 }
 

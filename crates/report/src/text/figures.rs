@@ -101,7 +101,12 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
         ),
         ("TPOT", all.tpot, "per token after the first", true),
         ("ITL", all.itl, "gap between token events", true),
-        ("End to end", all.e2e, "sent to last token", true),
+        (
+            "End to end",
+            all.e2e,
+            all.ttft.map_or("sent to last byte", |_| "sent to last token"),
+            true,
+        ),
         ("Client wait", all.client_wait, "due to sent, on our side", true),
         ("Connect", all.connect, "of that, if it connected", all.connect.is_some()),
     ];

@@ -1,0 +1,55 @@
+"""Our figures against a real llama.cpp server's own."""
+
+import json
+import os
+from statistics import mean
+
+import pytest
+
+
+def tokens_in(llama, text):
+    return len(json.loads(llama.get("/tokenize", {"content": text}))["tokens"])
+
+
+def check_against_the_server(llama, measure, flags):
+    names = ["prompt_tokens_total", "tokens_predicted_total"]
+    before = [llama.counter(name) for name in names]
+    run = measure(f"{llama.url} --warmup 0 --save-text {flags}")
+    read, made = (llama.counter(name) - start for name, start in zip(names, before, strict=True))
+
+    # The server's counter leaves out the tokens that it found in its cache.
+    cached = sum(request["server"]["cached_tokens"] for request in run.requests)
+    tokens, latency = run.summary["tokens"], run.summary["latency_ms"]
+    assert (tokens["input"], tokens["output"], tokens["source"]) == (read + cached, made, "server")
+
+    # Its prefill leaves out parsing and tokenizing the request, so ours is a little longer.
+    prefill = mean(request["server"]["prefill_ns"] / 1e6 for request in run.requests)
+    tpot = mean(r["server"]["decode_ns"] / 1e6 / (r["output_tokens"] - 1) for r in run.requests)
+    print(f"TTFT {latency['ttft']['mean']:.2f} against {prefill:.2f} ms;", end=" ")
+    print(f"TPOT {latency['tpot']['mean']:.3f} against {tpot:.3f} ms")
+    assert prefill <= latency["ttft"]["mean"] <= prefill * 1.15 + 50
+    assert latency["tpot"]["mean"] == pytest.approx(tpot, rel=0.03)
+    return run
+
+
+def test_synthetic_prompts(llama, measure):
+    flags = "--requests 6 --input-tokens 100 --output-tokens 32"
+    run = check_against_the_server(llama, measure, flags)
+    assert [tokens_in(llama, request["prompt"]) for request in run.requests] == [100] * 6
+    assert run.summary["tokens"]["output"] == 6 * 32
+
+
+def test_completions_have_exactly_the_length_asked_for(llama, measure):
+    flags = "--api completions --requests 3 --input-tokens 77 --output-tokens 16"
+    run = check_against_the_server(llama, measure, flags)
+    assert run.summary["tokens"]["input"] == 3 * 77
+
+
+@pytest.mark.skipif("TOKENTIME_SHARED" not in os.environ, reason="needs TOKENTIME_SHARED")
+def test_sharegpt_prompts(llama, measure):
+    path = os.environ["TOKENTIME_SHARED"] + "/samples/sharegpt/original-4.json"
+    run = check_against_the_server(llama, measure, f"--dataset {path} --no-shuffle --requests 4")
+    with open(path) as file:
+        turns = [entry["conversations"] for entry in json.load(file)]
+    want = [(chat[0]["value"], tokens_in(llama, chat[1]["value"])) for chat in turns]
+    assert [(request["prompt"], request["output_tokens"]) for request in run.requests] == want

@@ -1,0 +1,27 @@
+"""Our prompts and files, as other libraries read them."""
+
+import duckdb
+import pandas
+import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.mark.parametrize("name", [MODEL, "openai-community/gpt2", "google-t5/t5-small"])
+def test_case_12_a_hub_tokenizer_counts_each_prompt_as_asked(measure, simulator, name):
+    flags = "--requests 200 --concurrency 200 --input-tokens 1024 --output-tokens 1"
+    run = measure(f"{simulator} {flags} --tokenizer {name} --save-text")
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    counts = [len(tokenizer.encode(r["prompt"], add_special_tokens=False)) for r in run.requests]
+    assert counts == [1024] * 200
+
+
+def test_duckdb_and_pandas_open_a_run_as_it_is(measure, simulator):
+    run = measure(f"{simulator} --requests 20 --output-tokens 5")
+    path = run.folder / "requests.jsonl"
+    query = f"select avg(first_token_ns - sent_ns) / 1e6, sum(len(gaps_ns)) from '{path}'"
+    ttft = pytest.approx(run.summary["latency_ms"]["ttft"]["mean"])
+    assert duckdb.sql(f"{query} where not warmup").fetchall() == [(ttft, 80)]
+    assert pandas.read_json(path, lines=True).output_tokens.sum() == 21 * 5
