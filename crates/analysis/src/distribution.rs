@@ -20,7 +20,7 @@ pub struct Distribution {
 
 impl Distribution {
     /// `None` if there are no values.
-    pub(crate) fn of(millis: impl IntoIterator<Item = f64>) -> Option<Self> {
+    pub fn of(millis: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<f64> = millis.into_iter().collect();
         values.sort_unstable_by(f64::total_cmp);
         let average = mean(values.iter().copied())?;

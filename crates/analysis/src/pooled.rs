@@ -52,6 +52,19 @@ impl Census {
         (self.sum, self.squares) = (self.sum + sum, self.squares + squares);
     }
 
+    /// Adds values that are all zero, for `at_most` alone.
+    pub(crate) fn add_zeros(&mut self, count: u64) {
+        self.counts[0] += count;
+        self.count += count;
+    }
+
+    /// A value that `share` of all do not exceed, no more than 0.1% above the least such.
+    pub(crate) fn at_most(&self, share: f64) -> Option<u64> {
+        let (least, width) =
+            extent(self.locate(ranks(Some(self.count).filter(|&n| n > 0)?, share).1).0);
+        Some(least + (width - 1))
+    }
+
     /// The bucket that holds `rank`, and the rank within it.
     fn locate(&self, mut rank: u64) -> (usize, u64) {
         let passes = |&count: &u64| rank.checked_sub(count).map(|rest| rank = rest).is_some();

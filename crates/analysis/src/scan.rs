@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokentime_record::{Damage, Failure, Nanos, ReadError, Request, Resends, Run, RunTime, Status};
 
+use crate::audit::Doubts;
 use crate::peak::TokenTimeline;
 use crate::pooled::Census;
 use crate::{Distribution, Row};
@@ -16,6 +17,7 @@ pub(crate) struct Scan {
     pub(crate) warmups: u64,
     pub(crate) warmup_failures: Vec<Arc<Failure>>,
     pub(crate) resends: Resends,
+    pub(crate) doubts: Doubts,
     /// The first send, and the time from it to the last end.
     pub(crate) span: Option<(RunTime, Nanos)>,
     pub(crate) itl: Option<Distribution>,
@@ -34,6 +36,7 @@ impl Scan {
             scan.add(request, request.error.as_ref().map(|failure| shared(&mut failures, failure)));
             if counts(request) {
                 gaps.add(&request.gaps);
+                scan.doubts.add(request);
             }
         })?;
         scan.rows.sort_unstable_by_key(|row| row.index);

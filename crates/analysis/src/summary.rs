@@ -7,7 +7,7 @@ use tokentime_record::{
 
 use crate::distribution::ratio;
 use crate::scan::Scan;
-use crate::{Distribution, ErrorGroup, Row, errors};
+use crate::{Distribution, ErrorGroup, Finding, Row, Timing, errors};
 
 const SCHEMA: u32 = 1;
 
@@ -26,7 +26,8 @@ pub struct Summary {
     pub latency_ms: Latencies,
     pub batch: Batch,
     pub speculation: Option<()>,
-    pub findings: Vec<()>,
+    pub findings: Vec<Finding>,
+    pub timing: Option<Timing>,
     pub conduct: Conduct,
     pub run: Manifest,
 }
@@ -136,6 +137,7 @@ impl Summary {
             },
             speculation: None,
             findings: Vec::new(),
+            timing: Timing::of(run, &scan.doubts),
             run: run.manifest.clone(),
             requests,
             tokens,

@@ -1,5 +1,6 @@
 //! The `tokentime` command. It parses flags, wires the libraries together and prints.
 
+mod calibrate;
 mod exit;
 mod output;
 mod parse;
@@ -37,6 +38,8 @@ enum Command {
     Report(report::Args),
     /// Serve a simulated engine on 127.0.0.1
     Sim(sim::Args),
+    /// Find how many streams this machine can measure, and how exactly
+    Calibrate(calibrate::Args),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),
         Command::Sim(args) => sim::main(&args),
+        Command::Calibrate(args) => calibrate::main(&args),
     };
     let exit = result.unwrap_or_else(|error| {
         output::say(&format!("error: {error}"));

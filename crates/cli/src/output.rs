@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use tokentime_analysis::Analysis;
@@ -36,7 +36,7 @@ pub(crate) struct OutputArgs {
 
 impl OutputArgs {
     /// Finds a mistaken `--output` before the work is done. It changes nothing.
-    pub(crate) fn check(&self, run_folder: &std::path::Path) -> Result<()> {
+    pub(crate) fn check(&self, run_folder: &Path) -> Result<()> {
         let Some(path) = &self.output else { return Ok(()) };
         let folder = std::path::absolute(path)?.with_file_name("");
         let in_run =
@@ -65,26 +65,28 @@ impl OutputArgs {
             FormatName::Jsonl => Format::Jsonl,
             FormatName::Csv => Format::Csv,
         };
-        self.write_with(|out| tokentime_report::write(analysis, format, out))
+        deliver(self.output.as_deref(), |out| tokentime_report::write(analysis, format, out))
     }
+}
 
-    fn write_with(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let sink: io::Result<Box<dyn Write>> = match &self.output {
-            Some(path) => File::create(path).map(|file| Box::new(file) as _),
-            None => Ok(Box::new(io::stdout().lock())),
-        };
-        let written =
-            sink.map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
-        match written {
-            // The reader, such as `head`, has seen enough.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                let place = self
-                    .output
-                    .as_ref()
-                    .map_or("standard output".into(), |path| path.display().to_string());
-                Err(format!("cannot write the report to {place}: {error}").into())
-            }
-            _ => Ok(()),
+/// Writes to `file`, or else to standard output.
+pub(crate) fn deliver(
+    file: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let sink: io::Result<Box<dyn Write>> = match file {
+        Some(path) => File::create(path).map(|file| Box::new(file) as _),
+        None => Ok(Box::new(io::stdout().lock())),
+    };
+    let written =
+        sink.map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
+    match written {
+        // The reader, such as `head`, has seen enough.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            let place = file
+                .map_or("standard output".into(), |path| path.display().to_string());
+            Err(format!("cannot write the report to {place}: {error}").into())
         }
+        _ => Ok(()),
     }
 }

@@ -197,7 +197,7 @@ pub struct Reads {
     pub total_lag: Nanos,
     #[serde(rename = "max_lag_ns")]
     pub max_lag: Nanos,
-    /// How long after `sent` the last byte of the request may have left.
+    /// How long after `sent` the first byte may really have left.
     #[serde(rename = "send_slack_ns")]
     pub send_slack: Nanos,
     /// Token events, by position, that may have arrived this much before their recorded time.

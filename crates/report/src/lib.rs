@@ -1,5 +1,6 @@
 //! Writes an analysis for people and for programs. It computes nothing.
 
+mod calibration;
 mod rows;
 mod text;
 mod words;
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 
 use tokentime_analysis::Analysis;
 
+pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use words::{describe_bound, describe_load, describe_prompts, number, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,4 +4,4 @@ mod engine;
 mod server;
 
 pub use engine::{Config, Costs, Engine, Job, Timing, Token};
-pub use server::{Options, Server};
+pub use server::{Options, Served, Server};

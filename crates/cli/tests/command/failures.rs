@@ -9,7 +9,8 @@ use crate::tool::*;
 
 #[test]
 fn each_failure_has_its_kind_and_is_not_retried() {
-    let cases: [(&str, &str, fn(&Seen) -> Answer); 5] = [
+    type Server = fn(&Seen) -> Answer;
+    let cases: [(&str, &str, Server); 5] = [
         ("status", "HTTP 500: down", |_| status(500, json!({"error": "down"}))),
         ("timeout", "limit of 1s", |_| Answer::Hang(unfinished(2))),
         ("truncated", "neither a finish reason", |_| Answer::Close(unfinished(2))),

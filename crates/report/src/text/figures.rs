@@ -1,6 +1,6 @@
 //! What was run, and the figures.
 
-use tokentime_analysis::{Distribution, Summary};
+use tokentime_analysis::{ClockSource, Distribution, Summary};
 use tokentime_record::Api;
 
 use super::page::{LABEL_WIDTH, Page};
@@ -116,4 +116,31 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
             None => page.line(&table_row(label, ["-"; 5].map(String::from), "not measured")),
         }
     }
+}
+
+pub(super) fn timing(summary: &Summary, page: &mut Page) {
+    let Some(timing) = &summary.timing else { return };
+    let Some(clock) = timing.clock else { return };
+    let source = match clock {
+        ClockSource::Kernel => "kernel timestamps",
+        ClockSource::User => "no kernel timestamps",
+        ClockSource::Mixed => "partly kernel timestamps",
+    };
+    let bound = timing
+        .error_bound_ms
+        .map(|bound| format!("99% of token times within {} ms; ", number(bound)));
+    let parts = [
+        timing.send_lateness_ms.map(|late| format!("sends {} ms late (p99)", number(late.p99))),
+        timing.mean_read_lag_ms.map(|lag| format!("read lag {} ms", number(lag))),
+        (timing.token_events > 0)
+            .then(|| format!("{} shared a read", counted(timing.shared_read_events, "event"))),
+        timing.worker_load.map(|load| {
+            format!("{} {:.0}% busy", counted(timing.workers.into(), "worker"), load * 100.0)
+        }),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    page.field(
+        "Our timing",
+        &format!("{}{source}; {}", bound.unwrap_or_default(), parts.join(", ")),
+    );
 }

@@ -2,19 +2,22 @@
 
 mod conduct;
 mod figures;
+mod findings;
 mod page;
 
 use tokentime_analysis::Summary;
 
-use page::Page;
+pub(crate) use page::Page;
 
 pub(crate) fn render(summary: &Summary) -> String {
     let mut page = Page::default();
     let sections = [
         conduct::banners,
+        findings::list,
         figures::setting,
         figures::totals,
         figures::latencies,
+        figures::timing,
         conduct::errors,
         conduct::notes,
     ];

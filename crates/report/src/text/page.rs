@@ -6,22 +6,22 @@ const WIDTH: usize = 80;
 pub(super) const LABEL_WIDTH: usize = 13;
 
 #[derive(Default)]
-pub(super) struct Page(pub(super) String);
+pub(crate) struct Page(pub(crate) String);
 
 impl Page {
     /// Ends a section, if there is one.
-    pub(super) fn gap(&mut self) {
+    pub(crate) fn gap(&mut self) {
         if !self.0.is_empty() && !self.0.ends_with("\n\n") {
             self.0.push('\n');
         }
     }
 
-    pub(super) fn line(&mut self, text: &str) {
+    pub(crate) fn line(&mut self, text: &str) {
         self.0.extend([printable(text).trim_end(), "\n"]);
     }
 
     /// Wraps `text`, with `lead` before its first line and as much space before the others.
-    pub(super) fn hanging(&mut self, lead: &str, text: &str) {
+    pub(crate) fn hanging(&mut self, lead: &str, text: &str) {
         let indent = " ".repeat(lead.chars().count());
         let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
         // A flag or a URL that is cut in two cannot be copied.
@@ -30,7 +30,7 @@ impl Page {
         self.0.extend([&textwrap::fill(&printable(text), options), "\n"]);
     }
 
-    pub(super) fn field(&mut self, label: &str, text: &str) {
+    pub(crate) fn field(&mut self, label: &str, text: &str) {
         self.hanging(&format!("{label:LABEL_WIDTH$}"), text);
     }
 }

@@ -3,22 +3,22 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokentime_record::{RunTime, TextHash};
 
 /// One line. Times are nanoseconds since the simulator started.
-#[derive(Serialize)]
-pub(super) struct Served {
-    pub(super) id: u64,
-    pub(super) prompt_hash: TextHash,
-    pub(super) input_tokens: u32,
+#[derive(Serialize, Deserialize)]
+pub struct Served {
+    pub id: u64,
+    pub prompt_hash: TextHash,
+    pub input_tokens: u32,
     /// False if the client went away first.
-    pub(super) finished: bool,
+    pub finished: bool,
     /// When the request's last byte reached the kernel.
-    pub(super) arrived_ns: RunTime,
-    pub(super) scheduled_ns: Option<RunTime>,
+    pub arrived_ns: RunTime,
+    pub scheduled_ns: Option<RunTime>,
     /// The clock just before each token was written.
-    pub(super) tokens_ns: Vec<RunTime>,
+    pub tokens_ns: Vec<RunTime>,
 }
 
 pub(super) struct Log(Option<BufWriter<File>>);

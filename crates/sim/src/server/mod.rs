@@ -16,6 +16,7 @@ use tokentime_net::{Clock, Listener, Poller, TlsServer, Waker};
 
 use crate::{Config, Engine};
 use log::Log;
+pub use log::Served;
 use serve::{LISTENER, Serving};
 
 #[derive(Default)]

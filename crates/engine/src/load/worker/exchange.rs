@@ -89,7 +89,7 @@ impl Worker<'_> {
             };
         }
         if let Some(job) = slot.job.as_mut().filter(|job| job.is_writing)
-            && let Err(error) = job.write(&mut slot.link.stream, &pool.poller.clock)
+            && let Err(error) = job.write(&mut slot.link.stream)
         {
             return self.write_failed(key, &error);
         }

@@ -3,7 +3,7 @@
 use std::io;
 
 use tokentime_net::{Clock, Stream};
-use tokentime_record::{Api, Failure, Nanos, Request, RunTime, Status};
+use tokentime_record::{Api, Failure, Request, RunTime, Status};
 use tokentime_wire::{Fields, Reply, Trace};
 
 use crate::load::Plan;
@@ -71,15 +71,16 @@ impl Job {
         stream.queue(&[head.as_bytes(), opening.as_bytes(), &self.body_end])?;
         let sent = clock.now();
         (self.request.sent, self.deadline) = (Some(sent), sent + plan.timeout);
-        self.write(stream, clock)
+        let written = self.write(stream);
+        self.request.reads.send_slack = clock.now().past(sent);
+        written
     }
 
     /// Sends more of the request.
-    pub(super) fn write(&mut self, stream: &mut Stream, clock: &Clock) -> io::Result<()> {
+    pub(super) fn write(&mut self, stream: &mut Stream) -> io::Result<()> {
         self.is_writing = true;
         self.is_writing = !stream.flush()?;
-        self.request.reads.send_slack =
-            self.request.sent.map_or(Nanos::ZERO, |sent| clock.now().past(sent));
+
         Ok(())
     }
 
