@@ -83,8 +83,7 @@ pub(crate) fn deliver(
     match written {
         // The reader, such as `head`, has seen enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            let place = file
-                .map_or("standard output".into(), |path| path.display().to_string());
+            let place = file.map_or("standard output".into(), |path| path.display().to_string());
             Err(format!("cannot write the report to {place}: {error}").into())
         }
         _ => Ok(()),

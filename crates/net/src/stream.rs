@@ -176,6 +176,8 @@ impl Listener {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(cfg!(unix))?;
         socket.set_nonblocking(true)?;
+        // The simulator logs a token as gone when it is written, so it must really go then.
+        sys::send_unpaced(&socket);
         socket.bind(&address.into())?;
         // A short backlog would drop connections when thousands open at once.
         socket.listen(i32::from(u16::MAX))?;

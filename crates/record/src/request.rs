@@ -183,6 +183,20 @@ pub struct ServerFigures {
     pub accepted_tokens: Option<u32>,
 }
 
+impl ServerFigures {
+    /// Each figure of these, or else of `earlier`.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            queue: self.queue.or(earlier.queue),
+            prefill: self.prefill.or(earlier.prefill),
+            decode: self.decode.or(earlier.decode),
+            cached_tokens: self.cached_tokens.or(earlier.cached_tokens),
+            drafted_tokens: self.drafted_tokens.or(earlier.drafted_tokens),
+            accepted_tokens: self.accepted_tokens.or(earlier.accepted_tokens),
+        }
+    }
+}
+
 /// How promptly the client handled this request's bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

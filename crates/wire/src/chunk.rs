@@ -1,100 +1,33 @@
 //! The parts of an OpenAI chat or completions reply that timing needs, borrowed from the input.
 
-use std::fmt;
-
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokentime_record::{Nanos, ServerFigures};
 
+use crate::json::{Cursor, Raw, Walked};
 use crate::json_text;
 
 /// One streamed event, or a whole reply.
-#[derive(Deserialize)]
+#[derive(Default)]
 pub(crate) struct Chunk<'a> {
-    #[serde(borrow)]
-    pub(crate) id: Option<&'a RawValue>,
-    #[serde(borrow, default, rename = "choices", deserialize_with = "first_choice")]
+    pub(crate) id: Option<&'a str>,
+    /// The first; more than one is never asked for.
     pub(crate) choice: Option<Choice<'a>>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    usage: Option<Usage>,
-    /// llama.cpp's figures.
-    timings: Option<Timings>,
-    /// vLLM's figures. Other servers use this name for other shapes, so it is read apart.
-    #[serde(borrow)]
-    metrics: Option<&'a RawValue>,
+    pub(crate) is_error: bool,
+    pub(crate) input_tokens: Option<u32>,
+    /// The server's count of the output so far.
+    pub(crate) output_tokens: Option<u32>,
+    /// Running totals, so a later chunk's replace an earlier one's.
+    pub(crate) server: ServerFigures,
 }
 
-#[derive(Deserialize)]
+#[derive(Default)]
 pub(crate) struct Choice<'a> {
-    #[serde(borrow)]
-    delta: Option<Message<'a>>,
-    #[serde(borrow)]
-    message: Option<Message<'a>>,
-    #[serde(borrow)]
-    text: Option<&'a RawValue>,
-    #[serde(borrow)]
-    finish_reason: Option<&'a RawValue>,
-    pub(crate) token_ids: Option<Vec<IgnoredAny>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Message<'a> {
-    role: Option<&'a RawValue>,
-    content: Option<&'a RawValue>,
-    refusal: Option<&'a RawValue>,
-    reasoning: Option<&'a RawValue>,
-    reasoning_content: Option<&'a RawValue>,
-    reasoning_text: Option<&'a RawValue>,
-    reasoning_details: Option<&'a RawValue>,
-    thinking: Option<&'a RawValue>,
-    tool_calls: Option<&'a RawValue>,
-    function_call: Option<&'a RawValue>,
-    audio: Option<&'a RawValue>,
-}
-
-// Counts are read as floats because some gateways write `12.0`, or -1 for "unknown".
-#[derive(Deserialize)]
-struct Usage {
-    prompt_tokens: Option<f64>,
-    completion_tokens: Option<f64>,
-    prompt_tokens_details: Option<PromptDetails>,
-}
-
-#[derive(Deserialize)]
-struct PromptDetails {
-    cached_tokens: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Timings {
-    cache_n: Option<f64>,
-    prompt_n: Option<f64>,
-    prompt_ms: Option<f64>,
-    predicted_n: Option<f64>,
-    predicted_ms: Option<f64>,
-    draft_n: Option<f64>,
-    draft_n_accepted: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Metrics {
-    queue_time_ms: Option<f64>,
-    /// Runs from scheduling, so it is our prefill.
-    time_to_first_token_ms: Option<f64>,
-    generation_time_ms: Option<f64>,
-    speculative_decoding: Option<Speculation>,
-}
-
-#[derive(Deserialize)]
-struct Speculation {
-    num_draft_tokens: Option<f64>,
-    num_accepted_draft_tokens: Option<f64>,
+    reasoning: Raw<'a>,
+    answer: Raw<'a>,
+    structured: Raw<'a>,
+    pub(crate) has_role: bool,
+    pub(crate) finish_reason: Option<&'a str>,
+    pub(crate) token_ids: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,81 +38,143 @@ pub(crate) enum Channel {
     Structured,
 }
 
-fn count(value: Option<f64>) -> Option<u32> {
-    value.filter(|n| (0.0..=f64::from(u32::MAX)).contains(n)).map(|n| n as u32)
+/// Some gateways write a count as `12.0`, or as -1 for "unknown".
+fn count(value: Raw) -> Option<u32> {
+    value.number().filter(|n| (0.0..=f64::from(u32::MAX)).contains(n)).map(|n| n as u32)
 }
 
 /// Ollama puts all-zero usage on every event, so zero means "not told".
-fn positive(value: Option<f64>) -> Option<u32> {
+fn positive(value: Raw) -> Option<u32> {
     count(value).filter(|&n| n > 0)
 }
 
-fn has_content(raw: &RawValue) -> bool {
-    !matches!(raw.get(), "false")
-        && !raw.get().trim_matches(['"', '[', ']', '{', '}', ' ']).is_empty()
+fn millis(value: Raw) -> Option<Nanos> {
+    Nanos::from_millis_f64(value.number()?)
 }
 
-impl Chunk<'_> {
-    pub(crate) fn is_error(&self) -> bool {
-        self.error.is_some_and(has_content)
-            || self.object.and_then(json_text::inside) == Some("error")
-            || self.choice.as_ref().and_then(Choice::finish_reason) == Some("error")
+/// Takes a value, and keeps it if `read` makes something of it.
+fn set<'a, T>(
+    field: &mut Option<T>,
+    cursor: &mut Cursor<'a>,
+    read: impl Fn(Raw<'a>) -> Option<T>,
+) -> Walked {
+    *field = read(cursor.raw()?).or(field.take());
+    Ok(())
+}
+
+impl<'a> Chunk<'a> {
+    pub(crate) fn read(&mut self, text: &'a str) -> Walked {
+        Cursor::document(text, |key, cursor| match key {
+            "id" => set(&mut self.id, cursor, Raw::inside),
+            "choices" => cursor.array(|cursor| match self.choice {
+                None => self.choice.insert(Choice::default()).read(cursor),
+                Some(_) => cursor.skip(),
+            }),
+            "usage" => self.read_usage(cursor),
+            "timings" => self.read_timings(cursor),
+            "metrics" => self.read_metrics(cursor),
+            "error" => cursor.raw().map(|error| self.is_error |= error.has_content()),
+            "object" => cursor.raw().map(|kind| self.is_error |= kind.inside() == Some("error")),
+            _ => cursor.skip(),
+        })?;
+        self.is_error |=
+            self.choice.as_ref().is_some_and(|choice| choice.finish_reason == Some("error"));
+        Ok(())
     }
 
-    pub(crate) fn input_tokens(&self) -> Option<u32> {
-        // `prompt_n` leaves out the cached tokens.
-        let timed = |t: &Timings| positive(Some(t.prompt_n? + t.cache_n?));
-        let used = self.usage.as_ref().and_then(|usage| positive(usage.prompt_tokens));
-        used.or_else(|| self.timings.as_ref().and_then(timed))
+    fn read_usage(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+        cursor.object(|key, cursor| match key {
+            "prompt_tokens" => set(&mut self.input_tokens, cursor, positive),
+            "completion_tokens" => set(&mut self.output_tokens, cursor, positive),
+            "prompt_tokens_details" => cursor.object(|key, cursor| match key {
+                "cached_tokens" => set(&mut self.server.cached_tokens, cursor, count),
+                _ => cursor.skip(),
+            }),
+            _ => cursor.skip(),
+        })
     }
 
-    /// The server's count of the output so far.
-    pub(crate) fn output_tokens(&self) -> Option<u32> {
-        let used = self.usage.as_ref().and_then(|usage| positive(usage.completion_tokens));
-        used.or_else(|| positive(self.timings.as_ref()?.predicted_n))
+    /// llama.cpp's figures. Its `prompt_n` leaves out the cached tokens.
+    fn read_timings(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+        let (server, mut uncached, mut made) = (&mut self.server, None, None);
+        cursor.object(|key, cursor| match key {
+            "cache_n" => set(&mut server.cached_tokens, cursor, count),
+            "prompt_n" => set(&mut uncached, cursor, positive),
+            "prompt_ms" => set(&mut server.prefill, cursor, millis),
+            "predicted_n" => set(&mut made, cursor, positive),
+            "predicted_ms" => set(&mut server.decode, cursor, millis),
+            "draft_n" => set(&mut server.drafted_tokens, cursor, count),
+            "draft_n_accepted" => set(&mut server.accepted_tokens, cursor, count),
+            _ => cursor.skip(),
+        })?;
+        self.input_tokens =
+            self.input_tokens.or_else(|| uncached?.checked_add(server.cached_tokens?));
+        self.output_tokens = self.output_tokens.or(made);
+        Ok(())
     }
 
-    /// Overwrites the figures that this chunk gives; all of them are running totals.
-    pub(crate) fn update(&self, figures: &mut ServerFigures) {
-        fn set<T>(figure: &mut Option<T>, value: Option<T>) {
-            *figure = value.or(figure.take());
-        }
-        let span = |millis: Option<f64>| millis.and_then(Nanos::from_millis_f64);
-        if let Some(timings) = &self.timings {
-            set(&mut figures.prefill, span(timings.prompt_ms));
-            set(&mut figures.decode, span(timings.predicted_ms));
-            set(&mut figures.cached_tokens, count(timings.cache_n));
-            set(&mut figures.drafted_tokens, count(timings.draft_n));
-            set(&mut figures.accepted_tokens, count(timings.draft_n_accepted));
-        }
-        if let Some(Ok(metrics)) =
-            self.metrics.map(|raw| serde_json::from_str::<Metrics>(raw.get()))
-        {
-            set(&mut figures.queue, span(metrics.queue_time_ms));
-            set(&mut figures.prefill, span(metrics.time_to_first_token_ms));
-            set(&mut figures.decode, span(metrics.generation_time_ms));
-            if let Some(speculation) = metrics.speculative_decoding {
-                set(&mut figures.drafted_tokens, count(speculation.num_draft_tokens));
-                set(&mut figures.accepted_tokens, count(speculation.num_accepted_draft_tokens));
-            }
-        }
-        if let Some(Usage { prompt_tokens_details: Some(details), .. }) = &self.usage {
-            set(&mut figures.cached_tokens, count(details.cached_tokens));
-        }
+    /// vLLM's figures. Its time to the first token runs from scheduling, so it is our prefill.
+    fn read_metrics(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+        let server = &mut self.server;
+        cursor.object(|key, cursor| match key {
+            "queue_time_ms" => set(&mut server.queue, cursor, millis),
+            "time_to_first_token_ms" => set(&mut server.prefill, cursor, millis),
+            "generation_time_ms" => set(&mut server.decode, cursor, millis),
+            "speculative_decoding" => cursor.object(|key, cursor| match key {
+                "num_draft_tokens" => set(&mut server.drafted_tokens, cursor, count),
+                "num_accepted_draft_tokens" => set(&mut server.accepted_tokens, cursor, count),
+                _ => cursor.skip(),
+            }),
+            _ => cursor.skip(),
+        })
     }
+}
+
+/// Keeps the first value that has content: some servers send the same output under two names.
+fn keep<'a>(field: &mut Raw<'a>, cursor: &mut Cursor<'a>) -> Walked {
+    let value = cursor.raw()?;
+    if field.0.is_empty() && value.has_content() {
+        *field = value;
+    }
+    Ok(())
 }
 
 impl<'a> Choice<'a> {
-    fn message(&self) -> Option<&Message<'a>> {
-        self.delta.as_ref().or(self.message.as_ref())
+    fn read(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+        let (mut has_delta, mut whole) = (false, None);
+        cursor.object(|key, cursor| match key {
+            "delta" => {
+                has_delta = true;
+                cursor.object(|key, cursor| self.read_message(key, cursor))
+            }
+            "message" => {
+                set(&mut whole, cursor, |message| message.0.starts_with('{').then_some(message))
+            }
+            "text" => keep(&mut self.answer, cursor),
+            "finish_reason" => set(&mut self.finish_reason, cursor, |reason| {
+                reason.inside().filter(|text| !text.is_empty())
+            }),
+            "token_ids" => cursor.array(|cursor| cursor.skip().map(|()| self.token_ids += 1)),
+            _ => cursor.skip(),
+        })?;
+        // Beside a delta, a message repeats all that came before.
+        match whole {
+            Some(message) if !has_delta => {
+                Cursor::document(message.0, |key, cursor| self.read_message(key, cursor))
+            }
+            _ => Ok(()),
+        }
     }
 
-    pub(crate) fn finish_reason(&self) -> Option<&'a str> {
-        self.finish_reason.and_then(json_text::inside).filter(|reason| !reason.is_empty())
-    }
-
-    pub(crate) fn has_role(&self) -> bool {
-        self.message().and_then(|message| message.role).is_some_and(has_content)
+    fn read_message(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Walked {
+        match key {
+            "role" => cursor.raw().map(|role| self.has_role = role.has_content()),
+            "content" | "refusal" => keep(&mut self.answer, cursor),
+            "reasoning" | "reasoning_content" | "reasoning_text" | "reasoning_details"
+            | "thinking" => keep(&mut self.reasoning, cursor),
+            "tool_calls" | "function_call" | "audio" => keep(&mut self.structured, cursor),
+            _ => cursor.skip(),
+        }
     }
 
     /// Emits the choice's output, wherever the server put it, in pieces that are never empty.
@@ -189,32 +184,15 @@ impl<'a> Choice<'a> {
                 emit(channel, piece);
             }
         };
-        let Some(m) = self.message() else {
-            return text_of(self.text, Channel::Answer, &mut emit);
-        };
-        // Some servers send the same reasoning under two names.
-        let names =
-            [m.reasoning, m.reasoning_content, m.reasoning_text, m.thinking, m.reasoning_details];
-        let reasoning = names.into_iter().flatten().find(|raw| raw.get() != "\"\"");
-        text_of(reasoning, Channel::Reasoning, &mut emit);
-        text_of(m.content, Channel::Answer, &mut emit);
-        text_of(m.refusal, Channel::Answer, &mut emit);
-        for raw in [m.tool_calls, m.function_call, m.audio].into_iter().flatten() {
-            if has_content(raw) {
-                emit(Channel::Structured, raw.get());
+        for (raw, channel) in [(self.reasoning, Channel::Reasoning), (self.answer, Channel::Answer)]
+        {
+            match raw.inside() {
+                Some(escaped) => json_text::unescape(escaped, |piece| emit(channel, piece)),
+                None if raw.0.is_empty() => {}
+                None => parts(&serde_json::from_str(raw.0).unwrap_or_default(), channel, &mut emit),
             }
         }
-    }
-}
-
-fn text_of(raw: Option<&RawValue>, channel: Channel, emit: &mut impl FnMut(Channel, &str)) {
-    let Some(raw) = raw else { return };
-    match json_text::inside(raw) {
-        Some(escaped) => json_text::unescape(escaped, |piece| emit(channel, piece)),
-        None if has_content(raw) => {
-            parts(&serde_json::from_str(raw.get()).unwrap_or_default(), channel, emit)
-        }
-        None => {}
+        emit(Channel::Structured, self.structured.0);
     }
 }
 
@@ -230,29 +208,4 @@ fn parts(value: &Value, channel: Channel, emit: &mut impl FnMut(Channel, &str)) 
         }
         _ => {}
     }
-}
-
-/// Reads the first choice without building a list. More than one is never asked for.
-fn first_choice<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Choice<'de>>, D::Error> {
-    struct First;
-
-    impl<'de> Visitor<'de> for First {
-        type Value = Option<Choice<'de>>;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a list of choices")
-        }
-
-        fn visit_unit<E>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-            let first = items.next_element()?;
-            while first.is_some() && items.next_element::<IgnoredAny>()?.is_some() {}
-            Ok(first)
-        }
-    }
-
-    input.deserialize_any(First)
 }

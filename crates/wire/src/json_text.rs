@@ -1,10 +1,9 @@
 //! Reads a JSON string without allocating, and without failing on half a character.
 
-use serde_json::value::RawValue;
-
-/// The inside of a JSON string, still escaped; `None` for any other value.
-pub(crate) fn inside(raw: &RawValue) -> Option<&str> {
-    raw.get().strip_prefix('"')?.strip_suffix('"')
+pub(crate) fn unescaped(escaped: &str) -> String {
+    let mut text = String::new();
+    unescape(escaped, |piece| text += piece);
+    text
 }
 
 /// Emits the text of an escaped string piece by piece. A lone surrogate becomes U+FFFD.
@@ -39,22 +38,18 @@ fn unicode(rest: &str) -> (char, usize) {
 
 #[cfg(test)]
 mod tests {
-    fn text(escaped: &str) -> String {
-        let mut text = String::new();
-        super::unescape(escaped, |piece| text += piece);
-        text
-    }
+    use super::unescaped;
 
     #[test]
     fn agrees_with_serde_json() {
         for escaped in [r#"a\n\t\r\b\f\"\\\/z"#, r"\u4f60\u597d", r"\ud83c\udf89!", "你", ""] {
             let want: String = serde_json::from_str(&format!("\"{escaped}\"")).unwrap();
-            assert_eq!(text(escaped), want);
+            assert_eq!(unescaped(escaped), want);
         }
     }
 
     #[test]
     fn half_a_character_is_replaced() {
-        assert_eq!(text(r"\ud83c\u0041"), "\u{fffd}A");
+        assert_eq!(unescaped(r"\ud83c\u0041"), "\u{fffd}A");
     }
 }

@@ -6,6 +6,7 @@ mod complaint;
 mod counting;
 mod events;
 pub mod http;
+mod json;
 mod json_text;
 mod reply;
 mod request;

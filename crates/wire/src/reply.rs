@@ -5,6 +5,7 @@ use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
 use crate::chunk::Chunk;
 use crate::events::Mark;
 use crate::http::{Head, Parser, Part};
+use crate::json::Invalid;
 use crate::{MAX_EVENT_BYTES, Trace, complaint, sse};
 
 const MAX_REPLY_BYTES: u64 = 1 << 30;
@@ -268,13 +269,13 @@ fn read_event(
 fn read_json(trace: &mut Trace, data: &[u8], at: RunTime, slack: Nanos) -> Result<(), Failure> {
     // The SSE standard replaces invalid UTF-8, which some servers send for half a character.
     let text = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
-    match serde_json::from_str::<Chunk>(&text) {
-        Ok(chunk) if chunk.is_error() => Err(stream_error(data)),
-        Ok(chunk) => trace.absorb(&chunk, at, slack),
-        Err(error) => Err(protocol(format!(
-            "not an OpenAI-style reply ({error}): {}",
-            complaint::message(data)
-        ))),
+    let mut chunk = Chunk::default();
+    match chunk.read(&text) {
+        Ok(()) if chunk.is_error => Err(stream_error(data)),
+        Ok(()) => trace.absorb(&chunk, at, slack),
+        Err(Invalid(at)) => {
+            Err(protocol(format!("not a JSON object (at byte {at}): {}", complaint::message(data))))
+        }
     }
 }
 

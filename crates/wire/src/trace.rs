@@ -9,7 +9,6 @@ use tokentime_record::{
 use crate::chunk::{Channel, Chunk};
 use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, Mark};
-use crate::json_text;
 
 const MAX_EVENTS: u32 = 4_000_000;
 /// English text has about this many bytes a token.
@@ -63,13 +62,14 @@ impl Trace {
         slack: Nanos,
     ) -> Result<(), Failure> {
         if self.id.is_none() {
-            self.id =
-                chunk.id.and_then(json_text::inside).filter(|id| id.len() <= 200).map(String::from);
+            self.id = chunk.id.filter(|id| id.len() <= 200).map(String::from);
         }
-        self.input_tokens = chunk.input_tokens().or(self.input_tokens);
-        chunk.update(&mut self.server);
+        self.input_tokens = chunk.input_tokens.or(self.input_tokens);
+        if chunk.server != ServerFigures::default() {
+            self.server = chunk.server.or(self.server);
+        }
         let kind = self.read_choice(chunk, at);
-        let total = chunk.output_tokens().or_else(|| self.count_ids(chunk));
+        let total = chunk.output_tokens.or_else(|| self.count_ids(chunk));
         let rise = total.map(|total| total.saturating_sub(self.told));
         // A count on the opening role event belongs to the token that follows it.
         let opens = chunk.choice.is_some() && self.outputs == 0 && self.finish_reason.is_none();
@@ -89,7 +89,7 @@ impl Trace {
     }
 
     fn count_ids(&mut self, chunk: &Chunk) -> Option<u32> {
-        let ids = chunk.choice.as_ref()?.token_ids.as_ref()?.len() as u32;
+        let ids = chunk.choice.as_ref()?.token_ids;
         self.token_ids = self.token_ids.saturating_add(ids);
         (ids > 0).then_some(self.token_ids)
     }
@@ -103,16 +103,16 @@ impl Trace {
         });
         self.outputs += u32::from(has_output);
         let had_finished = self.finish_reason.is_some();
-        if let Some(reason) = choice.finish_reason() {
+        if let Some(reason) = choice.finish_reason {
             self.finish_reason = Some(reason.chars().take(64).collect());
         }
-        match choice.finish_reason() {
+        match choice.finish_reason {
             _ if has_output => Kind::Output,
             // Gateways put an empty choice on the usage event.
             _ if had_finished => Kind::Count,
             Some("length") => Kind::Finish,
             Some(_) => Kind::Stop,
-            None if choice.has_role() => Kind::Count,
+            None if choice.has_role => Kind::Count,
             None => Kind::Blank,
         }
     }

@@ -32,6 +32,11 @@ pub(crate) fn request_stamps(socket: &impl AsFd) {
     let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
 }
 
+/// BBR, the default on some systems, holds writes back to pace them. Reno never does.
+pub(crate) fn send_unpaced(socket: &Socket) {
+    let _ = setsockopt(socket, sockopt::TcpCongestion, &"reno".into());
+}
+
 /// Reads, and gives the wall-clock time at which the last segment reached the kernel.
 pub(crate) fn receive(socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
     #[repr(align(8))]

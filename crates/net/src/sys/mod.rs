@@ -12,4 +12,6 @@ std::cfg_select! {
 }
 
 pub use system::KernelStamps;
-pub(crate) use system::{Timer, available_memory, local_ports, receive, request_stamps};
+pub(crate) use system::{
+    Timer, available_memory, local_ports, receive, request_stamps, send_unpaced,
+};

@@ -16,6 +16,8 @@ impl KernelStamps {
 
 pub(crate) fn request_stamps<T>(_: &T) {}
 
+pub(crate) fn send_unpaced<T>(_: &T) {}
+
 pub(crate) fn receive(mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
     Ok((socket.read(buffer)?, None))
 }
