@@ -39,7 +39,7 @@ def table() -> Iterator[list[str]]:
         "Streams|Client|Tokens/s|TTFT p50|TTFT p99|opening wave|later waves|Gap p99|"
         "Each TTFT|Each gap|CPU µs a token|× floor|Memory MB"
     ).split("|")
-    for streams in [256, 1024, 2048]:
+    for streams in [256, 1024, 1536, 2048]:
         entrants: list[tuple[str, Client, bool]] = [
             ("floor", clients.floor, False),
             ("tokentime", clients.tokentime, False),

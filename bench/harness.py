@@ -20,7 +20,7 @@ LIMIT_S = 300
 Command = list[str | Path]
 
 
-def on_core(core: int, command: Command) -> Command:
+def on_core(core: int | str, command: Command) -> Command:
     return ["taskset", "--cpu-list", str(core), *command]
 
 
@@ -80,13 +80,15 @@ class Cost:
 Disturbance = Callable[[int], None]
 
 
-def weigh(command: Command, folder: Path, disturb: Disturbance | None = None) -> Cost:
+def weigh(
+    command: Command, folder: Path, disturb: Disturbance | None = None, both_cores: bool = False
+) -> Cost:
     """GNU time does the weighing, since a child of Python would inherit Python's peak memory."""
     timed: Command = ["/usr/bin/time", "-f", "%U %S %M %e", "-o", "cost.txt", *command]
     environment = {**os.environ, "no_proxy": "*", "HF_HUB_OFFLINE": "1"}
     with (folder / "out.txt").open("w") as out, (folder / "err.txt").open("w") as err:
         process = subprocess.Popen(
-            on_core(CLIENT_CORE, timed),
+            on_core(f"{SERVER_CORE},{CLIENT_CORE}" if both_cores else CLIENT_CORE, timed),
             cwd=folder,
             env=environment,
             stdout=out,

@@ -97,7 +97,9 @@ def report_table() -> Rows:
     yield HEADER
     with tempfile.TemporaryDirectory() as name:
         write_large_run(Path(name) / "run", 1_000_000, 200)
-        cost = weigh([TOKENTIME, "report", "run", "--format", "json"], Path(name))
-    rate = json.loads(cost.output)["tokens"]["output"] / cost.wall_s / 1e6
-    found = f"{rate:.1f} million tokens/s on one core, {cost.memory_mb:.0f} MB"
-    yield ["`report`, a million requests of 200 tokens", "≥ 20 million/s, < 500 MB", found]
+        for cores, both in [("two cores", True), ("one core", False)]:
+            cost = weigh([TOKENTIME, *"report run --format json".split()], Path(name), None, both)
+            rate = json.loads(cost.output)["tokens"]["output"] / cost.wall_s / 1e6
+            what = f"`report` on a million requests of 200 tokens, {cores}"
+            found = f"{rate:.0f} million tokens/s, {cost.memory_mb:.0f} MB"
+            yield [what, "≥ 20 million/s, < 500 MB", found]

@@ -4,6 +4,7 @@ use tokentime_record::{Nanos, Request, RunTime};
 
 /// Bins are a millisecond wide, or wider if a run would need more than this many.
 const MAX_BINS: u64 = 4_000_000;
+const MILLI: u64 = 1_000_000;
 const SECOND: u64 = 1_000_000_000;
 
 pub(crate) struct TokenTimeline {
@@ -16,7 +17,7 @@ pub(crate) struct TokenTimeline {
 
 impl TokenTimeline {
     pub(crate) fn new(start: RunTime, span: Nanos) -> Self {
-        let mut width = 1_000_000;
+        let mut width = MILLI;
         while span.get() / width > MAX_BINS {
             width *= 10;
         }
@@ -27,13 +28,15 @@ impl TokenTimeline {
         let tokens = f64::from(request.output_tokens.unwrap_or(0));
         self.has_holes |= tokens > 0.0 && request.first_token.is_none();
         let even = tokens / request.event_count().max(1) as f64;
-        for (position, at) in request.event_times().enumerate() {
-            let own = request.event_tokens.as_ref().and_then(|counts| counts.get(position));
-            if let Some(bin) = self.bins.get_mut((at.past(self.start).get() / self.width) as usize)
-            {
-                *bin += own.map_or(even, |&count| f64::from(count));
+        // Dividing by a constant is several times quicker, and nearly every run has these bins.
+        let bin_of =
+            |nanos: u64| if self.width == MILLI { nanos / MILLI } else { nanos / self.width };
+        let counts = request.event_tokens.as_deref().unwrap_or_default();
+        request.event_times().enumerate().for_each(|(position, at)| {
+            if let Some(bin) = self.bins.get_mut(bin_of(at.past(self.start).get()) as usize) {
+                *bin += counts.get(position).map_or(even, |&count| f64::from(count));
             }
-        }
+        });
     }
 
     pub(crate) fn peak_per_second(&self) -> Option<f64> {

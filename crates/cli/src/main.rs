@@ -43,6 +43,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    tokentime_net::make_room_for_files();
     let result = match Cli::parse().command {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),

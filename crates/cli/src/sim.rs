@@ -75,7 +75,6 @@ impl Args {
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     let signals = Signals::install()?;
-    tokentime_net::open_file_limit();
     let tls = args
         .tls_cert
         .as_ref()

@@ -9,7 +9,7 @@ mod sys;
 mod tls;
 
 pub use clock::Clock;
-pub use limits::{LimitError, Limits, open_file_limit};
+pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
 pub use stream::{Buffers, Listener, Received, Stream};
 pub use sys::KernelStamps;

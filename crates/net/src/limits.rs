@@ -32,14 +32,17 @@ pub struct Limits {
 }
 
 /// Raises the soft limit on open files as far as it goes, and gives the result.
-pub fn open_file_limit() -> u64 {
-    rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX)
+/// It is quickest before any thread is started.
+pub fn make_room_for_files() -> u64 {
+    let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
+    sys::reserve_files(limit);
+    limit
 }
 
 impl Limits {
     pub fn of_this_machine() -> Self {
         Self {
-            files: open_file_limit(),
+            files: make_room_for_files(),
             ports: sys::local_ports(),
             memory: sys::available_memory(),
         }

@@ -34,7 +34,7 @@ impl Run {
     /// Visits every request, warm-up included, in the same order on each call.
     pub fn for_each(&self, mut visit: impl FnMut(&Request)) -> Result<Damage, ReadError> {
         let damage = match &self.stored {
-            Some(lines) => lines.for_each(&mut visit)?,
+            Some(lines) => lines.requests(&mut visit)?,
             None => Damage::default(),
         };
         self.held.iter().for_each(visit);

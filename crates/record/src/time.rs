@@ -41,18 +41,22 @@ impl Nanos {
         self.0.get() - 1
     }
 
+    #[inline]
     pub fn millis(self) -> f64 {
         self.get() as f64 / 1e6
     }
 
+    #[inline]
     pub fn secs(self) -> f64 {
         self.get() as f64 / 1e9
     }
 
+    #[inline]
     pub fn checked_sub(self, other: Self) -> Option<Self> {
         self.get().checked_sub(other.get()).map(Self::new)
     }
 
+    #[inline]
     pub fn saturating_sub(self, other: Self) -> Self {
         self.checked_sub(other).unwrap_or_default()
     }
@@ -67,6 +71,7 @@ impl Default for Nanos {
 impl Add for Nanos {
     type Output = Self;
 
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.get()))
     }
@@ -134,11 +139,13 @@ impl RunTime {
     }
 
     /// `None` if `earlier` is in fact later: a clock fault must not pass for zero latency.
+    #[inline]
     pub fn since(self, earlier: Self) -> Option<Nanos> {
         self.0.checked_sub(earlier.0)
     }
 
     /// How far this is past `other`, or zero. For waits and overlaps, not for latencies.
+    #[inline]
     pub fn past(self, other: Self) -> Nanos {
         self.0.saturating_sub(other.0)
     }
@@ -152,6 +159,7 @@ impl RunTime {
 impl Add<Nanos> for RunTime {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Nanos) -> Self {
         Self(self.0 + span)
     }

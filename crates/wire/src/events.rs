@@ -1,9 +1,12 @@
 //! A compact list of the events of one reply that may stand for tokens.
 //!
 //! Thousands of these are alive at once, so an ordinary event takes about four bytes: the gap
-//! since the previous one as a variable-length integer, with a bit for "details follow".
+//! since the previous one as a variable-length integer, whose low two bits say what kind it is.
 
 use tokentime_record::{Nanos, RunTime};
+
+/// The details that need no bytes: output with no count, with a rise of one, and with only slack.
+const USUAL: [u64; 3] = [0, 2 << 4, 8];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -47,7 +50,7 @@ pub(crate) struct Mark {
 impl Events {
     /// Room for `tokens` events with running counts, so that none of them allocates.
     pub(crate) fn for_tokens(tokens: u32) -> Self {
-        Self { bytes: Vec::with_capacity(tokens.min(16_384) as usize * 6 + 64), ..Self::default() }
+        Self { bytes: Vec::with_capacity(tokens.min(16_384) as usize * 5 + 64), ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -58,12 +61,14 @@ impl Events {
         let slack = event.slack.get();
         let rise = event.rise.map_or(0, |rise| u64::from(rise) + 1);
         let details = rise << 4 | u64::from(slack > 0) << 3 | event.kind as u64;
-        self.put(event.at.past(self.last).get() << 1 | u64::from(details > 0));
+        let tag = USUAL.iter().position(|&usual| usual == details).unwrap_or(USUAL.len());
+        self.put(event.at.past(self.last).get() << 2 | tag as u64);
         self.last = self.last.max(event.at);
-        for value in [details, slack] {
-            if value > 0 {
-                self.put(value);
-            }
+        if tag == USUAL.len() {
+            self.put(details);
+        }
+        if slack > 0 {
+            self.put(slack);
         }
     }
 
@@ -86,8 +91,8 @@ impl Events {
         let (mut bytes, mut at) = (self.bytes.iter(), self.base);
         std::iter::from_fn(move || {
             let first = take(&mut bytes)?;
-            at = at + Nanos::new(first >> 1);
-            let details = if first & 1 == 1 { take(&mut bytes)? } else { 0 };
+            at = at + Nanos::new(first >> 2);
+            let details = USUAL.get(first as usize & 3).copied().or_else(|| take(&mut bytes))?;
             let slack = if details & 8 == 8 { take(&mut bytes)? } else { 0 };
             let rise = (details >> 4).checked_sub(1).map(|rise| rise as u32);
             Some(Event { at, kind: KINDS[details as usize & 7], rise, slack: Nanos::new(slack) })

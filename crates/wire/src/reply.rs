@@ -41,14 +41,17 @@ pub struct Outcome {
     pub reusable: bool,
 }
 
-#[derive(Default)]
 enum Body {
-    /// Only white space so far. Servers mislabel their content, so the first byte decides.
-    #[default]
-    Unknown,
     Stream(sse::Decoder),
     Document(Vec<u8>),
     Refusal(Box<Head>, Vec<u8>),
+}
+
+/// Servers mislabel their content, so a body is a stream unless its first visible byte says not.
+impl Default for Body {
+    fn default() -> Self {
+        Self::Stream(sse::Decoder::default())
+    }
 }
 
 #[derive(Default)]
@@ -170,13 +173,11 @@ impl Reply {
 
     /// Takes part of the body, which has `following` more bytes after it in the same read.
     fn add(&mut self, bytes: &[u8], following: usize) -> Result<(), Failure> {
-        if let Body::Unknown = self.body {
-            self.body = match bytes.trim_ascii_start().first() {
-                None => return Ok(()),
-                Some(b'{') => Body::Document(Vec::new()),
-                Some(_) => Body::Stream(sse::Decoder::default()),
-            };
-            self.trace.streamed = matches!(self.body, Body::Stream(_));
+        if let (Body::Stream(_), false) = (&self.body, self.trace.streamed) {
+            match bytes.trim_ascii_start().first() {
+                Some(b'{') => self.body = Body::Document(Vec::new()),
+                first => self.trace.streamed = first.is_some(),
+            }
         }
         let (trace, done, stamp) = (&mut self.trace, &mut self.done, self.last);
         match &mut self.body {
@@ -185,7 +186,6 @@ impl Reply {
             }),
             Body::Document(body) => append(body, bytes, MAX_EVENT_BYTES),
             Body::Refusal(_, body) => append(body, bytes, MAX_REFUSAL_BYTES),
-            Body::Unknown => Ok(()),
         }
     }
 
@@ -198,23 +198,20 @@ impl Reply {
             _ if trace.headers.is_none() => {
                 return truncated("the server closed the connection without a reply");
             }
-            Body::Document(_) | Body::Unknown if !is_whole => {
+            Body::Document(_) if !is_whole => {
                 return truncated("the connection closed before the reply was whole");
             }
             Body::Document(body) => read_json(trace, body, last.at, Nanos::ZERO)?,
-            Body::Unknown if !self.labelled_stream => {}
-            body => {
-                let rest = match body {
-                    Body::Stream(decoder) => decoder
-                        .finish(|event| read_event(trace, done, event, last.at, last.slack_of(0))),
-                    _ => Ok(()),
-                };
+            Body::Stream(_) if is_whole && !trace.streamed && !self.labelled_stream => {}
+            Body::Stream(decoder) => {
+                let rest = decoder
+                    .finish(|event| read_event(trace, done, event, last.at, last.slack_of(0)));
                 // A last event that does not parse was cut off; one that reports an error counts.
                 rest.or_else(|failure| {
                     if failure.kind == ErrorKind::Protocol { Ok(()) } else { Err(failure) }
                 })?;
                 if !*done && trace.finish_reason.is_none() {
-                    if !self.labelled_stream && !trace.has_events() {
+                    if trace.streamed && !self.labelled_stream && !trace.has_events() {
                         return Err(protocol(
                             "the reply is neither JSON nor an event stream; check the URL",
                         ));

@@ -69,3 +69,11 @@ proptest! {
         prop_assert_eq!(result(reads), result(chunked(chinese("\n"))));
     }
 }
+
+#[test]
+fn white_space_before_the_first_field_is_part_of_its_name_wherever_the_read_ends() {
+    let reads = [vec![(1, HEAD.into()), (100, b" ".into())], chinese("\n")].concat();
+    for reads in [cut(&reads, &[]), reads] {
+        assert_eq!(result(reads).first_token, Some(tokentime_record::RunTime::from_millis(110)));
+    }
+}

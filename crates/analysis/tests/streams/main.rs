@@ -1,5 +1,6 @@
 //! From a server's bytes to the figures, on a supplied clock.
 
+mod audit;
 mod captures;
 mod cases;
 mod cuts;

@@ -155,3 +155,15 @@ fn a_dataset_is_sent_once_with_its_own_lengths() {
         (&json!("two"), &json!(" a a a"))
     );
 }
+
+#[test]
+fn calibrate_checks_a_run_against_the_simulators_log() {
+    let got = Tool::new().call("calibrate --max-streams 8 --format json").json();
+    let step = &got["steps"][0];
+    assert_eq!((got["steps"].as_array().unwrap().len(), &step["streams"]), (1, &json!(8)));
+    // Eight streams cannot beat a token each 20 ms.
+    assert!(
+        step["tokens_per_s"].as_f64() <= Some(400.0) && step["ttft_error_ms"].is_number(),
+        "{step}"
+    );
+}

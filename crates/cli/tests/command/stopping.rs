@@ -1,11 +1,22 @@
 //! Signals, a full disk and the limit on open files lose nothing that was measured.
 
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::Duration;
 
 use serde_json::json;
 
 use crate::mock::*;
 use crate::tool::*;
+
+fn send(signal: &str, child: &Child) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+}
 
 /// Two requests succeed and the third stalls after four tokens; then the signal comes.
 fn signalled(tool: &Tool, signal: &str) -> Ran {
@@ -18,13 +29,7 @@ fn signalled(tool: &Tool, signal: &str) -> Ran {
     wait_until("the stalled request to be stored", || {
         tool.call("report run --format jsonl").out.contains(r#""output_tokens":4"#)
     });
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -{signal} {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
+    send(signal, &child);
     child.wait_with_output().unwrap().into()
 }
 
@@ -79,4 +84,47 @@ fn case_17_the_soft_limit_is_raised_and_the_hard_one_is_told() {
     assert_eq!(limited(&tool, "-S -n 1024", &line).json()["requests"]["ok"], 2000);
     let refused = limited(&tool, "-n 1024", &line);
     assert!(refused.code == Some(2) && refused.err.contains("ulimit -n 2064"), "{}", refused.err);
+}
+
+fn causes(summary: &serde_json::Value) -> &Vec<serde_json::Value> {
+    let finding = summary["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|finding| finding["code"] == "client-limited");
+    finding.expect("client-limited is raised")["evidence"]["causes"].as_array().unwrap()
+}
+
+#[test]
+fn a_pause_of_250_ms_is_owned_up_to() {
+    let tool = Tool::new();
+    let sim = tool.simulator("--ttft 10ms --itl 10ms");
+    let child = tool
+        .command(&format!(
+            "run {} --duration 1m --output-tokens 5 --warmup 0 --out run --format json",
+            sim.url
+        ))
+        .spawn()
+        .unwrap();
+    wait_until("a first request", || !tool.lines("run/requests.jsonl").is_empty());
+    send("STOP", &child);
+    std::thread::sleep(Duration::from_millis(250));
+    send("CONT", &child);
+    let before = tool.lines("run/requests.jsonl").len();
+    wait_until("later requests", || tool.lines("run/requests.jsonl").len() > before + 2);
+    send("INT", &child);
+    assert!(
+        causes(&Ran::from(child.wait_with_output().unwrap()).json()).contains(&json!("paused"))
+    );
+}
+
+#[test]
+fn running_out_of_files_is_blamed_on_the_client() {
+    let tool = Tool::new();
+    let sim = tool.simulator("--ttft 2s --itl 1ms");
+    let line = format!(
+        "run {} --rate 1000 --requests 120 --output-tokens 1 --warmup 0 --format json",
+        sim.url
+    );
+    assert!(causes(&limited(&tool, "-n 100", &line).json()).contains(&json!("files")));
 }

@@ -8,6 +8,7 @@ use std::{fs, thread};
 use mio::net::TcpStream;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use socket2::{Domain, Socket, Type};
@@ -64,6 +65,15 @@ impl Timer {
     /// Setting the timer also clears its last expiry, so it never has to be read.
     pub(crate) fn set(&self, wait: Duration) -> io::Result<()> {
         Ok(self.0.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?)
+    }
+}
+
+/// Grows the table of open files now. Once there are threads, each doubling of it stops the
+/// caller for about 10 ms, which would land on the request that needed a new connection.
+pub(crate) fn reserve_files(count: u64) {
+    let highest = count.min(1 << 16).saturating_sub(1) as i32;
+    if let Ok(copy) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(highest)) {
+        let _ = nix::unistd::close(copy);
     }
 }
 

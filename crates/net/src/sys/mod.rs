@@ -13,5 +13,5 @@ std::cfg_select! {
 
 pub use system::KernelStamps;
 pub(crate) use system::{
-    Timer, available_memory, local_ports, receive, request_stamps, send_unpaced,
+    Timer, available_memory, local_ports, receive, request_stamps, reserve_files, send_unpaced,
 };

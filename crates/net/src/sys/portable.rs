@@ -34,6 +34,8 @@ impl Timer {
     }
 }
 
+pub(crate) fn reserve_files(_: u64) {}
+
 pub(crate) fn local_ports() -> Option<u64> {
     None
 }

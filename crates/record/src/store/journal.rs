@@ -7,8 +7,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::Deserialize;
-
 use super::write::Appender;
 use super::{Lines, ReadError};
 use crate::Request;
@@ -16,9 +14,8 @@ use crate::Request;
 const FILE_BYTES: u64 = 16 << 20;
 const PREFIX: &str = "in-flight-";
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
-    #[serde(default)]
     warmup: bool,
     index: u64,
 }
@@ -91,13 +88,13 @@ pub(super) fn unfinished(folder: &Path, ended: &Lines) -> Result<Vec<Request>, R
     }
     paths.sort();
     let mut done = HashSet::new();
-    ended.for_each(|request: &Request| {
+    ended.requests(|request| {
         done.insert(Key::from(request));
     })?;
     let mut running: BTreeMap<Key, Request> = BTreeMap::new();
     // A run that is still going may remove a file after it was listed.
     for lines in paths.iter().filter_map(|path| Lines::open(path).ok()) {
-        lines.for_each(|stretch: &Request| {
+        lines.requests(|stretch| {
             let key = Key::from(stretch);
             if !done.contains(&key) {
                 let so_far = running.remove(&key).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod journal;
 mod lines;
 mod read;
+mod request_line;
 mod write;
 
 pub(crate) use lines::Lines;

@@ -26,7 +26,10 @@ pub(crate) fn open(path: &Path) -> Result<Run, ReadError> {
     // The log is read first: if it holds an end, the requests read after it are whole.
     let mut log = Vec::new();
     if let Ok(lines) = Lines::open(&folder.join(LOG)) {
-        lines.for_each(|entry: &Entry| log.push(entry.clone()))?;
+        lines.for_each(
+            |line| serde_json::from_slice(line).ok(),
+            |entry: &Entry| log.push(entry.clone()),
+        )?;
     }
     let stored = Lines::open(&folder.join(REQUESTS))?;
     let held = journal::unfinished(&folder, &stored)?;
