@@ -48,6 +48,10 @@ impl Limits {
         }
     }
 
+    pub fn max_connections(self, files_each: u64) -> usize {
+        (self.files.saturating_sub(OTHER_FILES) / files_each).min(u32::MAX.into()) as usize
+    }
+
     /// `files_each` is 2 when the server is in this process too.
     pub fn check(self, streams: u64, files_each: u64, memory: u64) -> Result<(), LimitError> {
         let needed = streams * files_each + OTHER_FILES;

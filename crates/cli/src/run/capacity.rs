@@ -29,7 +29,7 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
         + tokens(workload.prompts.input_tokens) * BYTES_PER_INPUT_TOKEN
         + tokens(workload.prompts.output_tokens) * BYTES_PER_OUTPUT_TOKEN;
     let memory = streams * each + certain_requests(workload) * BYTES_PER_REQUEST;
-    Limits::of_this_machine().check(streams, if args.url.is_some() { 1 } else { 2 }, memory)?;
+    Limits::of_this_machine().check(streams, files_each(args), memory)?;
 
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let useful = match workload.load {
@@ -42,6 +42,15 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
         cores,
         os: std::env::consts::OS.into(),
     })
+}
+
+pub(super) fn max_connections(args: &Args) -> usize {
+    Limits::of_this_machine().max_connections(files_each(args))
+}
+
+/// The built-in simulator holds the other end of each connection.
+fn files_each(args: &Args) -> u64 {
+    if args.url.is_some() { 1 } else { 2 }
 }
 
 /// The requests that the run will make whatever the server's speed.

@@ -115,6 +115,7 @@ fn plan(
         timeout: workload.timeout,
         grace: workload.grace,
         workers: manifest.client.workers as usize,
+        max_connections: capacity::max_connections(args),
         save_text: args.save_text,
         tokenizer: sources.local.clone(),
         secrets: target.secrets.clone(),

@@ -41,6 +41,7 @@ pub struct Plan {
     pub timeout: Nanos,
     pub grace: Nanos,
     pub workers: usize,
+    pub max_connections: usize,
     pub save_text: bool,
     /// Counts a reply that the server did not.
     pub tokenizer: Option<Arc<dyn Tokenizer>>,
@@ -92,7 +93,9 @@ pub fn run(
     interrupt: &AtomicBool,
     show: &mut dyn FnMut(&Progress),
 ) -> Result<Finished, EngineError> {
-    let pools = (0..plan.workers).map(|_| Pool::new(clock)).collect::<io::Result<Vec<_>>>()?;
+    let pools = (0..plan.workers)
+        .map(|_| Pool::new(clock, plan.max_connections.div_ceil(plan.workers)))
+        .collect::<io::Result<Vec<_>>>()?;
     let wakers = pools.iter().map(|pool| pool.poller.waker()).collect::<io::Result<Vec<_>>>()?;
     let (tally, (messages, inbox)) = (Mutex::default(), mpsc::channel());
     let finished = thread::scope(|scope| {

@@ -43,12 +43,16 @@ impl Worker<'_> {
     }
 
     fn fail_to_open(&mut self, job: Box<Job>, error: &io::Error) {
-        let no_file = error.raw_os_error().is_some_and(|code| OUT_OF_FILES.contains(&code));
+        let no_file = error.kind() == io::ErrorKind::QuotaExceeded
+            || error.raw_os_error().is_some_and(|code| OUT_OF_FILES.contains(&code));
         let no_port =
             matches!(error.kind(), io::ErrorKind::AddrNotAvailable | io::ErrorKind::AddrInUse);
         self.sample.out_of_files += u32::from(no_file);
         self.sample.out_of_ports += u32::from(no_port);
-        self.finish(job, Some(Err(self.plan.route.unreachable(error))), self.now());
+        let (failure, now) = (self.plan.route.unreachable(error), self.now());
+        // Our own shortage is no reason to give up on the server.
+        self.shared.release(self.id, now, (!no_file && !no_port).then_some(Some(&failure)));
+        self.hand_over(job, Some(Err(failure)), now);
     }
 
     fn send(&mut self, key: usize) {
@@ -190,6 +194,10 @@ impl Worker<'_> {
     /// Without a result the request is unfinished.
     fn finish(&mut self, job: Box<Job>, result: Option<Result<(), Failure>>, at: RunTime) {
         self.shared.release(self.id, at, result.as_ref().map(|result| result.as_ref().err()));
+        self.hand_over(job, result, at);
+    }
+
+    fn hand_over(&mut self, job: Box<Job>, result: Option<Result<(), Failure>>, at: RunTime) {
         self.in_flight -= 1;
         self.ask_soon();
         self.tell(Message::Ended(job.end(result, at)));

@@ -36,10 +36,12 @@ pub(in crate::load) struct Pool {
     /// Open connections with no request; the latest used is last.
     idle: Vec<usize>,
     stale_in_a_row: u32,
+    /// Stopping short of the limit on open files leaves some for storing the run.
+    max_connections: usize,
 }
 
 impl Pool {
-    pub(in crate::load) fn new(clock: Clock) -> io::Result<Self> {
+    pub(in crate::load) fn new(clock: Clock, max_connections: usize) -> io::Result<Self> {
         let poller = Poller::new(clock)?;
         Ok(Self {
             poller,
@@ -47,11 +49,18 @@ impl Pool {
             slots: Slab::new(),
             idle: Vec::new(),
             stale_in_a_row: 0,
+            max_connections,
         })
     }
 
     /// Starts a connection and gives its key.
     pub(super) fn open(&mut self, route: &Route) -> io::Result<usize> {
+        if self.slots.len() >= self.max_connections {
+            return Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                "this client has no open files left",
+            ));
+        }
         let socket = *route.socket.get().ok_or(io::ErrorKind::NotConnected)?;
         let link = Link::start(socket, &self.poller, self.slots.vacant_key())?;
         Ok(self.slots.insert(Slot {
