@@ -53,3 +53,15 @@ def test_sharegpt_prompts(llama, measure):
         turns = [entry["conversations"] for entry in json.load(file)]
     want = [(chat[0]["value"], tokens_in(llama, chat[1]["value"])) for chat in turns]
     assert [(request["prompt"], request["output_tokens"]) for request in run.requests] == want
+
+
+def test_five_at_once_on_one_slot_is_called_queueing(llama, measure):
+    run = measure(f"{llama.url} --batch 5 --requests 5 --input-tokens 32 --output-tokens 32")
+    summary, latency = run.summary, run.summary["latency_ms"]
+    assert "server-queueing" in [finding["code"] for finding in summary["findings"]]
+    assert (summary["batch"]["slots"], summary["server"]["peak_running"]) == (1, 1)
+    assert (latency["queue"]["source"], latency["prefill"]["source"]) == ("inferred", "server")
+    # It tells no queue time, but a request waits for the work of those before it.
+    order = sorted(run.requests, key=lambda request: request["first_token_ns"])
+    work = [(r["server"]["prefill_ns"] + r["server"]["decode_ns"]) / 1e6 for r in order]
+    assert latency["queue"]["mean"] == pytest.approx(mean(sum(work[:n]) for n in range(5)), rel=0.1)

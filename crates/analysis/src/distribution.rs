@@ -58,6 +58,17 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     ratio(sum, count)
 }
 
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    let (middle, is_even) = (values.len().checked_sub(1)? / 2, values.len().is_multiple_of(2));
+    let (_, &mut low, above) = values.select_nth_unstable_by(middle, f64::total_cmp);
+    Some(if is_even {
+        low.midpoint(above.iter().copied().fold(f64::INFINITY, f64::min))
+    } else {
+        low
+    })
+}
+
 /// `None` rather than infinity or NaN.
 pub(crate) fn ratio(amount: f64, per: f64) -> Option<f64> {
     (per > 0.0).then(|| amount / per)

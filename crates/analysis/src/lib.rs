@@ -1,22 +1,38 @@
-//! Figures from a run's record. Everything here is a pure function of it.
+//! Figures and findings from a run's record. Everything here is a pure function of it.
 //! docs/metrics.md gives the formulas.
 
 mod audit;
+mod batch;
+mod breakdown;
+mod conduct;
 mod distribution;
 mod errors;
 mod findings;
-mod peak;
+mod gpu;
 mod pooled;
 mod row;
 mod scan;
+mod server;
+mod slo;
+mod stalls;
+mod steady;
 mod summary;
+mod timeline;
 
 pub use audit::{ClockSource, Timing};
+pub use batch::{Batch, StepTime, Wave};
+pub use breakdown::{Breakdown, Part, Share, Source};
+pub use conduct::Conduct;
 pub use distribution::Distribution;
 pub use errors::ErrorGroup;
 pub use findings::{Code, Finding, Severity};
+pub use gpu::Gpu;
 pub use row::Row;
-pub use summary::*;
+pub use server::ServerView;
+pub use slo::{Objective, SloResult};
+pub use stalls::Stalls;
+pub use steady::Steady;
+pub use summary::{Concurrency, Latencies, Requests, Summary, Throughput, Tokens};
 
 use tokentime_record::{ReadError, Run};
 
@@ -28,8 +44,11 @@ pub struct Analysis {
 
 /// Reads the run twice. Memory grows with its requests, but not with its tokens.
 pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
-    let scan = scan::Scan::of(run)?;
-    let mut summary = Summary::new(run, &scan);
-    summary.findings = findings::all(&summary);
+    let mut scan = scan::Scan::of(run)?;
+    let server = ServerView::of(run, &scan.rows);
+    let split = breakdown::split(run, &mut scan, server.as_ref());
+    slo::judge(&mut scan.rows, &run.manifest.slos);
+    let mut summary = Summary::new(run, &scan, server, split);
+    summary.findings = findings::all(&summary, &scan);
     Ok(Analysis { summary, rows: scan.rows })
 }

@@ -3,7 +3,7 @@
 //! The first pass counts values in narrow buckets, which shows the bucket of each percentile.
 //! The second keeps the values of those few buckets alone.
 
-use crate::distribution::{Distribution, PERCENTILES, ranks};
+use crate::distribution::{Distribution, PERCENTILES, ranks, ratio};
 
 /// Each power of two is cut into 2^10 buckets.
 const BITS: u32 = 10;
@@ -63,6 +63,11 @@ impl Census {
         let (least, width) =
             extent(self.locate(ranks(Some(self.count).filter(|&n| n > 0)?, share).1).0);
         Some(least + (width - 1))
+    }
+
+    /// The share of values under `limit`, to within a bucket.
+    pub(crate) fn share_below(&self, limit: u64) -> Option<f64> {
+        ratio(self.counts[..bucket_of(limit).0].iter().sum::<u64>() as f64, self.count as f64)
     }
 
     /// The bucket that holds `rank`, and the rank within it.

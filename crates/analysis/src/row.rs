@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use tokentime_record::{
-    CountSource, Failure, Nanos, Request, RunTime, ServerFigures, Status, TextHash,
-};
+use tokentime_record::{CountSource, Failure, Nanos, Request, RunTime, Status, TextHash};
+
+use crate::Source;
+use crate::stalls::Flow;
+
+/// A server's clock and ours may differ by this much, and this share, before a figure is impossible.
+const CLOCK_TOLERANCE: Nanos = Nanos::from_millis(5);
+const CLOCK_SHARE: f64 = 1.02;
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -22,23 +27,32 @@ pub struct Row {
     pub last_token: Option<RunTime>,
     pub events: u32,
     /// The divisor of TPOT.
-    pub later_tokens: u32,
+    pub(crate) later_tokens: u32,
+    pub(crate) flow: Flow,
+    pub(crate) asked_input_tokens: Option<u32>,
+    pub(crate) asked_output_tokens: Option<u32>,
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
+    pub cached_tokens: Option<u32>,
     pub is_estimated: bool,
-    pub server: ServerFigures,
+    pub queue: Option<(Nanos, Source)>,
+    pub prefill: Option<(Nanos, Source)>,
+    /// The server gave times that cannot be true; they are left out.
+    pub(crate) server_is_wrong: bool,
+    /// `None` without SLOs, or if what they limit was not measured.
+    pub meets_slos: Option<bool>,
     pub prompt_hash: Option<TextHash>,
     pub reply_hash: Option<TextHash>,
 }
 
 impl Row {
-    pub(crate) fn new(request: &Request, error: Option<Arc<Failure>>) -> Self {
+    pub(crate) fn new(request: &Request, error: Option<Arc<Failure>>, pace: Nanos) -> Self {
         let last_token = request.last_token();
         let first_event = request.event_tokens.as_ref().and_then(|counts| counts.first().copied());
         // A prompt that was never answered may never have been read.
         let was_read = request.status == Status::Ok || request.first_token.is_some();
         let sources = [request.input_source.filter(|_| was_read), request.output_source];
-        Self {
+        let mut row = Self {
             index: request.index,
             wave: request.wave.map(|wave| wave as u32),
             status: request.status,
@@ -55,18 +69,52 @@ impl Row {
                 .output_tokens
                 .unwrap_or(0)
                 .saturating_sub(first_event.unwrap_or(1)),
+            flow: Flow::of(request, last_token, pace),
+            asked_input_tokens: request.asked_input_tokens,
+            asked_output_tokens: request.asked_output_tokens,
             input_tokens: request.input_tokens.filter(|_| was_read),
             output_tokens: request.output_tokens,
+            cached_tokens: request.server.cached_tokens,
             is_estimated: sources.contains(&Some(CountSource::Estimated)),
-            server: request.server,
+            queue: None,
+            prefill: None,
+            server_is_wrong: request.server.has_negative,
+            meets_slos: None,
             prompt_hash: request.prompt_hash,
             reply_hash: request.reply_hash,
+        };
+        row.server_is_wrong |= !row.take_servers(request.server.queue, request.server.prefill);
+        row
+    }
+
+    /// Takes the server's queue and prefill time, unless they exceed the wait that we saw.
+    pub(crate) fn take_servers(&mut self, queue: Option<Nanos>, prefill: Option<Nanos>) -> bool {
+        let Some(seen) = self.ttft().or(self.e2e()) else { return true };
+        let told = queue.unwrap_or_default() + prefill.unwrap_or_default();
+        let fits = told.millis() <= seen.millis() * CLOCK_SHARE + CLOCK_TOLERANCE.millis();
+        if fits {
+            [self.queue, self.prefill] =
+                [queue, prefill].map(|part| part.map(|span| (span, Source::Server)));
         }
+        fits
     }
 
     /// Whether its tokens and latencies count: a failed request's do not.
-    pub fn counts(&self) -> bool {
+    pub(crate) fn counts(&self) -> bool {
         self.status != Status::Failed
+    }
+
+    pub(crate) fn is_ok(&self) -> bool {
+        self.status == Status::Ok
+    }
+
+    /// Its own instants are out of order, so some of its latencies are absent.
+    pub(crate) fn is_backward(&self) -> bool {
+        self.sent.is_some_and(|sent| {
+            sent < self.due
+                || self.done < sent
+                || self.first_token.is_some_and(|first| first < sent)
+        })
     }
 
     fn since_sent(&self, at: Option<RunTime>) -> Option<Nanos> {
@@ -82,16 +130,43 @@ impl Row {
     }
 
     pub fn e2e(&self) -> Option<Nanos> {
-        self.since_sent((self.status == Status::Ok).then_some(self.done))
+        self.since_sent(self.is_ok().then_some(self.done))
+    }
+
+    pub fn ttft_from_due(&self) -> Option<Nanos> {
+        Some(self.client_wait()? + self.ttft()?)
+    }
+
+    pub fn e2e_from_due(&self) -> Option<Nanos> {
+        Some(self.client_wait()? + self.e2e()?)
+    }
+
+    /// First token to last; absent if they did not come as they were made.
+    pub fn decode(&self) -> Option<Nanos> {
+        self.last_token
+            .filter(|_| self.is_ok() && !self.flow.is_one_burst)?
+            .since(self.first_token?)
     }
 
     pub fn tpot_ms(&self) -> Option<f64> {
-        let span = self.last_token?.since(self.first_token?)?;
-        let is_defined = self.status == Status::Ok && span > Nanos::ZERO && self.later_tokens > 0;
-        is_defined.then(|| span.millis() / f64::from(self.later_tokens))
+        let span = self.decode().filter(|&span| span > Nanos::ZERO && self.later_tokens > 0)?;
+        Some(span.millis() / f64::from(self.later_tokens))
+    }
+
+    pub fn longest_gap(&self) -> Option<Nanos> {
+        self.flow.longest_gap.filter(|_| self.counts())
     }
 
     pub fn client_wait(&self) -> Option<Nanos> {
         self.sent?.since(self.due)
+    }
+
+    /// What queue and prefill leave of TTFT, where the server timed the prefill.
+    pub fn outside(&self) -> Option<Nanos> {
+        let (prefill, _) = self.prefill.filter(|&(_, source)| source == Source::Server)?;
+        Some(
+            self.ttft()?
+                .saturating_sub(prefill + self.queue.map_or(Nanos::ZERO, |(queue, _)| queue)),
+        )
     }
 }

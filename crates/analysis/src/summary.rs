@@ -1,13 +1,16 @@
 //! A run's figures, in the shape of `--format json`.
 
 use serde::Serialize;
-use tokentime_record::{
-    CountSource, Ending, Entry, Failure, Manifest, Nanos, Resends, Run, Status,
-};
+use tokentime_record::{CountSource, Ending, Manifest, Nanos, Run, Status};
 
-use crate::distribution::ratio;
+use crate::batch::Overlap;
+use crate::breakdown::Split;
+use crate::distribution::{mean, ratio};
 use crate::scan::Scan;
-use crate::{Distribution, ErrorGroup, Finding, Row, Timing, errors};
+use crate::{
+    Batch, Breakdown, Conduct, Distribution, ErrorGroup, Finding, Gpu, Part, Row, ServerView,
+    SloResult, Stalls, Steady, Timing, errors, stalls,
+};
 
 const SCHEMA: u32 = 1;
 
@@ -27,6 +30,12 @@ pub struct Summary {
     pub batch: Batch,
     pub speculation: Option<()>,
     pub findings: Vec<Finding>,
+    pub breakdown: Breakdown,
+    pub steady: Option<Steady>,
+    pub stalls: Option<Stalls>,
+    pub slo: Option<SloResult>,
+    pub server: Option<ServerView>,
+    pub gpu: Option<Gpu>,
     pub timing: Option<Timing>,
     pub conduct: Conduct,
     pub run: Manifest,
@@ -76,40 +85,20 @@ pub struct Latencies {
     pub e2e: Option<Distribution>,
     pub client_wait: Option<Distribution>,
     pub connect: Option<Distribution>,
-    pub queue: Option<Distribution>,
-    pub prefill: Option<Distribution>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Batch {
-    pub ms_per_token: Option<f64>,
-    pub slots: Option<u64>,
-}
-
-/// How the run went, apart from its figures.
-#[derive(Debug, Serialize)]
-pub struct Conduct {
-    /// Absent if the run was killed, could not be stored, or is still going.
-    pub ending: Option<Ending>,
-    /// Why no request could succeed.
-    pub gave_up_on: Option<Failure>,
-    pub warmup_requests: u64,
-    pub warmup_errors: Vec<ErrorGroup>,
-    /// Requests that came due but found no place before the duration ended.
-    pub unsent_requests: u64,
-    pub resends: Resends,
-    pub dropped_fields: Vec<String>,
-    pub damaged_lines: u64,
-    pub first_damaged_line: Option<u64>,
+    pub queue: Option<Part>,
+    pub prefill: Option<Part>,
+    pub ttft_from_due: Option<Distribution>,
+    pub e2e_from_due: Option<Distribution>,
 }
 
 impl Summary {
-    pub(crate) fn new(run: &Run, scan: &Scan) -> Self {
+    pub(crate) fn new(run: &Run, scan: &Scan, server: Option<ServerView>, split: Split) -> Self {
         let rows = &scan.rows;
         let seconds = scan.span.map(|(_, length)| length.secs());
         let per_second = |amount: Option<u64>| ratio(amount? as f64, seconds?);
         let (requests, tokens, conduct) =
             (Requests::of(rows), Tokens::of(rows), Conduct::of(run, scan));
+        let latency_ms = Latencies::of(rows, scan.itl, &split);
         let failures = rows.iter().filter_map(|row| row.error.as_deref());
         Self {
             schema: SCHEMA,
@@ -125,16 +114,22 @@ impl Summary {
                 total_tokens_per_s: per_second(
                     tokens.input.zip(tokens.output).map(|(input, output)| input + output),
                 ),
-                peak_output_tokens_per_s: scan.peak_tokens_per_s,
+                peak_output_tokens_per_s: scan.timeline.peak_per_second(),
             },
-            concurrency: Concurrency::of(rows, seconds),
-            latency_ms: Latencies::of(rows, scan.itl),
-            batch: Batch {
-                ms_per_token: seconds
-                    .zip(tokens.output)
-                    .and_then(|(seconds, output)| ratio(seconds * 1e3, output as f64)),
-                slots: None,
-            },
+            concurrency: Concurrency::of(scan),
+            batch: Batch::of(
+                scan,
+                tokens.output,
+                latency_ms.tpot.map(|tpot| tpot.mean),
+                split.slots,
+            ),
+            latency_ms,
+            breakdown: split.breakdown,
+            steady: Steady::of(run.manifest.workload.load, scan),
+            stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),
+            slo: SloResult::of(run, rows, seconds),
+            server,
+            gpu: scan.span.and_then(|span| Gpu::of(run, span, tokens.output)),
             speculation: None,
             findings: Vec::new(),
             timing: Timing::of(run, &scan.doubts),
@@ -166,9 +161,7 @@ impl Tokens {
             counted().filter_map(of).map(u64::from).reduce(|a, b| a + b)
         };
         let each = |of: fn(&Row) -> Option<u32>| {
-            crate::distribution::mean(
-                rows.iter().filter(|row| row.status == Status::Ok).filter_map(of).map(f64::from),
-            )
+            mean(rows.iter().filter(|row| row.is_ok()).filter_map(of).map(f64::from))
         };
         let output = total(|row| row.output_tokens);
         let estimated_requests = counted().filter(|row| row.is_estimated).count() as u64;
@@ -186,26 +179,17 @@ impl Tokens {
 }
 
 impl Concurrency {
-    fn of(rows: &[Row], seconds: Option<f64>) -> Self {
-        let stays = || rows.iter().filter_map(|row| Some((row.sent?, row.done.max(row.sent?))));
-        // At one instant, ends sort before starts: a place handed on is not counted twice.
-        let mut changes: Vec<_> =
-            stays().flat_map(|(sent, done)| [(sent, 1), (done, -1)]).collect();
-        changes.sort_unstable();
-        let levels = changes.iter().scan(0i64, |level, &(_, change)| {
-            *level += change;
-            Some(*level)
-        });
-        let busy: f64 = stays().map(|(sent, done)| done.past(sent).secs()).sum();
+    fn of(scan: &Scan) -> Self {
+        let in_flight = Overlap::of(scan.rows.iter().filter_map(|row| Some((row.sent?, row.done))));
         Self {
-            mean: seconds.and_then(|seconds| ratio(busy, seconds)),
-            peak: levels.max().map(|peak| peak.max(1) as u64),
+            mean: scan.span.and_then(|(start, span)| in_flight.mean(start, start + span)),
+            peak: in_flight.peak().map(|peak| peak as u64),
         }
     }
 }
 
 impl Latencies {
-    fn of(rows: &[Row], itl: Option<Distribution>) -> Self {
+    fn of(rows: &[Row], itl: Option<Distribution>, split: &Split) -> Self {
         let counted = || rows.iter().filter(|row| row.counts());
         let spans = |of: fn(&Row) -> Option<Nanos>| {
             Distribution::of(counted().filter_map(of).map(Nanos::millis))
@@ -218,32 +202,10 @@ impl Latencies {
             e2e: spans(Row::e2e),
             client_wait: spans(Row::client_wait),
             connect: spans(|row| row.connect),
-            queue: None,
-            prefill: None,
-        }
-    }
-}
-
-impl Conduct {
-    fn of(run: &Run, scan: &Scan) -> Self {
-        let (mut unsent_requests, mut dropped_fields) = (0, Vec::new());
-        for entry in &run.log {
-            match entry {
-                Entry::Unsent { count, .. } => unsent_requests = *count,
-                Entry::FieldDropped { field, .. } => dropped_fields.push(field.clone()),
-                _ => {}
-            }
-        }
-        Self {
-            ending: run.ending().map(|(ending, _)| ending),
-            gave_up_on: run.ending().and_then(|(_, failure)| failure.cloned()),
-            warmup_requests: scan.warmups,
-            warmup_errors: errors::group(scan.warmup_failures.iter().map(|failure| &**failure)),
-            unsent_requests,
-            resends: scan.resends,
-            dropped_fields,
-            damaged_lines: scan.damage.lines,
-            first_damaged_line: scan.damage.first_line,
+            queue: split.queue,
+            prefill: split.prefill,
+            ttft_from_due: spans(Row::ttft_from_due),
+            e2e_from_due: spans(Row::e2e_from_due),
         }
     }
 }

@@ -8,6 +8,7 @@ mod report;
 mod run;
 mod signals;
 mod sim;
+mod slo;
 
 use std::process::ExitCode;
 

@@ -26,7 +26,7 @@ impl Signals {
     }
 
     /// From now on the first signal only raises the flag; a second still ends the process.
-    pub(crate) fn defer(&self) -> &AtomicBool {
+    pub(crate) fn defer(&self) -> &Arc<AtomicBool> {
         self.0.store(false, Ordering::SeqCst);
         &self.0
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokentime_net::TlsServer;
 use tokentime_record::Nanos;
-use tokentime_sim::{Config, Costs, Options, Server, Timing};
+use tokentime_sim::{Config, Costs, Faults, Options, Server, Telling, Timing};
 
 use crate::exit::{Exit, Result};
 use crate::output::say;
@@ -51,6 +51,60 @@ pub(crate) struct Args {
     /// Send its other tokens this far apart
     #[arg(long, value_name = "TIME", value_parser = parse::span, requires = "ttft", help_heading = "Fixed timing")]
     itl: Option<Nanos>,
+    #[command(flatten)]
+    causes: CauseArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Things to diagnose")]
+struct CauseArgs {
+    /// Skip the prefill of a prompt's start that was seen before
+    #[arg(long)]
+    prefix_cache: bool,
+    /// Preempt the newest sequence when the running ones hold more tokens than this
+    #[arg(long, value_name = "N", conflicts_with = "ttft", value_parser = clap::value_parser!(u64).range(1..))]
+    kv_tokens: Option<u64>,
+    /// Delay each request before it reaches the queue
+    #[arg(long, value_name = "TIME", value_parser = parse::span)]
+    front_end: Option<Nanos>,
+    /// Hold each stream until it has ended, as a buffering proxy does
+    #[arg(long)]
+    buffer: bool,
+    /// Stop each reply after N tokens, whatever was asked
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    stop_after: Option<u32>,
+    /// Pause a stream for this long after its third token
+    #[arg(long, value_name = "TIME", value_parser = parse::span)]
+    stall: Option<Nanos>,
+    /// End a stream with an error after its third token
+    #[arg(long)]
+    stream_error: bool,
+    /// Close a stream's connection after its third token
+    #[arg(long, conflicts_with = "stream_error")]
+    truncate: bool,
+    /// Let --stall, --stream-error and --truncate strike one request in N
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    every: u64,
+    /// Serve no /metrics
+    #[arg(long)]
+    no_metrics: bool,
+    /// Put queue time, prefill time and cached tokens in each reply, as vLLM can
+    #[arg(long)]
+    per_request_metrics: bool,
+}
+
+impl CauseArgs {
+    fn faults(&self) -> Faults {
+        Faults {
+            front_end: self.front_end.unwrap_or_default(),
+            buffer: self.buffer,
+            stop_after: self.stop_after,
+            stall: self.stall.unwrap_or_default(),
+            error: self.stream_error,
+            cut: self.truncate,
+            every: self.every,
+        }
+    }
 }
 
 const EXAMPLES: &str = "\
@@ -69,7 +123,13 @@ impl Args {
             Some((first, gap)) => (Timing::Fixed { first, gap }, usize::MAX),
             None => (Timing::Batching(costs), Config::default().max_seqs),
         };
-        Config { max_seqs: self.max_num_seqs.map_or(max_seqs, |most| most as usize), timing }
+        Config {
+            max_seqs: self.max_num_seqs.map_or(max_seqs, |most| most as usize),
+            timing,
+            kv_tokens: self.causes.kv_tokens,
+            prefix_cache: self.causes.prefix_cache,
+            faults: self.causes.faults(),
+        }
     }
 }
 
@@ -86,11 +146,14 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
             .map_err(|e| format!("cannot create {}: {e}; give --log a new file", path.display()))
     };
     let log = args.log.as_ref().map(create).transpose()?;
-    let mut server = Server::start(Options { config: args.config(), port: args.port, tls, log })
-        .map_err(|error| {
-            args.log.iter().for_each(|empty| _ = std::fs::remove_file(empty));
-            format!("cannot serve on port {}: {error}; choose another with --port", args.port)
-        })?;
+    let telling =
+        Telling { metrics: !args.causes.no_metrics, per_request: args.causes.per_request_metrics };
+    let mut server =
+        Server::start(Options { config: args.config(), port: args.port, tls, log, telling })
+            .map_err(|error| {
+                args.log.iter().for_each(|empty| _ = std::fs::remove_file(empty));
+                format!("cannot serve on port {}: {error}; choose another with --port", args.port)
+            })?;
     let stopping = signals.defer();
     say(&format!("Simulating. Measure it with `tokentime run {}`; Ctrl-C stops it.", server.url()));
     _ = writeln!(io::stdout(), "{}", server.url());

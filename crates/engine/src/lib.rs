@@ -4,8 +4,10 @@ mod http;
 mod load;
 mod probe;
 mod secrets;
+mod watch;
 
 pub use http::{Address, AddressError, Client, Proxy, Route, RouteError};
 pub use load::{EngineError, Finished, Phase, Plan, Progress, run};
 pub use probe::{Identity, ServerTokenizer, hub_tokenizer, identify};
 pub use secrets::Secrets;
+pub use watch::Watch;

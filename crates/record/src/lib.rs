@@ -5,8 +5,10 @@ mod log;
 mod manifest;
 mod request;
 mod run;
+mod slo;
 mod store;
 mod time;
+mod watched;
 
 pub use hash::TextHash;
 pub use log::{Ending, Entry, WorkerSample};
@@ -17,5 +19,7 @@ pub use request::{
     CountSource, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
 };
 pub use run::{Damage, Run};
+pub use slo::{Slo, SloMetric};
 pub use store::{ReadError, RunWriter, WriteError, is_run_file};
 pub use time::{Nanos, RunTime};
+pub use watched::{GpuSample, ServedRequest, ServerCounts, ServerSample};

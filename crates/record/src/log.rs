@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Nanos, RunTime};
+use crate::{Failure, GpuSample, Nanos, RunTime, ServedRequest, ServerSample};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "kebab-case")]
@@ -21,6 +21,13 @@ pub enum Entry {
         until: RunTime,
     },
     Worker(WorkerSample),
+    Server(Box<ServerSample>),
+    Served(ServedRequest),
+    Gpu(Box<GpuSample>),
+    /// Something that the user should know, found after the manifest was written.
+    Note {
+        message: String,
+    },
     /// The last entry. A run without one was killed, or is still going.
     End {
         #[serde(rename = "at_ns")]

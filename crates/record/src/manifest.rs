@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Nanos;
+use crate::{Nanos, Slo};
 
 /// The version of the run folder that this build writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -23,6 +23,10 @@ pub struct Manifest {
     pub client: Client,
     /// What the user was told while the run was set up.
     pub notes: Vec<String>,
+    #[serde(default)]
+    pub slos: Vec<Slo>,
+    /// A recent run beside this one that sent the same prompts to the same server.
+    pub repeats_run: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -181,6 +181,9 @@ pub struct ServerFigures {
     pub cached_tokens: Option<u32>,
     pub drafted_tokens: Option<u32>,
     pub accepted_tokens: Option<u32>,
+    /// The server gave a negative time, which is left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_negative: bool,
 }
 
 impl ServerFigures {
@@ -193,6 +196,7 @@ impl ServerFigures {
             cached_tokens: self.cached_tokens.or(earlier.cached_tokens),
             drafted_tokens: self.drafted_tokens.or(earlier.drafted_tokens),
             accepted_tokens: self.accepted_tokens.or(earlier.accepted_tokens),
+            has_negative: self.has_negative || earlier.has_negative,
         }
     }
 }

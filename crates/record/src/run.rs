@@ -31,6 +31,11 @@ impl Run {
         store::open(path)
     }
 
+    /// Reads only the manifest of a run folder.
+    pub fn manifest_of(folder: &Path) -> Result<Manifest, ReadError> {
+        store::read_manifest(folder)
+    }
+
     /// Visits every request, warm-up included, in the same order on each call.
     pub fn for_each(&self, mut visit: impl FnMut(&Request)) -> Result<Damage, ReadError> {
         let damage = match &self.stored {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use tokentime_analysis::{Analysis, Row};
+use tokentime_analysis::{Analysis, Row, Source};
 use tokentime_record::{CountSource, ErrorKind, Nanos, RunTime, Status, TextHash};
 
 use crate::printable;
@@ -34,6 +34,14 @@ struct Line {
     error_kind: Option<ErrorKind>,
     error: Option<String>,
     simulated: bool,
+    queue_source: Option<Source>,
+    prefill_source: Option<Source>,
+    outside_ms: Option<f64>,
+    decode_ms: Option<f64>,
+    longest_gap_ms: Option<f64>,
+    ttft_from_due_ms: Option<f64>,
+    e2e_from_due_ms: Option<f64>,
+    meets_slos: Option<bool>,
 }
 
 impl Line {
@@ -48,8 +56,8 @@ impl Line {
             ttft_ms: ms(row.ttft()),
             tpot_ms: row.tpot_ms(),
             e2e_ms: ms(row.e2e()),
-            queue_ms: None,
-            prefill_ms: None,
+            queue_ms: ms(row.queue.map(|(span, _)| span)),
+            prefill_ms: ms(row.prefill.map(|(span, _)| span)),
             first_answer_ms: ms(row.time_to_answer()),
             client_wait_ms: ms(row.client_wait()),
             connect_ms: ms(row.connect),
@@ -58,12 +66,20 @@ impl Line {
             wave: row.wave,
             token_events: row.events,
             token_source: row.output_tokens.map(|_| source),
-            cached_tokens: row.server.cached_tokens,
+            cached_tokens: row.cached_tokens,
             prompt_hash: row.prompt_hash,
             reply_hash: row.reply_hash,
             error_kind: row.error.as_ref().map(|failure| failure.kind),
             error: row.error.as_ref().map(|failure| failure.message.clone()),
             simulated,
+            queue_source: row.queue.map(|(_, source)| source),
+            prefill_source: row.prefill.map(|(_, source)| source),
+            outside_ms: ms(row.outside()),
+            decode_ms: ms(row.decode()),
+            longest_gap_ms: ms(row.longest_gap()),
+            ttft_from_due_ms: ms(row.ttft_from_due()),
+            e2e_from_due_ms: ms(row.e2e_from_due()),
+            meets_slos: row.meets_slos,
         }
     }
 }

@@ -35,6 +35,11 @@ pub(crate) fn whole(value: f64) -> String {
     text
 }
 
+/// Never rounds a share that falls short up to 100%.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{}%", (share * 1000.0 + 1e-9).floor() / 10.0)
+}
+
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", whole(count as f64), if count == 1 { "" } else { "s" })
 }

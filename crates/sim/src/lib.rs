@@ -3,5 +3,5 @@
 mod engine;
 mod server;
 
-pub use engine::{Config, Costs, Engine, Job, Timing, Token};
-pub use server::{Options, Served, Server};
+pub use engine::{BLOCK_TOKENS, Config, Costs, Engine, Faults, Finish, Job, Stats, Timing, Token};
+pub use server::{Options, Served, Server, Telling};

@@ -48,10 +48,6 @@ fn positive(value: Raw) -> Option<u32> {
     count(value).filter(|&n| n > 0)
 }
 
-fn millis(value: Raw) -> Option<Nanos> {
-    Nanos::from_millis_f64(value.number()?)
-}
-
 /// Takes a value, and keeps it if `read` makes something of it.
 fn set<'a, T>(
     field: &mut Option<T>,
@@ -62,16 +58,43 @@ fn set<'a, T>(
     Ok(())
 }
 
+fn set_time(
+    server: &mut ServerFigures,
+    field: fn(&mut ServerFigures) -> &mut Option<Nanos>,
+    millis: Option<f64>,
+) -> Walked {
+    server.has_negative |= millis.is_some_and(|millis| millis < 0.0);
+    *field(server) = millis.and_then(Nanos::from_millis_f64);
+    Ok(())
+}
+
+/// SGLang's figures, in seconds.
+fn read_meta_info(server: &mut ServerFigures, cursor: &mut Cursor) -> Walked {
+    let (mut queue, mut began, mut ended) = (None, None, None);
+    cursor.object(|key, cursor| match key {
+        "queue_time" => set(&mut queue, cursor, Raw::number),
+        "forward_entry_time" => set(&mut began, cursor, Raw::number),
+        "prefill_finished_time" => set(&mut ended, cursor, Raw::number),
+        "cached_tokens" => set(&mut server.cached_tokens, cursor, count),
+        _ => cursor.skip(),
+    })?;
+    set_time(server, |s| &mut s.queue, queue.map(|seconds| seconds * 1e3))?;
+    // An instant that was never stamped reads as zero.
+    let stamped = began.filter(|&began| began > 0.0).zip(ended);
+    set_time(server, |s| &mut s.prefill, stamped.map(|(began, ended)| (ended - began) * 1e3))
+}
+
 impl<'a> Chunk<'a> {
     pub(crate) fn read(&mut self, text: &'a str) -> Walked {
         Cursor::document(text, |key, cursor| match key {
             "id" => set(&mut self.id, cursor, Raw::inside),
             "choices" => cursor.array(|cursor| match self.choice {
-                None => self.choice.insert(Choice::default()).read(cursor),
+                None => self.choice.insert(Choice::default()).read(cursor, &mut self.server),
                 Some(_) => cursor.skip(),
             }),
             "usage" => self.read_usage(cursor),
             "timings" => self.read_timings(cursor),
+            "meta_info" => read_meta_info(&mut self.server, cursor),
             "metrics" => self.read_metrics(cursor),
             "error" => cursor.raw().map(|error| self.is_error |= error.has_content()),
             "object" => cursor.raw().map(|kind| self.is_error |= kind.inside() == Some("error")),
@@ -100,9 +123,9 @@ impl<'a> Chunk<'a> {
         cursor.object(|key, cursor| match key {
             "cache_n" => set(&mut server.cached_tokens, cursor, count),
             "prompt_n" => set(&mut uncached, cursor, positive),
-            "prompt_ms" => set(&mut server.prefill, cursor, millis),
+            "prompt_ms" => set_time(server, |s| &mut s.prefill, cursor.raw()?.number()),
             "predicted_n" => set(&mut made, cursor, positive),
-            "predicted_ms" => set(&mut server.decode, cursor, millis),
+            "predicted_ms" => set_time(server, |s| &mut s.decode, cursor.raw()?.number()),
             "draft_n" => set(&mut server.drafted_tokens, cursor, count),
             "draft_n_accepted" => set(&mut server.accepted_tokens, cursor, count),
             _ => cursor.skip(),
@@ -117,9 +140,11 @@ impl<'a> Chunk<'a> {
     fn read_metrics(&mut self, cursor: &mut Cursor<'a>) -> Walked {
         let server = &mut self.server;
         cursor.object(|key, cursor| match key {
-            "queue_time_ms" => set(&mut server.queue, cursor, millis),
-            "time_to_first_token_ms" => set(&mut server.prefill, cursor, millis),
-            "generation_time_ms" => set(&mut server.decode, cursor, millis),
+            "queue_time_ms" => set_time(server, |s| &mut s.queue, cursor.raw()?.number()),
+            "time_to_first_token_ms" => {
+                set_time(server, |s| &mut s.prefill, cursor.raw()?.number())
+            }
+            "generation_time_ms" => set_time(server, |s| &mut s.decode, cursor.raw()?.number()),
             "speculative_decoding" => cursor.object(|key, cursor| match key {
                 "num_draft_tokens" => set(&mut server.drafted_tokens, cursor, count),
                 "num_accepted_draft_tokens" => set(&mut server.accepted_tokens, cursor, count),
@@ -140,7 +165,7 @@ fn keep<'a>(field: &mut Raw<'a>, cursor: &mut Cursor<'a>) -> Walked {
 }
 
 impl<'a> Choice<'a> {
-    fn read(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+    fn read(&mut self, cursor: &mut Cursor<'a>, server: &mut ServerFigures) -> Walked {
         let (mut has_delta, mut whole) = (false, None);
         cursor.object(|key, cursor| match key {
             "delta" => {
@@ -150,6 +175,7 @@ impl<'a> Choice<'a> {
             "message" => {
                 set(&mut whole, cursor, |message| message.0.starts_with('{').then_some(message))
             }
+            "meta_info" => read_meta_info(server, cursor),
             "text" => keep(&mut self.answer, cursor),
             "finish_reason" => set(&mut self.finish_reason, cursor, |reason| {
                 reason.inside().filter(|text| !text.is_empty())

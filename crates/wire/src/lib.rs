@@ -8,12 +8,15 @@ mod events;
 pub mod http;
 mod json;
 mod json_text;
+mod metrics;
+mod prometheus;
 mod reply;
 mod request;
 mod sse;
 mod trace;
 
 pub use complaint::refusal;
+pub use metrics::{MetricsReader, dcgm_samples, served_requests};
 pub use reply::{Outcome, Reply, Stamp};
 pub use request::{BodyTemplate, Field, Fields, prompt_fields};
 pub use trace::Trace;

@@ -172,10 +172,12 @@ impl Reply {
     }
 
     /// Takes part of the body, which has `following` more bytes after it in the same read.
-    fn add(&mut self, bytes: &[u8], following: usize) -> Result<(), Failure> {
+    fn add(&mut self, mut bytes: &[u8], following: usize) -> Result<(), Failure> {
         if let (Body::Stream(_), false) = (&self.body, self.trace.streamed) {
             match bytes.trim_ascii_start().first() {
-                Some(b'{') => self.body = Body::Document(Vec::new()),
+                Some(b'{') => {
+                    (self.body, bytes) = (Body::Document(Vec::new()), bytes.trim_ascii_start())
+                }
                 first => self.trace.streamed = first.is_some(),
             }
         }

@@ -11,16 +11,19 @@ pub enum Field {
     /// llama.cpp's running token count.
     TimingsPerToken,
     StreamOptions,
+    /// SGLang's figures, which it gives only for a chat reply that is not streamed.
+    MetaInfo,
     IgnoreEos,
     /// The limit's older name. Without it the newer one is sent.
     MaxTokens,
 }
 
 impl Field {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
+        Self::MetaInfo,
         Self::IgnoreEos,
         Self::MaxTokens,
     ];
@@ -30,6 +33,7 @@ impl Field {
             Self::ContinuousUsage => "continuous_usage_stats",
             Self::TimingsPerToken => "timings_per_token",
             Self::StreamOptions => "stream_options",
+            Self::MetaInfo => "return_meta_info",
             Self::IgnoreEos => "ignore_eos",
             Self::MaxTokens => "max_tokens",
         }
@@ -102,8 +106,12 @@ impl BodyTemplate {
         members.insert("stream".into(), stream.into());
         members.extend(extra.clone());
         for field in Field::ALL {
-            let needs_stream = !matches!(field, Field::IgnoreEos | Field::MaxTokens);
-            if extra.contains_key(field.name()) || (needs_stream && !stream) {
+            let suits = match field {
+                Field::IgnoreEos | Field::MaxTokens => true,
+                Field::MetaInfo => !stream,
+                _ => stream,
+            };
+            if extra.contains_key(field.name()) || !suits {
                 fields.set(field, false);
             }
         }
@@ -120,10 +128,11 @@ impl BodyTemplate {
             false => r#""stream_options":{"include_usage":true},"#,
         };
         format!(
-            "{{{}{}{}{}\"{}\":{output_tokens},",
+            "{{{}{}{}{}{}\"{}\":{output_tokens},",
             self.fixed,
             optional(Field::StreamOptions, usage),
             optional(Field::TimingsPerToken, r#""timings_per_token":true,"#),
+            optional(Field::MetaInfo, r#""return_meta_info":true,"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
             if fields.has(Field::MaxTokens) { "max_tokens" } else { "max_completion_tokens" },
         )
@@ -181,7 +190,7 @@ mod tests {
 
     #[test]
     fn the_users_fields_win_and_stream_options_need_a_stream() {
-        let want = json!({"model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "prompt": "a \"b\""});
+        let want = json!({"model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "return_meta_info": true, "prompt": "a \"b\""});
         assert_eq!(body(Api::Completions, false, json!({"ignore_eos": false})), want);
     }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 use tokentime_record::Load;
 
 use super::{Code, Finding, Severity, percent, time};
+use crate::scan::Scan;
 use crate::{Distribution, Summary, Timing};
 
 /// Shorter hiccups happen on healthy machines, and the error bound covers them.
@@ -22,7 +23,7 @@ struct Sign {
     severity: Severity,
 }
 
-pub(super) fn client_limited(summary: &Summary) -> Option<Finding> {
+pub(super) fn client_limited(summary: &Summary, _: &Scan) -> Option<Finding> {
     let timing = summary.timing.as_ref()?;
     let checks = [out_of_room, paused, blurred, late, busy];
     let signs: Vec<Sign> = checks.iter().filter_map(|check| check(summary, timing)).collect();
@@ -35,6 +36,7 @@ pub(super) fn client_limited(summary: &Summary) -> Option<Finding> {
             seen.join(" "),
             signs[0].remedy
         ),
+        next: None,
         evidence: json!({
             "causes": signs.iter().map(|sign| sign.cause).collect::<Vec<_>>(),
             "error_bound_ms": timing.error_bound_ms,

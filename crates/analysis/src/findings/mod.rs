@@ -1,6 +1,13 @@
 //! What a run shows, in words. Each rule is a pure function; docs/findings.md describes them.
 
 mod client;
+mod lengths;
+mod load;
+mod next;
+mod queueing;
+mod reuse;
+mod streams;
+mod trust;
 
 use std::fmt;
 
@@ -8,11 +15,25 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Summary;
+use crate::scan::Scan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
+    ServerQueueing,
+    Overload,
+    RateNotMet,
     ClientLimited,
+    WarmCache,
+    ShortOutputs,
+    LengthMismatch,
+    BufferedStream,
+    Stalls,
+    Preemption,
+    NotSteady,
+    FewSamples,
+    ImpossibleTiming,
+    OtherTraffic,
 }
 
 impl fmt::Display for Code {
@@ -36,13 +57,57 @@ pub struct Finding {
     pub severity: Severity,
     /// What was seen, why it matters, and what to try.
     pub message: String,
+    /// A command that tries it, where one can.
+    pub next: Option<String>,
     pub evidence: Value,
 }
 
+impl Finding {
+    fn warning(code: Code, message: String, evidence: Value) -> Self {
+        Self { code, severity: Severity::Warning, message, next: None, evidence }
+    }
+
+    fn graded(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    /// Only information, unless it `matters`.
+    fn mild_unless(self, matters: bool) -> Self {
+        if matters { self } else { self.graded(Severity::Info) }
+    }
+
+    fn then(self, command: String) -> Self {
+        Self { next: Some(command), ..self }
+    }
+}
+
+type Rule = fn(&Summary, &Scan) -> Option<Finding>;
+
+/// Causes come before their symptoms.
+const RULES: [Rule; 14] = [
+    trust::impossible_timing,
+    client::client_limited,
+    streams::buffered,
+    load::rate_not_met,
+    load::overload,
+    queueing::preemption,
+    queueing::server_queueing,
+    trust::other_traffic,
+    reuse::warm_cache,
+    lengths::short_outputs,
+    lengths::mismatch,
+    streams::stalls,
+    load::not_steady,
+    trust::few_samples,
+];
+
 /// The gravest first.
-pub(crate) fn all(summary: &Summary) -> Vec<Finding> {
-    let rules = [client::client_limited];
-    let mut found: Vec<Finding> = rules.iter().filter_map(|rule| rule(summary)).collect();
+pub(crate) fn all(summary: &Summary, scan: &Scan) -> Vec<Finding> {
+    let mut found: Vec<Finding> = RULES.iter().filter_map(|rule| rule(summary, scan)).collect();
+    // A growing queue is drift too, and is the better name for it.
+    if found.iter().any(|finding| finding.code == Code::Overload) {
+        found.retain(|finding| finding.code != Code::NotSteady);
+    }
     found.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     found
 }
@@ -58,4 +123,13 @@ fn time(millis: f64) -> String {
 
 fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
+}
+
+fn requests(count: u64) -> String {
+    format!("{count} request{}", if count == 1 { "" } else { "s" })
+}
+
+/// Two significant digits, as one would type a rate.
+fn rate(per_second: f64) -> f64 {
+    format!("{per_second:.1e}").parse().unwrap_or(per_second)
 }

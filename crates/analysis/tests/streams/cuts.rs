@@ -77,3 +77,12 @@ fn white_space_before_the_first_field_is_part_of_its_name_wherever_the_read_ends
         assert_eq!(result(reads).first_token, Some(tokentime_record::RunTime::from_millis(110)));
     }
 }
+
+#[test]
+fn white_space_before_a_document_is_skipped_wherever_the_read_ends() {
+    let reads =
+        vec![(1, HEAD.into()), (9, b"\x0c\n".into()), (9, br#"{"choices":[{"text":"a"}]}"#.into())];
+    for reads in [cut(&reads, &[]), reads] {
+        assert_eq!(result(reads).reply.as_deref(), Some("a"));
+    }
+}

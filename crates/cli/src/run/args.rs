@@ -7,6 +7,7 @@ use tokentime_record::{Bound, Nanos};
 
 use crate::output::OutputArgs;
 use crate::parse;
+use crate::slo::SloArgs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +17,7 @@ Examples:
       one request at a time, for 100 requests or 30 s
   tokentime run URL --concurrency 32 --duration 2m --input-tokens 1024 --output-tokens 256
   tokentime run URL --rate 10 --requests 500 --dataset ShareGPT.json
+  tokentime run URL --rate 5 --slo ttft=500ms --slo tpot=50ms --fail-under 99%
   tokentime run URL --batch 8 --requests 80 --format json --output summary.json";
 
 const MAX_STREAMS: i64 = 10_000_000;
@@ -44,6 +46,10 @@ pub(crate) struct Args {
     pub(super) prompts: PromptArgs,
     #[command(flatten)]
     pub(super) request: RequestArgs,
+    #[command(flatten)]
+    pub(super) watch: WatchArgs,
+    #[command(flatten)]
+    pub(super) slo: SloArgs,
     #[command(flatten)]
     pub(super) output: OutputArgs,
 }
@@ -170,4 +176,24 @@ pub(super) struct RequestArgs {
     /// Trust the certificates in this PEM file instead of the system's
     #[arg(long, value_name = "FILE")]
     pub(super) ca_cert: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The server's own figures")]
+pub(super) struct WatchArgs {
+    /// Where its Prometheus metrics are [default: its /metrics, if it has one]
+    #[arg(long, value_name = "URL")]
+    pub(super) metrics_url: Option<String>,
+    /// Read neither its /metrics nor this machine's GPUs
+    #[arg(long, conflicts_with = "metrics_url")]
+    pub(super) no_metrics: bool,
+    /// Read trtllm-serve's /perf_metrics, which empties it
+    #[arg(long)]
+    pub(super) perf_metrics: bool,
+    /// A DCGM exporter for its GPUs [default: NVML, if the server is on this machine]
+    #[arg(long, value_name = "URL")]
+    pub(super) dcgm_url: Option<String>,
+    /// The indices of its GPUs, such as 0,1 [default: those that do any work]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub(super) gpus: Vec<u32>,
 }

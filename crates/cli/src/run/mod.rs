@@ -2,10 +2,12 @@
 
 mod args;
 mod capacity;
+mod earlier;
 mod progress;
 mod prompts;
 mod secrecy;
 mod target;
+mod watches;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use std::time::SystemTime;
 
 use tokentime_engine::{Address, EngineError, Finished, Plan};
 use tokentime_net::{Clock, KernelStamps};
-use tokentime_record::{Ending, Entry, FORMAT_VERSION, Manifest, RunWriter, Workload};
+use tokentime_record::{Api, Ending, Entry, FORMAT_VERSION, Manifest, RunWriter, Workload};
 use tokentime_report::{describe_bound, describe_load, describe_prompts};
 use tokentime_wire::{BodyTemplate, Field, Fields};
 
@@ -31,6 +33,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     let folder = args.out.clone().unwrap_or_else(|| dated_folder(clock.started_at()));
     RunWriter::check_unused(&folder)?;
     args.output.check(&folder)?;
+    args.slo.check(&args.slo.slos)?;
     let simulator =
         args.url.is_none().then(|| tokentime_sim::Server::start(Default::default())).transpose()?;
     let address: Address = args
@@ -45,6 +48,8 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     let target = Target::reach(args, address, &workload.body)?;
     manifest.server = target.describe();
     manifest.notes.extend(target.model_note());
+    manifest.repeats_run =
+        args.load.seed.and_then(|_| earlier::with_same_prompts(&folder, &manifest));
 
     let finished = if let Some(obstacle) = target.obstacle.clone() {
         let end =
@@ -52,7 +57,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
         RunWriter::create(&folder, &manifest)?.finish(&end)?;
         Ok(Finished::GaveUp(obstacle))
     } else {
-        let plan = plan(args, &manifest, &workload, &target, &sources);
+        let plan = plan(args, &manifest, &workload, &target, &sources)?;
         let phases = sources
             .into_phases(args, &target, &mut manifest)
             .map_err(|e| target.secrets.message(&e.to_string()))?;
@@ -83,6 +88,7 @@ fn manifest(args: &Args, workload: &Workload, clock: Clock) -> Result<Manifest> 
         seed: args.load.seed.unwrap_or_else(|| rand::random::<u32>().into()),
         workload: Workload { body: secrecy::storable_body(&workload.body), ..workload.clone() },
         client: capacity::fit(args, workload)?,
+        slos: args.slo.slos.clone(),
         ..Manifest::default()
     })
 }
@@ -93,7 +99,7 @@ fn plan(
     workload: &Workload,
     target: &Target,
     sources: &Sources,
-) -> Plan {
+) -> Result<Plan> {
     let software = manifest.server.software.as_deref();
     let mut fields = Fields::default();
     fields.set(Field::MaxTokens, args.request.limit_field == LimitName::MaxTokens);
@@ -104,8 +110,9 @@ fn plan(
         Field::ContinuousUsage,
         matches!(software, Some("vLLM" | "SGLang")) || manifest.server.simulated,
     );
+    fields.set(Field::MetaInfo, software == Some("SGLang") && workload.api == Api::Chat);
     fields.set(Field::TimingsPerToken, software == Some("llama.cpp"));
-    Plan {
+    Ok(Plan {
         route: target.route.clone(),
         api: workload.api,
         model: target.model.clone(),
@@ -119,7 +126,8 @@ fn plan(
         save_text: args.save_text,
         tokenizer: sources.local.clone(),
         secrets: target.secrets.clone(),
-    }
+        watches: watches::choose(args, target, &manifest.server)?,
+    })
 }
 
 fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
@@ -159,7 +167,7 @@ fn conclude(
     } else {
         say("");
     }
-    let reported = report::print(folder, &args.output);
+    let reported = report::print(folder, &args.slo, &args.output);
     if !matches!(finished, Ok(Finished::GaveUp(_))) {
         let path = folder.to_string_lossy();
         say("");

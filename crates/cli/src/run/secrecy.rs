@@ -58,9 +58,7 @@ pub(super) fn storable_command(
     let (mut command, mut previous) = (vec!["tokentime".to_owned()], String::new());
     for word in words {
         command.push(match word.split_once('=') {
-            _ if Some(word.as_str()) == url => {
-                word.parse().map_or(HIDDEN.into(), |address: Address| address.to_string())
-            }
+            _ if Some(word.as_str()) == url => storable_url(&word),
             Some((flag, value)) if flag.starts_with("--") && previous != "--api-key" => {
                 format!("{flag}={}", storable_value(flag, value))
             }
@@ -71,9 +69,14 @@ pub(super) fn storable_command(
     command
 }
 
+fn storable_url(url: &str) -> String {
+    url.parse().map_or(HIDDEN.into(), |address: Address| address.to_string())
+}
+
 fn storable_value(flag: &str, value: &str) -> String {
     match flag {
         "--api-key" => HIDDEN.into(),
+        "--metrics-url" | "--dcgm-url" => storable_url(value),
         "--header" => format!("{}: {HIDDEN}", value.split([':', '=']).next().unwrap_or_default()),
         "--extra-body" => {
             Value::from(storable_body(&serde_json::from_str(value).unwrap_or_default())).to_string()

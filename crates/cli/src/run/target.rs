@@ -12,6 +12,7 @@ use crate::exit::Result;
 
 pub(super) struct Target {
     pub(super) route: Arc<Route>,
+    pub(super) headers: Vec<(String, String)>,
     pub(super) secrets: Secrets,
     pub(super) model: Option<String>,
     identity: Identity,
@@ -48,7 +49,7 @@ impl Target {
         let obstacle = obstacle
             .map(|failure| Failure { message: secrets.message(&failure.message), ..failure });
         let model = args.model.clone().or_else(|| identity.models.first().cloned());
-        Ok(Self { route, secrets, model, identity, obstacle })
+        Ok(Self { route, headers, secrets, model, identity, obstacle })
     }
 
     pub(super) fn describe(&self) -> Server {

@@ -21,7 +21,7 @@ fn with_no_url_it_measures_the_simulator_and_says_so() {
     let ran = tool.call("run --requests 3 --output-tokens 5");
     assert_eq!(ran.code, Some(0), "{}", ran.err);
     assert!(
-        ran.out.starts_with("SIMULATED") && ran.out.contains("384 in (128 each), 15 out (5 each)"),
+        ran.out.contains("\nSIMULATED") && ran.out.contains("384 in (128 each), 15 out (5 each)"),
         "{}",
         ran.out
     );

@@ -90,12 +90,25 @@ impl Address {
     }
 
     /// The path of something that servers keep beside `/v1`, such as `tokenize`.
-    pub(crate) fn root_path(&self, name: &str) -> String {
+    pub fn root_path(&self, name: &str) -> String {
         let base = self.api_path("");
         format!("{}/{name}", base.strip_suffix("/v1/").unwrap_or(base.trim_end_matches('/')))
     }
 
-    pub(crate) fn origin(&self) -> String {
+    /// The URL's own path, or `default` if it has none.
+    pub fn path_or(&self, default: &str) -> String {
+        if self.path.is_empty() { default.into() } else { self.path.clone() }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self
+                .host
+                .parse()
+                .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified())
+    }
+
+    pub fn origin(&self) -> String {
         format!("{}://{}", if self.secure { "https" } else { "http" }, self.authority)
     }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokentime_net::{Buffers, Clock, Poller};
 use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
@@ -10,6 +11,7 @@ use tokentime_wire::http::{Head, Parser, Part};
 use super::{Link, Route};
 
 const CONNECT_LIMIT: Nanos = Nanos::from_secs(4);
+const ABORT_CHECK: Nanos = Nanos::from_millis(100);
 const MAX_BODY_BYTES: usize = 256 << 20;
 
 pub(crate) struct Response {
@@ -32,6 +34,7 @@ pub struct Client {
     poller: Poller,
     buffers: Buffers,
     kept: Option<Link>,
+    abort: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -41,7 +44,13 @@ impl Client {
             poller: Poller::new(Clock::start())?,
             buffers: Buffers::default(),
             kept: None,
+            abort: Arc::default(),
         })
+    }
+
+    /// Gives up waiting for an answer once `abort` is raised.
+    pub(crate) fn aborted_by(self, abort: &Arc<AtomicBool>) -> Self {
+        Self { abort: abort.clone(), ..self }
     }
 
     /// Closes the kept connection, which on some servers ties up a thread.
@@ -149,8 +158,11 @@ impl Client {
         Ok(Response { head, body })
     }
 
-    /// False once the deadline has passed.
+    /// False once the deadline has passed, or on an abort.
     fn wait(&mut self, deadline: RunTime) -> bool {
-        self.poller.clock.now() < deadline && self.poller.wait(deadline, &mut Vec::new()).is_ok()
+        let (now, mut ready) = (self.poller.clock.now(), Vec::new());
+        let waited =
+            now < deadline && self.poller.wait(deadline.min(now + ABORT_CHECK), &mut ready).is_ok();
+        waited && !(ready.is_empty() && self.abort.load(Ordering::Relaxed))
     }
 }

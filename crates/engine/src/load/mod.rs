@@ -19,7 +19,7 @@ use tokentime_record::{Api, Bound, Ending, Entry, Failure, Load, Nanos, RunWrite
 use tokentime_wire::{BodyTemplate, Fields};
 use tokentime_workload::{PromptStream, Tokenizer, TokenizerError};
 
-use crate::{Route, Secrets};
+use crate::{Route, Secrets, Watch};
 use dispatcher::Dispatcher;
 use hope::Hope;
 use scribe::{Message, Tally};
@@ -46,6 +46,7 @@ pub struct Plan {
     /// Counts a reply that the server did not.
     pub tokenizer: Option<Arc<dyn Tokenizer>>,
     pub secrets: Secrets,
+    pub watches: Vec<Watch>,
 }
 
 /// The warm-up or the measurement. Each starts with nothing in flight.
@@ -90,7 +91,7 @@ pub fn run(
     phases: Vec<Phase>,
     mut writer: RunWriter,
     clock: Clock,
-    interrupt: &AtomicBool,
+    interrupt: &Arc<AtomicBool>,
     show: &mut dyn FnMut(&Progress),
 ) -> Result<Finished, EngineError> {
     let pools = (0..plan.workers)
@@ -112,6 +113,7 @@ pub fn run(
             fields,
             hope,
             stop: &stop,
+            interrupt,
             show,
         };
         let finished = conductor.run(phases);
@@ -143,6 +145,7 @@ struct Conductor<'a> {
     fields: Fields,
     hope: Hope,
     stop: &'a dyn Fn() -> bool,
+    interrupt: &'a Arc<AtomicBool>,
     show: &'a mut dyn FnMut(&Progress),
 }
 
@@ -155,7 +158,7 @@ impl Conductor<'_> {
             let shared =
                 Shared::new(dispatcher, self.fields, self.hope.clone(), ahead, self.wakers);
             let warmup = phase.warmup;
-            if self.play(phase, &shared)? {
+            if self.play_watched(phase, &shared)? {
                 return Ok(Finished::Interrupted);
             }
             let mut state = shared.lock();
@@ -171,6 +174,25 @@ impl Conductor<'_> {
             (self.fields, self.hope) = (state.fields, state.hope.clone());
         }
         Ok(Finished::Done)
+    }
+
+    /// The warm-up is not watched, so the server's counters cover the measured phase alone.
+    fn play_watched(&mut self, phase: Phase, shared: &Shared) -> Result<bool, EngineError> {
+        let (clock, messages) = (self.clock, &self.messages.clone());
+        let mut log = |entry| _ = messages.send(Message::Log(entry));
+        let watches = self.plan.watches.iter().filter(|_| !phase.warmup);
+        let watchers: Vec<_> =
+            watches.filter_map(|watch| watch.begin(clock, self.interrupt, &mut log)).collect();
+        thread::scope(|scope| {
+            // Each watcher takes its last look when its end of one of these is dropped.
+            let mut loading = Vec::new();
+            for watcher in watchers {
+                let (sender, receiver) = mpsc::channel();
+                loading.push(sender);
+                scope.spawn(move || watcher.follow(clock, receiver, log));
+            }
+            self.play(phase, shared)
+        })
     }
 
     /// Says whether the phase was stopped from outside.

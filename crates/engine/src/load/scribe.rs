@@ -67,6 +67,9 @@ pub(super) fn write(
                 writer
                     .log(&Entry::FieldDropped { field, message: plan.secrets.message(&message) })?;
             }
+            Ok(Message::Log(Entry::Note { message })) => {
+                writer.log(&Entry::Note { message: plan.secrets.message(&message) })?;
+            }
             Ok(Message::Log(entry)) => writer.log(&entry)?,
             Err(TryRecvError::Empty) => {
                 writer.flush()?;

@@ -21,6 +21,8 @@ enum Line<T> {
     Damaged,
 }
 
+type Block<T> = io::Result<Vec<Line<T>>>;
+
 /// Gives `None` for a damaged line. It may change the bytes.
 type Parse<T> = fn(&mut [u8]) -> Option<T>;
 
@@ -84,8 +86,7 @@ impl Lines {
                 .map(move |block| self.parse_block(block as u64, &mut bytes, parse))
         };
         thread::scope(|scope| {
-            let mut shares: Vec<Box<dyn Iterator<Item = io::Result<Vec<Line<T>>>>>> =
-                vec![Box::new(share(0))];
+            let mut shares: Vec<Box<dyn Iterator<Item = Block<T>>>> = vec![Box::new(share(0))];
             for reader in 1..readers {
                 let (sender, receiver) = mpsc::sync_channel(1);
                 scope.spawn(move || share(reader).all(|block| sender.send(block).is_ok()));
@@ -98,12 +99,7 @@ impl Lines {
     }
 
     /// The lines that start in a block.
-    fn parse_block<T>(
-        &self,
-        block: u64,
-        bytes: &mut Vec<u8>,
-        parse: Parse<T>,
-    ) -> io::Result<Vec<Line<T>>> {
+    fn parse_block<T>(&self, block: u64, bytes: &mut Vec<u8>, parse: Parse<T>) -> Block<T> {
         // The byte before the block tells whether a line starts right at it.
         let from = (block * BLOCK_BYTES).saturating_sub(1);
         let mut file = File::open(&self.path)?;

@@ -8,7 +8,7 @@ mod write;
 
 pub(crate) use lines::Lines;
 pub use read::ReadError;
-pub(crate) use read::open;
+pub(crate) use read::{open, read_manifest};
 pub use write::{RunWriter, WriteError};
 
 const MANIFEST: &str = "manifest.json";

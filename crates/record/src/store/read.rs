@@ -22,7 +22,7 @@ pub enum ReadError {
 
 pub(crate) fn open(path: &Path) -> Result<Run, ReadError> {
     let folder = folder_of(path)?;
-    let manifest = read_manifest(&folder.join(MANIFEST))?;
+    let manifest = read_manifest(&folder)?;
     // The log is read first: if it holds an end, the requests read after it are whole.
     let mut log = Vec::new();
     if let Ok(lines) = Lines::open(&folder.join(LOG)) {
@@ -42,11 +42,12 @@ fn folder_of(path: &Path) -> Result<PathBuf, ReadError> {
     if folder.join(MANIFEST).is_file() { Ok(folder) } else { Err(ReadError::NotARun(path.into())) }
 }
 
-fn read_manifest(path: &Path) -> Result<Manifest, ReadError> {
+pub(crate) fn read_manifest(folder: &Path) -> Result<Manifest, ReadError> {
     #[derive(Deserialize)]
     struct Version {
         format: u32,
     }
+    let path = &folder.join(MANIFEST);
     let bytes = fs::read(path).map_err(|source| ReadError::Io { path: path.into(), source })?;
     let damaged = |source| ReadError::Manifest { path: path.into(), source };
     let Version { format } = serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;

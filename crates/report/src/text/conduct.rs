@@ -10,10 +10,7 @@ const MAX_ERROR_GROUPS: usize = 6;
 
 pub(super) fn banners(summary: &Summary, page: &mut Page) {
     if summary.simulated {
-        page.hanging(
-            "SIMULATED  ",
-            "These figures come from the simulator, not from a real model.",
-        );
+        page.field("SIMULATED", "These figures come from the simulator, not from a real model.");
     }
     let conduct = &summary.conduct;
     let cause = match conduct.ending {
@@ -33,8 +30,8 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
         )
     });
     if !summary.complete {
-        page.hanging(
-            "PARTIAL  ",
+        page.field(
+            "PARTIAL",
             &[cause, damage.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "),
         );
     }
@@ -60,7 +57,7 @@ pub(super) fn errors(summary: &Summary, page: &mut Page) {
 
 pub(super) fn notes(summary: &Summary, page: &mut Page) {
     let (conduct, workload) = (&summary.conduct, &summary.run.workload);
-    let mut notes = summary.run.notes.clone();
+    let mut notes = conduct.notes.clone();
     let requests = |count: u64| (count > 0).then(|| counted(count, "request"));
     if conduct.ending == Some(Ending::Done) {
         notes.extend(requests(summary.requests.unfinished).map(|some| {

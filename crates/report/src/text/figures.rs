@@ -108,7 +108,13 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
             true,
         ),
         ("Client wait", all.client_wait, "due to sent, on our side", true),
-        ("Connect", all.connect, "of that, if it connected", all.connect.is_some()),
+        (
+            "From due",
+            all.e2e_from_due,
+            "due to last token",
+            all.client_wait.zip(all.e2e).is_some_and(|(wait, e2e)| wait.max > 0.05 * e2e.mean),
+        ),
+        ("Connect", all.connect, "of the wait, if any", all.connect.is_some()),
     ];
     for (label, figures, meaning, _) in rows.into_iter().filter(|row| row.3) {
         match figures {

@@ -1,8 +1,34 @@
-//! The findings, each under its code.
+//! The verdict, and the findings behind it.
 
 use tokentime_analysis::{Severity, Summary};
 
-use super::page::Page;
+use super::page::{LABEL_WIDTH, Page};
+use crate::words::{counted, whole};
+
+pub(super) fn verdict(summary: &Summary, page: &mut Page) {
+    let codes = |severity| {
+        let found = summary.findings.iter().filter(|finding| finding.severity == severity);
+        Some(found.map(|finding| finding.code.to_string()).collect::<Vec<_>>().join(", "))
+            .filter(|codes| !codes.is_empty())
+    };
+    let requests = &summary.requests;
+    let failed = (requests.failed > 0).then(|| {
+        format!(
+            "{} of {} failed.",
+            whole(requests.failed as f64),
+            counted(requests.total, "request")
+        )
+    });
+    let found = match (codes(Severity::Invalid), codes(Severity::Warning)) {
+        _ if requests.ok == 0 => Some("No request succeeded.".into()),
+        (Some(codes), _) => Some(format!("Do not quote this run: {codes}.")),
+        (None, Some(codes)) => Some(format!("Read these figures with care: {codes}.")),
+        (None, None) => {
+            failed.is_none().then(|| "Nothing was found that distorts these figures.".into())
+        }
+    };
+    page.field("Verdict", &[found, failed].into_iter().flatten().collect::<Vec<_>>().join(" "));
+}
 
 pub(super) fn list(summary: &Summary, page: &mut Page) {
     for finding in &summary.findings {
@@ -12,5 +38,9 @@ pub(super) fn list(summary: &Summary, page: &mut Page) {
             Severity::Invalid => "INVALID",
         };
         page.field(level, &format!("{} [{}]", finding.message, finding.code));
+        if let Some(command) = &finding.next {
+            // A command is never wrapped, so that it can be copied.
+            page.line(&format!("{:LABEL_WIDTH$}{command}", "  Next"));
+        }
     }
 }

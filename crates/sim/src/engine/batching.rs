@@ -1,10 +1,8 @@
 //! Continuous batching: sequences join and leave between shared steps.
 
-use std::collections::VecDeque;
-
 use tokentime_record::{Nanos, RunTime};
 
-use super::{Config, Costs, Job, Runner, Sequence, Token};
+use super::{Config, Costs, Queue, Runner, Sequence, Stats, Token};
 
 pub(super) struct Batching {
     config: Config,
@@ -13,35 +11,63 @@ pub(super) struct Batching {
     /// The end of the step under way, or else of the last one.
     step_end: RunTime,
     is_stepping: bool,
+    preemptions: u64,
 }
 
 impl Batching {
     pub(super) fn new(config: Config, costs: Costs) -> Self {
-        Self { config, costs, running: Vec::new(), step_end: RunTime::START, is_stepping: false }
+        Self {
+            config,
+            costs,
+            running: Vec::new(),
+            step_end: RunTime::START,
+            is_stepping: false,
+            preemptions: 0,
+        }
     }
 
-    fn begin_step(&mut self, at: RunTime, waiting: &mut VecDeque<Job>) {
+    fn held_tokens(&self) -> u64 {
+        self.running.iter().map(Sequence::held_tokens).sum()
+    }
+
+    fn begin_step(&mut self, at: RunTime, waiting: &mut Queue) {
+        let (room, mut held) = (self.config.kv_tokens.unwrap_or(u64::MAX), self.held_tokens());
+        // One sequence always runs, however large, so that the engine cannot wedge.
+        while held > room
+            && self.running.len() > 1
+            && let Some(newest) = self.running.pop()
+        {
+            held -= newest.held_tokens();
+            self.preemptions += 1;
+            waiting.push_front(newest);
+        }
         let mut cost =
             self.costs.step.get() + self.costs.step_per_seq.get() * self.running.len() as u64;
         while self.running.len() < self.config.max_seqs
-            && let Some(job) = waiting.pop_front_if(|job| job.arrived <= at)
+            && let Some(mut next) = waiting.pop_front_if(|next| {
+                next.job.arrived <= at && (held == 0 || held + next.held_tokens() <= room)
+            })
         {
-            cost += self.costs.prefill_per_token.get() * u64::from(job.input_tokens);
-            self.running.push(Sequence { job, scheduled: at, made: 0 });
+            // A preempted sequence computes its output so far again too.
+            cost += self.costs.prefill_per_token.get()
+                * (next.held_tokens() - u64::from(next.cached_tokens));
+            held += next.held_tokens();
+            next.scheduled.get_or_insert(at);
+            self.running.push(next);
         }
         self.step_end = at + Nanos::new(cost);
     }
 }
 
 impl Runner for Batching {
-    fn next_change(&self, waiting: &VecDeque<Job>) -> Option<RunTime> {
+    fn next_change(&self, waiting: &Queue) -> Option<RunTime> {
         if self.is_stepping || !self.running.is_empty() {
             return Some(self.step_end);
         }
-        waiting.front().map(|job| job.arrived.max(self.step_end))
+        waiting.front().map(|next| next.job.arrived.max(self.step_end))
     }
 
-    fn change(&mut self, at: RunTime, waiting: &mut VecDeque<Job>, tokens: &mut Vec<Token>) {
+    fn change(&mut self, at: RunTime, waiting: &mut Queue, tokens: &mut Vec<Token>) {
         self.is_stepping = !self.is_stepping;
         if self.is_stepping {
             return self.begin_step(at, waiting);
@@ -49,11 +75,17 @@ impl Runner for Batching {
         self.running.retain_mut(|sequence| {
             let token = sequence.next_token(at);
             tokens.push(token);
-            !token.is_last
+            token.finish.is_none()
         });
     }
 
     fn cancel(&mut self, id: u64, _: RunTime) {
         self.running.retain(|sequence| sequence.job.id != id);
+    }
+
+    fn describe(&self, stats: &mut Stats) {
+        (stats.running, stats.preemptions) = (self.running.len(), self.preemptions);
+        stats.kv_usage =
+            self.config.kv_tokens.map(|room| (self.held_tokens() as f64 / room as f64).min(1.0));
     }
 }

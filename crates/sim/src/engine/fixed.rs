@@ -1,11 +1,11 @@
 //! Fixed timing: each sequence's tokens come at set times after it gets a slot.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BinaryHeap, HashMap};
 
 use tokentime_record::{Nanos, RunTime};
 
-use super::{Config, Job, Runner, Sequence, Token};
+use super::{Config, Queue, Runner, Sequence, Stats, Token};
 
 pub(super) struct Fixed {
     config: Config,
@@ -30,30 +30,34 @@ impl Fixed {
         }
     }
 
-    fn next_admission(&self, waiting: &VecDeque<Job>) -> Option<RunTime> {
-        let job = waiting.front().filter(|_| self.running.len() < self.config.max_seqs)?;
-        Some(job.arrived.max(self.freed))
+    fn next_admission(&self, waiting: &Queue) -> Option<RunTime> {
+        let next = waiting.front().filter(|_| self.running.len() < self.config.max_seqs)?;
+        Some(next.job.arrived.max(self.freed))
     }
 }
 
 impl Runner for Fixed {
-    fn next_change(&self, waiting: &VecDeque<Job>) -> Option<RunTime> {
+    fn next_change(&self, waiting: &Queue) -> Option<RunTime> {
         let token = self.due.peek().map(|&Reverse((at, _))| at);
         token.into_iter().chain(self.next_admission(waiting)).min()
     }
 
-    fn change(&mut self, at: RunTime, waiting: &mut VecDeque<Job>, tokens: &mut Vec<Token>) {
+    fn change(&mut self, at: RunTime, waiting: &mut Queue, tokens: &mut Vec<Token>) {
         if self.next_admission(waiting) == Some(at)
-            && let Some(job) = waiting.pop_front()
+            && let Some(next) = waiting.pop_front()
         {
-            self.due.push(Reverse((at + self.first, job.id)));
-            self.running.insert(job.id, Sequence { job, scheduled: at, made: 0 });
+            // A cached prefix takes its share off the first token's time.
+            let cached = f64::from(next.cached_tokens) / f64::from(next.job.input_tokens.max(1));
+            let first =
+                self.first.saturating_sub(Nanos::new((self.first.get() as f64 * cached) as u64));
+            self.due.push(Reverse((at + first.max(self.gap.min(self.first)), next.job.id)));
+            self.running.insert(next.job.id, Sequence { scheduled: Some(at), ..next });
         } else if let Some(Reverse((_, id))) = self.due.pop()
             && let Some(sequence) = self.running.get_mut(&id)
         {
             let token = sequence.next_token(at);
             tokens.push(token);
-            match token.is_last {
+            match token.finish.is_some() {
                 true => self.cancel(id, at),
                 false => self.due.push(Reverse((at + self.gap, id))),
             }
@@ -65,5 +69,9 @@ impl Runner for Fixed {
         if self.running.remove(&id).is_some() && was_full {
             self.freed = now;
         }
+    }
+
+    fn describe(&self, stats: &mut Stats) {
+        stats.running = self.running.len();
     }
 }

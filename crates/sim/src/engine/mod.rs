@@ -2,48 +2,25 @@
 //! It is handed the time, so it runs as well on a made-up clock as on a real one.
 
 mod batching;
+mod cache;
+mod config;
+mod faults;
 mod fixed;
+mod stats;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 
-use tokentime_record::{Nanos, RunTime};
+use tokentime_record::RunTime;
 
 use batching::Batching;
+pub use cache::BLOCK_TOKENS;
+use cache::PrefixCache;
+pub use config::{Config, Costs, Faults, Timing};
+use faults::Courier;
 use fixed::Fixed;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// The most sequences that run at once; the rest wait.
-    pub max_seqs: usize,
-    pub timing: Timing,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Timing {
-    /// Running sequences share steps, each of which gives every one of them a token.
-    Batching(Costs),
-    /// Each running sequence keeps its own time, whatever the others do.
-    Fixed { first: Nanos, gap: Nanos },
-}
-
-/// A step takes `step`, plus the prefill of the sequences that join, plus a share for each other.
-#[derive(Clone, Copy, Debug)]
-pub struct Costs {
-    pub step: Nanos,
-    pub prefill_per_token: Nanos,
-    pub step_per_seq: Nanos,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        let costs = Costs {
-            step: Nanos::from_millis(4),
-            prefill_per_token: Nanos::from_micros(100),
-            step_per_seq: Nanos::from_micros(100),
-        };
-        Self { max_seqs: 256, timing: Timing::Batching(costs) }
-    }
-}
+pub use stats::Stats;
 
 #[derive(Clone, Debug, Default)]
 pub struct Job {
@@ -51,47 +28,90 @@ pub struct Job {
     pub arrived: RunTime,
     pub input_tokens: u32,
     pub output_tokens: u32,
+    /// For each whole block of the prompt, a hash of it and all before it.
+    pub blocks: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finish {
+    Length,
+    Stop,
+    /// An error event ends the stream.
+    Error,
+    /// The connection closes with no finish reason.
+    Cut,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Token {
-    pub id: u64,
+    /// When it leaves the server.
     pub at: RunTime,
-    /// When its sequence left the queue.
-    pub scheduled: RunTime,
+    pub id: u64,
     /// From 1.
     pub number: u32,
-    pub is_last: bool,
+    /// Only the last has one.
+    pub finish: Option<Finish>,
+    /// When its sequence joined the queue, left it, and made its first token.
+    pub queued: RunTime,
+    pub scheduled: RunTime,
+    pub first: RunTime,
+    pub cached_tokens: u32,
 }
 
 struct Sequence {
     job: Job,
-    scheduled: RunTime,
+    finish: Finish,
+    cached_tokens: u32,
+    scheduled: Option<RunTime>,
+    first: Option<RunTime>,
     made: u32,
 }
 
 impl Sequence {
     fn next_token(&mut self, at: RunTime) -> Token {
         self.made += 1;
-        let is_last = self.made >= self.job.output_tokens;
-        Token { id: self.job.id, at, scheduled: self.scheduled, number: self.made, is_last }
+        Token {
+            at,
+            id: self.job.id,
+            number: self.made,
+            finish: (self.made >= self.job.output_tokens).then_some(self.finish),
+            queued: self.job.arrived,
+            scheduled: self.scheduled.unwrap_or(at),
+            first: *self.first.get_or_insert(at),
+            cached_tokens: self.cached_tokens,
+        }
+    }
+
+    /// Its share of the KV cache.
+    fn held_tokens(&self) -> u64 {
+        u64::from(self.job.input_tokens) + u64::from(self.made)
     }
 }
 
+type Queue = VecDeque<Sequence>;
+
 /// Decides when the tokens of running sequences come.
 trait Runner: Send {
-    /// When something next happens, given the jobs that wait.
-    fn next_change(&self, waiting: &VecDeque<Job>) -> Option<RunTime>;
+    /// When something next happens, given the sequences that wait.
+    fn next_change(&self, waiting: &Queue) -> Option<RunTime>;
 
     /// Makes that change, which is due `at`.
-    fn change(&mut self, at: RunTime, waiting: &mut VecDeque<Job>, tokens: &mut Vec<Token>);
+    fn change(&mut self, at: RunTime, waiting: &mut Queue, tokens: &mut Vec<Token>);
 
     fn cancel(&mut self, id: u64, now: RunTime);
+
+    /// Fills in what only the runner knows.
+    fn describe(&self, stats: &mut Stats);
 }
 
 pub struct Engine {
-    waiting: VecDeque<Job>,
+    faults: Faults,
+    waiting: Queue,
     runner: Box<dyn Runner>,
+    cache: PrefixCache,
+    courier: Courier,
+    stats: Stats,
+    made: Vec<Token>,
 }
 
 impl Engine {
@@ -100,76 +120,62 @@ impl Engine {
             Timing::Batching(costs) => Box::new(Batching::new(config, costs)),
             Timing::Fixed { first, gap } => Box::new(Fixed::new(config, first, gap)),
         };
-        Self { waiting: VecDeque::new(), runner }
+        let (cache, courier) = (PrefixCache::new(config.prefix_cache), Courier::new(config.faults));
+        Self {
+            faults: config.faults,
+            waiting: Queue::new(),
+            runner,
+            cache,
+            courier,
+            stats: Stats::default(),
+            made: Vec::new(),
+        }
     }
 
-    pub fn submit(&mut self, job: Job) {
-        self.waiting.push_back(job);
+    pub fn submit(&mut self, mut job: Job) {
+        // The last token of a prompt is always computed, to get the first of the reply.
+        let cached_tokens = self
+            .cache
+            .take_in(&std::mem::take(&mut job.blocks))
+            .min(job.input_tokens.saturating_sub(1));
+        self.stats.add_prompt(job.input_tokens, cached_tokens);
+        let finish = self.faults.spoil(&mut job);
+        self.waiting.push_back(Sequence {
+            job,
+            finish,
+            cached_tokens,
+            scheduled: None,
+            first: None,
+            made: 0,
+        });
     }
 
     pub fn cancel(&mut self, id: u64, now: RunTime) {
-        self.waiting.retain(|job| job.id != id);
+        self.waiting.retain(|sequence| sequence.job.id != id);
         self.runner.cancel(id, now);
+        self.courier.forget(id);
     }
 
     pub fn next_change(&self) -> Option<RunTime> {
-        self.runner.next_change(&self.waiting)
+        self.runner.next_change(&self.waiting).into_iter().chain(self.courier.next_delivery()).min()
     }
 
     /// Makes the next change if it is due by `now`, and says whether there was one.
     pub fn advance(&mut self, now: RunTime, tokens: &mut Vec<Token>) -> bool {
-        let due = self.next_change().filter(|&at| at <= now);
-        due.map(|at| self.runner.change(at, &mut self.waiting, tokens)).is_some()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The token times, in ms, of jobs given as arrival, input and output.
-    fn play(config: Config, jobs: &[(u64, u32, u32)]) -> Vec<Vec<u64>> {
-        let (mut engine, mut tokens) = (Engine::new(config), Vec::new());
-        for (&(arrived, input_tokens, output_tokens), id) in jobs.iter().zip(0..) {
-            engine.submit(Job {
-                id,
-                arrived: RunTime::from_millis(arrived),
-                input_tokens,
-                output_tokens,
-            });
+        let Some(at) = self.next_change().filter(|&at| at <= now) else { return false };
+        if !self.courier.deliver(at, tokens) {
+            self.runner.change(at, &mut self.waiting, &mut self.made);
+            for token in self.made.drain(..) {
+                self.stats.add_token(&token);
+                self.courier.accept(token, tokens);
+            }
         }
-        while engine.advance(RunTime::from_millis(1 << 30), &mut tokens) {}
-        let times =
-            |id| tokens.iter().filter(|t| t.id == id).map(|t| t.at.get() / 1_000_000).collect();
-        (0..jobs.len() as u64).map(times).collect()
+        true
     }
 
-    fn batching(max_seqs: usize) -> Config {
-        let ms = Nanos::from_millis;
-        let costs = Costs { step: ms(10), prefill_per_token: ms(1), step_per_seq: ms(2) };
-        Config { max_seqs, timing: Timing::Batching(costs) }
-    }
-
-    #[test]
-    fn a_newcomer_joins_at_the_next_step_and_slows_it() {
-        // Steps: 10 + 20; 10 + 5 + 2; 10 + 2 + 2; 10 + 2.
-        assert_eq!(
-            play(batching(8), &[(0, 20, 4), (1, 5, 2)]),
-            [vec![30, 47, 61, 73], vec![47, 61]]
-        );
-    }
-
-    #[test]
-    fn jobs_past_the_limit_wait_and_an_idle_engine_starts_at_once() {
-        let want = [[30, 42], [72, 84], [530, 542]];
-        assert_eq!(play(batching(1), &[(0, 20, 2), (0, 20, 2), (500, 20, 2)]), want);
-    }
-
-    #[test]
-    fn case_21_fixed_timing_on_one_slot() {
-        let timing = Timing::Fixed { first: Nanos::from_millis(100), gap: Nanos::from_millis(10) };
-        let times = play(Config { max_seqs: 1, timing }, &[(0, 32, 11); 5]);
-        assert_eq!(times.iter().map(|t| t[0]).collect::<Vec<_>>(), [100, 300, 500, 700, 900]);
-        assert_eq!(times[4][10], 1000);
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats { waiting: self.waiting.len(), ..self.stats };
+        self.runner.describe(&mut stats);
+        stats
     }
 }

@@ -5,57 +5,91 @@ use std::fmt::Write;
 use tokentime_record::Api;
 
 use super::api::{Generation, MODEL};
-use crate::Token;
+use crate::{Finish, Token};
 
 const WORDS: [&str; 7] = [" the", " simulated", " engine", " makes", " one", " more", " token"];
 
 pub(super) const STREAM_HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 
+const FAILURE: &str = r#"{"error":{"message":"the simulator failed on purpose","code":500}}"#;
+
 pub(super) fn document(status: u16, body: &str, out: &mut String) {
-    let (reason, length) = (if status == 200 { "OK" } else { "Error" }, body.len());
+    let reason = if status == 200 { "OK" } else { "Error" };
+    let kind = if body.starts_with('{') { "application/json" } else { "text/plain" };
     _ = write!(
         out,
-        "HTTP/1.1 {status} {reason}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+        "HTTP/1.1 {status} {reason}\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
     );
 }
 
 /// Appends what `token` adds to the response; for one that is not streamed, only the last does.
 pub(super) fn token(generation: &Generation, token: &Token, out: &mut String) {
-    if !generation.stream {
-        if token.is_last {
+    match (generation.stream, token.finish) {
+        (true, _) => event(generation, token, out),
+        (false, None | Some(Finish::Cut)) => {}
+        (false, Some(Finish::Error)) => document(500, FAILURE, out),
+        (false, Some(_)) => {
             let mut body = String::new();
             choice(generation, token, 1, &mut body);
-            usage(generation, token.number, &mut body);
-            document(200, &(body + "}"), out);
+            closing_figures(generation, token, &mut body);
+            document(200, &body, out);
         }
-        return;
     }
+}
+
+fn event(generation: &Generation, token: &Token, out: &mut String) {
     chunk(out, |out| {
         out.push_str("data: ");
         choice(generation, token, token.number, out);
         if generation.options.continuous_usage_stats {
             usage(generation, token.number, out);
+            out.push('}');
         }
         out.push_str("}\n\n");
-        if token.is_last {
-            close_stream(generation, token, out);
-        }
+        close_stream(generation, token, out);
     });
-    if token.is_last {
+    if token.finish.is_some_and(|finish| finish != Finish::Cut) {
         out.push_str("0\r\n\r\n");
     }
 }
 
 fn close_stream(generation: &Generation, token: &Token, out: &mut String) {
-    if generation.options.include_usage {
-        out.push_str("data: ");
-        envelope(generation, token, out);
-        out.push(']');
-        usage(generation, token.number, out);
-        out.push_str("}\n\n");
+    match token.finish {
+        None | Some(Finish::Cut) => return,
+        Some(Finish::Error) => out.extend(["data: ", FAILURE, "\n\n"]),
+        Some(_) if generation.options.include_usage => {
+            out.push_str("data: ");
+            envelope(generation, token, out);
+            out.push(']');
+            closing_figures(generation, token, out);
+            out.push_str("\n\n");
+        }
+        Some(_) => {}
     }
     out.push_str("data: [DONE]\n\n");
+}
+
+/// Writes the final usage, and closes the object.
+fn closing_figures(generation: &Generation, token: &Token, out: &mut String) {
+    usage(generation, token.number, out);
+    if generation.tells_figures {
+        let (queue, prefill) = (
+            token.scheduled.past(token.queued).millis(),
+            token.first.past(token.scheduled).millis(),
+        );
+        _ = write!(
+            out,
+            r#","prompt_tokens_details":{{"cached_tokens":{}}}}},"#,
+            token.cached_tokens
+        );
+        _ = write!(
+            out,
+            r#""metrics":{{"queue_time_ms":{queue},"time_to_first_token_ms":{prefill}"#
+        );
+    }
+    out.push_str("}}");
 }
 
 fn chunk(out: &mut String, fill: impl FnOnce(&mut String)) {
@@ -96,14 +130,19 @@ fn choice(generation: &Generation, token: &Token, from: u32, out: &mut String) {
             _ => out.push_str(WORDS[number as usize % WORDS.len()]),
         }
     }
-    let finish = if token.is_last { "\"length\"" } else { "null" };
+    let finish = match token.finish {
+        Some(Finish::Length) => "\"length\"",
+        Some(Finish::Stop) => "\"stop\"",
+        _ => "null",
+    };
     out.extend([close, r#","logprobs":null,"finish_reason":"#, finish, "}]"]);
 }
 
+/// Leaves the usage object open.
 fn usage(generation: &Generation, made: u32, out: &mut String) {
     let (input, total) = (generation.input_tokens, generation.input_tokens + made);
     _ = write!(
         out,
-        r#","usage":{{"prompt_tokens":{input},"total_tokens":{total},"completion_tokens":{made}}}"#
+        r#","usage":{{"prompt_tokens":{input},"total_tokens":{total},"completion_tokens":{made}"#
     );
 }

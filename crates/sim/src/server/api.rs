@@ -1,9 +1,14 @@
 //! Reads the simulator's requests, and answers those that generate nothing.
 
+use std::hash::{DefaultHasher, Hasher};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokentime_record::{Api, TextHash};
 use tokentime_wire::http::Head;
+
+use super::Telling;
+use crate::BLOCK_TOKENS;
 
 pub(super) const MODEL: &str = "simulated";
 const DEFAULT_OUTPUT_TOKENS: u32 = 16;
@@ -12,12 +17,15 @@ const MAX_OUTPUT_TOKENS: u32 = 1_000_000;
 pub(super) enum Call {
     Generate(Generation),
     Answer(u16, Value),
+    Metrics,
 }
 
 pub(super) struct Generation {
     pub(super) api: Api,
     pub(super) stream: bool,
     pub(super) options: StreamOptions,
+    pub(super) prompt: String,
+    pub(super) tells_figures: bool,
     pub(super) prompt_hash: TextHash,
     pub(super) input_tokens: u32,
     pub(super) output_tokens: u32,
@@ -41,15 +49,15 @@ struct Body {
     max_completion_tokens: Option<u32>,
 }
 
-pub(super) fn call(head: &Head, body: &[u8]) -> Call {
+pub(super) fn call(head: &Head, body: &[u8], telling: Telling) -> Call {
     let path = head.target.split('?').next().unwrap_or_default();
     let with_body = |then: &dyn Fn(Body) -> Call| match serde_json::from_slice(body) {
         Ok(body) => then(body),
         Err(error) => refuse(400, &format!("invalid request: {error}")),
     };
     match (head.method.as_str(), path) {
-        ("POST", "/v1/chat/completions") => with_body(&|body| generate(Api::Chat, body)),
-        ("POST", "/v1/completions") => with_body(&|body| generate(Api::Completions, body)),
+        ("POST", "/v1/chat/completions") => with_body(&|body| generate(Api::Chat, body, telling)),
+        ("POST", "/v1/completions") => with_body(&|body| generate(Api::Completions, body, telling)),
         ("POST", "/tokenize") => {
             with_body(&|body| Call::Answer(200, json!({"count": count_tokens(&body.text())})))
         }
@@ -57,6 +65,7 @@ pub(super) fn call(head: &Head, body: &[u8]) -> Call {
             let model = json!({"id": MODEL, "object": "model", "owned_by": "tokentime"});
             Call::Answer(200, json!({"object": "list", "data": [model]}))
         }
+        ("GET", "/metrics") if telling.metrics => Call::Metrics,
         ("GET", "/health") => Call::Answer(200, json!({"status": "ok"})),
         _ => refuse(404, "no such route"),
     }
@@ -66,7 +75,7 @@ fn refuse(status: u16, message: &str) -> Call {
     Call::Answer(status, json!({"error": {"message": message, "code": status}}))
 }
 
-fn generate(api: Api, body: Body) -> Call {
+fn generate(api: Api, body: Body, telling: Telling) -> Call {
     let output_tokens =
         body.max_completion_tokens.or(body.max_tokens).unwrap_or(DEFAULT_OUTPUT_TOKENS);
     if !(1..=MAX_OUTPUT_TOKENS).contains(&output_tokens) {
@@ -80,6 +89,8 @@ fn generate(api: Api, body: Body) -> Call {
         prompt_hash: TextHash::of(&text),
         input_tokens: count_tokens(&text),
         output_tokens,
+        prompt: text,
+        tells_figures: telling.per_request,
     })
 }
 
@@ -107,16 +118,32 @@ fn text_of(value: &Value) -> String {
 }
 
 /// The simulator's tokenizer: each word and each mark of punctuation is a token.
-fn count_tokens(text: &str) -> u32 {
+fn token_starts(text: &str) -> impl Iterator<Item = usize> {
     let in_word = |byte: u8| !byte.is_ascii() || byte.is_ascii_alphanumeric();
     let before = std::iter::once(b' ').chain(text.bytes());
-    let starts = text.bytes().zip(before).filter(|&(byte, before)| {
+    let starts = move |&(_, (byte, before)): &(usize, (u8, u8))| {
         byte.is_ascii_punctuation() || (in_word(byte) && !in_word(before))
-    });
-    starts.count() as u32
+    };
+    text.bytes().zip(before).enumerate().filter(starts).map(|(at, _)| at)
+}
+
+fn count_tokens(text: &str) -> u32 {
+    token_starts(text).count() as u32
+}
+
+/// For each whole block of tokens, a hash of the text up to its end.
+pub(super) fn blocks(text: &str) -> Vec<u64> {
+    let ends = token_starts(text).chain([text.len()]).step_by(BLOCK_TOKENS as usize).skip(1);
+    let (mut hasher, mut from) = (DefaultHasher::new(), 0);
+    let hash_to = |end| {
+        hasher.write(text.as_bytes()[std::mem::replace(&mut from, end)..end].trim_ascii());
+        hasher.finish()
+    };
+    ends.map(hash_to).collect()
 }
 
 #[test]
 fn words_and_punctuation_are_tokens() {
     assert_eq!(count_tokens("Hello,  naïve world."), 5);
+    assert_eq!(blocks(&"a ".repeat(40))[..1], blocks(&"a ".repeat(16)));
 }

@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 
 use tokentime_net::{Clock, Listener, Poller, TlsServer, Waker};
 
-use crate::{Config, Engine};
+use crate::Config;
 use log::Log;
 pub use log::Served;
 use serve::{LISTENER, Serving};
@@ -26,6 +26,22 @@ pub struct Options {
     pub port: u16,
     pub tls: Option<TlsServer>,
     pub log: Option<File>,
+    pub telling: Telling,
+}
+
+/// What the server tells of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Telling {
+    /// Prometheus text at `/metrics`.
+    pub metrics: bool,
+    /// Each reply's queue and prefill time and its cached tokens, in vLLM's fields.
+    pub per_request: bool,
+}
+
+impl Default for Telling {
+    fn default() -> Self {
+        Self { metrics: true, per_request: false }
+    }
 }
 
 /// A running simulator. Dropping it stops it.
@@ -44,7 +60,7 @@ impl Server {
         let listener = Listener::bind(address, options.tls, &poller, LISTENER)?;
         let (url, waker) = (format!("{scheme}://{}", listener.address()?), poller.waker()?);
         let serving =
-            Serving::new(poller, listener, Engine::new(options.config), Log::new(options.log));
+            Serving::new(poller, listener, options.config, options.telling, Log::new(options.log));
         let stopping = Arc::new(AtomicBool::new(false));
         let flag = stopping.clone();
         let thread =

@@ -9,10 +9,11 @@ use tokentime_net::{Buffers, KernelStamps, Listener, Poller, Ready, Stream};
 use tokentime_record::{Nanos, RunTime};
 use tokentime_wire::http::{Head, Parser, Part};
 
+use super::Telling;
 use super::answer;
 use super::api::{self, Call, Generation};
 use super::log::{Log, Served};
-use crate::{Engine, Job, Token};
+use crate::{Config, Engine, Finish, Job, Token};
 
 pub(super) const LISTENER: usize = usize::MAX / 2;
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -40,6 +41,8 @@ struct Active {
 pub(super) struct Serving {
     poller: Poller,
     listener: Listener,
+    config: Config,
+    telling: Telling,
     engine: Engine,
     log: Log,
     buffers: Buffers,
@@ -50,12 +53,20 @@ pub(super) struct Serving {
 }
 
 impl Serving {
-    pub(super) fn new(poller: Poller, listener: Listener, engine: Engine, log: Log) -> Self {
+    pub(super) fn new(
+        poller: Poller,
+        listener: Listener,
+        config: Config,
+        telling: Telling,
+        log: Log,
+    ) -> Self {
         let (buffers, peers, active) = (Buffers::default(), Slab::new(), HashMap::new());
         Self {
             poller,
             listener,
-            engine,
+            config,
+            telling,
+            engine: Engine::new(config),
             log,
             buffers,
             peers,
@@ -147,17 +158,23 @@ impl Serving {
         let (head, body) = (peer.head.take()?, std::mem::take(&mut peer.body));
         (peer.parser, peer.leaving) = (Parser::request(), !head.keeps_alive());
         self.out.clear();
-        match api::call(&head, &body) {
+        match api::call(&head, &body, self.telling) {
+            Call::Metrics => {
+                answer::document(200, &self.engine.stats().prometheus(), &mut self.out)
+            }
             Call::Answer(status, body) => {
                 answer::document(status, &body.to_string(), &mut self.out)
             }
-            Call::Generate(generation) => {
+            Call::Generate(mut generation) => {
+                let prompt = std::mem::take(&mut generation.prompt);
+                let blocks =
+                    if self.config.prefix_cache { api::blocks(&prompt) } else { Vec::new() };
                 let Generation { input_tokens, output_tokens, prompt_hash, stream, .. } =
                     generation;
                 let id = self.next_id;
                 (self.next_id, peer.serving) = (id + 1, Some(id));
                 self.out.push_str(if stream { answer::STREAM_HEAD } else { "" });
-                self.engine.submit(Job { id, arrived, input_tokens, output_tokens });
+                self.engine.submit(Job { id, arrived, input_tokens, output_tokens, blocks });
                 let served = Served {
                     id,
                     prompt_hash,
@@ -183,7 +200,8 @@ impl Serving {
         let flushed = queued.and_then(|()| peer.stream.flush());
         active.served.scheduled_ns = Some(token.scheduled);
         active.served.tokens_ns.extend(self.log.is_kept().then_some(left));
-        if token.is_last {
+        if let Some(finish) = token.finish {
+            peer.leaving |= finish == Finish::Cut;
             (peer.serving, active.served.finished) = (None, true);
             self.log.add(&active.served)?;
             self.active.remove(&token.id);

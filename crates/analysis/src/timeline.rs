@@ -1,4 +1,4 @@
-//! Output tokens over time, for the most in any one second.
+//! Output tokens over time, for the most in any one second and for those in a window.
 
 use tokentime_record::{Nanos, Request, RunTime};
 
@@ -7,6 +7,7 @@ const MAX_BINS: u64 = 4_000_000;
 const MILLI: u64 = 1_000_000;
 const SECOND: u64 = 1_000_000_000;
 
+#[derive(Default)]
 pub(crate) struct TokenTimeline {
     start: RunTime,
     width: u64,
@@ -37,6 +38,15 @@ impl TokenTimeline {
                 *bin += counts.get(position).map_or(even, |&count| f64::from(count));
             }
         });
+    }
+
+    /// The tokens after the bin of `from`, up to and with that of `to`.
+    pub(crate) fn between(&self, from: RunTime, to: RunTime) -> Option<f64> {
+        let after = |at: RunTime| (at.past(self.start).get() / self.width) as usize + 1;
+        self.bins
+            .get(after(from)..after(to))
+            .filter(|_| !self.has_holes)
+            .map(|bins| bins.iter().sum())
     }
 
     pub(crate) fn peak_per_second(&self) -> Option<f64> {

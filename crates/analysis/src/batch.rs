@@ -1,0 +1,180 @@
+//! The batch as a whole: how many requests decode together, and what that costs each.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tokentime_record::{Nanos, Request, RunTime};
+
+use crate::Row;
+use crate::distribution::{median, ratio};
+use crate::scan::Scan;
+
+const TIME_POINTS: usize = 60;
+/// Step times come from about this many gaps; a larger run gives every so many requests.
+const SAMPLED_GAPS: u64 = 200_000;
+
+#[derive(Debug, Serialize)]
+pub struct Batch {
+    pub ms_per_token: Option<f64>,
+    /// The most requests that the server runs at once, if a limit shows.
+    pub slots: Option<u64>,
+    pub mean_decoding: Option<f64>,
+    pub peak_decoding: Option<u64>,
+    /// The mean number decoding in each of sixty equal parts of the span.
+    pub decoding_over_time: Vec<f64>,
+    pub step_ms: Vec<StepTime>,
+    pub per_user_tokens_per_s: Option<f64>,
+    pub system_tokens_per_s: Option<f64>,
+    pub waves: Vec<Wave>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepTime {
+    pub batch_size: u64,
+    /// The median of the gaps seen at this size, and how many there were.
+    pub ms: f64,
+    pub count: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Wave {
+    pub wave: u32,
+    pub requests: u64,
+    /// First send to last token; absent unless all its requests succeeded.
+    pub latency_ms: Option<f64>,
+    pub ms_per_token: Option<f64>,
+}
+
+/// How many of a set of intervals are open at a time. An interval holds its start but not its end.
+#[derive(Default)]
+pub(crate) struct Overlap {
+    starts: Vec<RunTime>,
+    ends: Vec<RunTime>,
+}
+
+impl Overlap {
+    pub(crate) fn of(intervals: impl Iterator<Item = (RunTime, RunTime)>) -> Self {
+        let (mut starts, mut ends): (Vec<_>, Vec<_>) =
+            intervals.filter(|(start, end)| start < end).unzip();
+        starts.sort_unstable();
+        ends.sort_unstable();
+        Self { starts, ends }
+    }
+
+    /// From each request's first token to its last, or to when we stopped waiting for more.
+    pub(crate) fn of_decoding(rows: &[Row]) -> Self {
+        Self::of(
+            rows.iter()
+                .filter(|row| !row.flow.is_one_burst)
+                .filter_map(|row| Some((row.first_token?, row.done))),
+        )
+    }
+
+    pub(crate) fn at(&self, time: RunTime) -> usize {
+        self.starts.partition_point(|&start| start <= time)
+            - self.ends.partition_point(|&end| end <= time)
+    }
+
+    pub(crate) fn peak(&self) -> Option<usize> {
+        let mut ended = 0;
+        let open_after = |(earlier, &start): (usize, &RunTime)| {
+            ended += self.ends[ended..].iter().take_while(|&&end| end <= start).count();
+            earlier + 1 - ended
+        };
+        self.starts.iter().enumerate().map(open_after).max()
+    }
+
+    /// The mean number open between two times.
+    pub(crate) fn mean(&self, from: RunTime, to: RunTime) -> Option<f64> {
+        let time_after = |edges: &[RunTime]| {
+            let inside = &edges
+                [edges.partition_point(|&at| at <= from)..edges.partition_point(|&at| at <= to)];
+            inside.iter().map(|&at| u128::from(to.past(at).get())).sum::<u128>() as f64
+        };
+        let length = to.since(from)?.get() as f64;
+        ratio(
+            self.at(from) as f64 * length + time_after(&self.starts) - time_after(&self.ends),
+            length,
+        )
+    }
+}
+
+/// Gaps, by the number of requests that were decoding in the middle of each.
+#[derive(Default)]
+pub(crate) struct Steps {
+    stride: u64,
+    gaps: BTreeMap<usize, Vec<f32>>,
+}
+
+impl Steps {
+    pub(crate) fn new(rows: &[Row]) -> Self {
+        let events: u64 = rows.iter().map(|row| u64::from(row.events)).sum();
+        Self { stride: events.div_ceil(SAMPLED_GAPS).max(1), gaps: BTreeMap::new() }
+    }
+
+    pub(crate) fn add(&mut self, request: &Request, decoding: &Overlap) {
+        if request.index.is_multiple_of(self.stride) {
+            // Events that came together are one step's tokens.
+            for (start, &gap) in request
+                .event_times()
+                .zip(&request.gaps)
+                .filter(|&(_, &gap)| gap > crate::stalls::BURST_GAP.get())
+            {
+                let size = decoding.at(start + Nanos::new(gap / 2)).max(1);
+                self.gaps.entry(size).or_default().push(gap as f32);
+            }
+        }
+    }
+
+    fn medians(&self) -> Vec<StepTime> {
+        let step = |(&size, gaps): (&usize, &Vec<f32>)| {
+            let ms = median(gaps.iter().map(|&gap| f64::from(gap).round() / 1e6))?;
+            Some(StepTime { batch_size: size as u64, ms, count: gaps.len() as u64 })
+        };
+        self.gaps.iter().filter_map(step).collect()
+    }
+}
+
+impl Batch {
+    pub(crate) fn of(
+        scan: &Scan,
+        output_tokens: Option<u64>,
+        mean_tpot_ms: Option<f64>,
+        slots: Option<u64>,
+    ) -> Self {
+        let (start, span) = scan.span.unwrap_or_default();
+        let (tokens, peak) = (output_tokens.map(|tokens| tokens as f64), scan.decoding.peak());
+        let point = |number: usize| {
+            start + Nanos::new((span.get() as f64 * number as f64 / TIME_POINTS as f64) as u64)
+        };
+        let over_time = (0..TIME_POINTS)
+            .filter_map(|number| peak.and(scan.decoding.mean(point(number), point(number + 1))));
+        Self {
+            ms_per_token: tokens.and_then(|tokens| ratio(span.millis(), tokens)),
+            slots,
+            mean_decoding: peak.and(scan.decoding.mean(start, start + span)),
+            peak_decoding: peak.map(|peak| peak as u64),
+            decoding_over_time: over_time.map(|mean| (mean * 1e3).round() / 1e3).collect(),
+            step_ms: scan.steps.medians(),
+            per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
+            system_tokens_per_s: tokens.and_then(|tokens| ratio(tokens, span.secs())),
+            waves: scan.rows.chunk_by(|a, b| a.wave == b.wave).filter_map(Wave::of).collect(),
+        }
+    }
+}
+
+impl Wave {
+    fn of(rows: &[Row]) -> Option<Self> {
+        let (wave, start) = (rows[0].wave?, rows.iter().filter_map(|row| row.sent).min());
+        let end = rows.iter().map(|row| row.done).max().filter(|_| rows.iter().all(Row::is_ok));
+        let latency_ms =
+            end.zip(start).and_then(|(end, start)| end.since(start)).map(Nanos::millis);
+        let tokens = rows.iter().filter_map(|row| row.output_tokens).map(f64::from).sum();
+        Some(Self {
+            wave,
+            requests: rows.len() as u64,
+            latency_ms,
+            ms_per_token: latency_ms.and_then(|ms| ratio(ms, tokens)),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! How a run went, apart from its figures.
+
+use serde::Serialize;
+use tokentime_record::{Ending, Entry, Failure, Resends, Run};
+
+use crate::scan::Scan;
+use crate::{ErrorGroup, errors};
+
+#[derive(Debug, Serialize)]
+pub struct Conduct {
+    /// Absent if the run was killed, could not be stored, or is still going.
+    pub ending: Option<Ending>,
+    /// Why no request could succeed.
+    pub gave_up_on: Option<Failure>,
+    pub warmup_requests: u64,
+    pub warmup_errors: Vec<ErrorGroup>,
+    /// Requests that came due but found no place before the duration ended.
+    pub unsent_requests: u64,
+    pub resends: Resends,
+    pub dropped_fields: Vec<String>,
+    /// What the user was told during set-up, and what came up after.
+    pub notes: Vec<String>,
+    pub damaged_lines: u64,
+    pub first_damaged_line: Option<u64>,
+}
+
+impl Conduct {
+    pub(crate) fn of(run: &Run, scan: &Scan) -> Self {
+        let (mut unsent_requests, mut dropped_fields) = (0, Vec::new());
+        let mut notes = run.manifest.notes.clone();
+        for entry in &run.log {
+            match entry {
+                Entry::Unsent { count, .. } => unsent_requests = *count,
+                Entry::FieldDropped { field, .. } => dropped_fields.push(field.clone()),
+                Entry::Note { message } => notes.push(message.clone()),
+                _ => {}
+            }
+        }
+        Self {
+            ending: run.ending().map(|(ending, _)| ending),
+            gave_up_on: run.ending().and_then(|(_, failure)| failure.cloned()),
+            warmup_requests: scan.warmups,
+            warmup_errors: errors::group(scan.warmup_failures.iter().map(|failure| &**failure)),
+            unsent_requests,
+            resends: scan.resends,
+            dropped_fields,
+            notes,
+            damaged_lines: scan.damage.lines,
+            first_damaged_line: scan.damage.first_line,
+        }
+    }
+}

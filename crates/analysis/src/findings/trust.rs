@@ -1,0 +1,69 @@
+//! How far the figures can be leaned on.
+
+use serde_json::json;
+
+use super::{Code, Finding, Severity, requests};
+use crate::Summary;
+use crate::scan::Scan;
+
+/// Below this many values, the 99th percentile lies between the two largest.
+const FOR_P99: u64 = 100;
+const FOR_P90: u64 = 10;
+
+pub(super) fn impossible_timing(_: &Summary, scan: &Scan) -> Option<Finding> {
+    let backward = scan.rows.iter().filter(|row| row.is_backward()).count() as u64;
+    let misreported = scan.rows.iter().filter(|row| row.server_is_wrong).count() as u64;
+    let (message, severity) = match (backward, misreported) {
+        (0, 0) => return None,
+        (0, count) => (
+            format!(
+                "For {}, the server's own times were negative or longer than the wait that we saw, as when a timestamp was never set. They are left out; our own measurements stand.",
+                requests(count)
+            ),
+            Severity::Warning,
+        ),
+        (count, _) => (
+            format!(
+                "For {}, the recorded times are out of order, as when a timestamp was never set or a clock was changed. Those latencies are left out. Measure again.",
+                requests(count)
+            ),
+            Severity::Invalid,
+        ),
+    };
+    Some(
+        Finding::warning(
+            Code::ImpossibleTiming,
+            message,
+            json!({"out_of_order": backward, "server_figures": misreported}),
+        )
+        .graded(severity),
+    )
+}
+
+pub(super) fn other_traffic(summary: &Summary, _: &Scan) -> Option<Finding> {
+    let server = summary.server.as_ref().filter(|server| server.other_traffic)?;
+    let counted = server.requests.map_or(String::new(), |theirs| {
+        format!(" (it counted {theirs} requests and we sent {})", summary.requests.total)
+    });
+    let message = format!(
+        "The server had other clients during the run{counted}. They add to the load, and its own counters are not ours alone. Measure it when it is idle."
+    );
+    Some(Finding::warning(
+        Code::OtherTraffic,
+        message,
+        json!({"server_requests": server.requests, "our_requests": summary.requests.total}),
+    ))
+}
+
+pub(super) fn few_samples(summary: &Summary, _: &Scan) -> Option<Finding> {
+    let count = Some(summary.requests.ok).filter(|count| (1..FOR_P99).contains(count))?;
+    let weak = if count < FOR_P90 { "p90 and p99 are" } else { "p99 is" };
+    let message = format!(
+        "With {}, {weak} hardly more than the maximum; p99 needs {FOR_P99} or more.",
+        requests(count)
+    );
+    Some(
+        Finding::warning(Code::FewSamples, message, json!({"requests": count}))
+            .graded(Severity::Info),
+    )
+}

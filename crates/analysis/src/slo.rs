@@ -1,0 +1,115 @@
+//! Attainment and goodput. Latencies count from when a request was due.
+
+use serde::Serialize;
+use tokentime_record::{Entry, Nanos, Run, RunTime, Slo, SloMetric};
+
+use crate::Row;
+use crate::distribution::ratio;
+
+#[derive(Debug, Serialize)]
+pub struct SloResult {
+    /// The share of requests that missed no objective; absent if some could not be judged.
+    pub attainment: Option<f64>,
+    /// Of the requests that succeeded and met every objective.
+    pub goodput_requests_per_s: Option<f64>,
+    pub goodput_output_tokens_per_s: Option<f64>,
+    pub objectives: Vec<Objective>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Objective {
+    pub metric: SloMetric,
+    pub limit_ms: f64,
+    pub attainment: Option<f64>,
+}
+
+/// `None` if the request ended well but what `slo` limits was not measured.
+fn meets(row: &Row, slo: Slo) -> Option<bool> {
+    if !row.counts() {
+        return Some(false);
+    }
+    let by = |at: RunTime| at.past(row.due) <= slo.limit;
+    // One that was cut off misses only if it was already past the limit.
+    let so_far = (!row.is_ok()).then(|| by(row.done));
+    let is_single = row.output_tokens <= Some(1);
+    match slo.metric {
+        SloMetric::Ttft => row.first_token.map(by).or(so_far),
+        // A stream that ended while still reasoning never answered.
+        SloMetric::FirstAnswer => {
+            row.first_answer.map(by).or(so_far).or(row.first_token.map(|_| false))
+        }
+        SloMetric::E2e => Some(by(row.done)),
+        SloMetric::Tpot if row.is_ok() => {
+            row.tpot_ms().map(|tpot| tpot <= slo.limit.millis()).or(is_single.then_some(true))
+        }
+        SloMetric::Tpot => {
+            let allowed = slo.limit.millis()
+                * f64::from(row.asked_output_tokens.unwrap_or(u32::MAX).saturating_sub(1));
+            Some(row.first_token.is_none_or(|first| row.done.past(first).millis() <= allowed))
+        }
+        SloMetric::Itl if row.is_ok() => row
+            .longest_gap()
+            .filter(|_| !row.flow.is_one_burst)
+            .map(|gap| gap <= slo.limit)
+            .or(is_single.then_some(true)),
+        SloMetric::Itl => Some(
+            row.longest_gap().max(row.last_token.map(|last| row.done.past(last)))
+                <= Some(slo.limit),
+        ),
+    }
+}
+
+pub(crate) fn judge(rows: &mut [Row], slos: &[Slo]) {
+    for row in rows.iter_mut().filter(|_| !slos.is_empty()) {
+        let verdicts = || slos.iter().map(|&slo| meets(row, slo));
+        row.meets_slos = if verdicts().any(|met| met == Some(false)) {
+            Some(false)
+        } else {
+            verdicts().min().flatten()
+        };
+    }
+}
+
+/// The requests that were never sent, and how many of them were already past `limit`.
+fn unsent(run: &Run, limit: Option<Nanos>) -> (f64, f64) {
+    let found = run.log.iter().find_map(|entry| match *entry {
+        Entry::Unsent { count, first_due, until } => Some((count as f64, until.past(first_due))),
+        _ => None,
+    });
+    let (count, longest_wait) = found.unwrap_or_default();
+    // Their due times are taken to be evenly spread.
+    let past = limit
+        .and_then(|limit| ratio(longest_wait.saturating_sub(limit).secs(), longest_wait.secs()));
+    (count, (count * past.unwrap_or(0.0)).round())
+}
+
+impl SloResult {
+    pub(crate) fn of(run: &Run, rows: &[Row], seconds: Option<f64>) -> Option<Self> {
+        let slos = Some(&run.manifest.slos).filter(|slos| !slos.is_empty())?;
+        let from_due = |slo: &Slo| {
+            (!matches!(slo.metric, SloMetric::Tpot | SloMetric::Itl)).then_some(slo.limit)
+        };
+        let share = |verdict: &dyn Fn(&Row) -> Option<bool>, limit| {
+            let (unsent, missed) = unsent(run, limit);
+            let met: f64 =
+                rows.iter().map(|row| verdict(row).map(f64::from)).sum::<Option<f64>>()?;
+            ratio(met + unsent - missed, rows.len() as f64 + unsent)
+        };
+        let objective = |slo: &Slo| Objective {
+            metric: slo.metric,
+            limit_ms: slo.limit.millis(),
+            attainment: share(&|row| meets(row, *slo), from_due(slo)),
+        };
+        let attainment = share(&|row| row.meets_slos, slos.iter().filter_map(from_due).min());
+        let good = || rows.iter().filter(|row| row.is_ok() && row.meets_slos == Some(true));
+        let per_second = |amount: f64| ratio(amount, seconds.filter(|_| attainment.is_some())?);
+        Some(Self {
+            attainment,
+            goodput_requests_per_s: per_second(good().count() as f64),
+            goodput_output_tokens_per_s: per_second(
+                good().filter_map(|row| row.output_tokens).map(u64::from).sum::<u64>() as f64,
+            ),
+            objectives: slos.iter().map(objective).collect(),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! How streams felt to read: their longest gaps, and the tokens that came on time.
+
+use serde::Serialize;
+use tokentime_record::{Nanos, Request, RunTime, Slo, SloMetric};
+
+use crate::distribution::ratio;
+use crate::{Distribution, Row};
+
+/// Twenty tokens a second is as fast as people skim.
+const READING_PACE: Nanos = Nanos::from_millis(50);
+/// A stall is a gap of at least this long, and of this many times the usual one.
+const STALL_MS: f64 = 500.0;
+const STALL_TIMES_USUAL: f64 = 10.0;
+/// Events closer than this were made earlier and released together.
+pub(crate) const BURST_GAP: Nanos = Nanos::from_micros(200);
+const BURST_TOKENS: u32 = 4;
+
+/// The pace that tokens are held to: an SLO's, if there is one.
+pub(crate) fn pace(slos: &[Slo]) -> Nanos {
+    let limits = slos.iter().filter(|slo| matches!(slo.metric, SloMetric::Tpot | SloMetric::Itl));
+    limits.map(|slo| slo.limit).min().unwrap_or(READING_PACE)
+}
+
+/// What is kept of one request's gaps.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flow {
+    pub(crate) longest_gap: Option<Nanos>,
+    /// The most that the client's own lateness can have added to a gap.
+    pub(crate) doubt: Nanos,
+    late_tokens: f32,
+    /// The whole reply came at once, so its token times are not the engine's.
+    pub(crate) is_one_burst: bool,
+}
+
+impl Flow {
+    pub(crate) fn of(request: &Request, last_token: Option<RunTime>, pace: Nanos) -> Self {
+        let (Some(first), Some(last)) = (request.first_token, last_token) else {
+            return Self::default();
+        };
+        let (span, tokens) = (last.past(first).get(), request.output_tokens.unwrap_or(0));
+        let longest_gap = request.gaps.iter().max().map(|&gap| Nanos::new(gap));
+        let is_dense = span <= BURST_GAP.get() * request.gaps.len() as u64;
+        Self {
+            longest_gap,
+            doubt: request.reads.slack.iter().map(|&(_, slack)| slack).max().unwrap_or_default(),
+            late_tokens: if longest_gap > Some(pace) { late_tokens(request, pace) } else { 0.0 },
+            is_one_burst: tokens >= BURST_TOKENS
+                && is_dense
+                && span <= last.past(request.sent.unwrap_or(first)).get() / 10,
+        }
+    }
+}
+
+/// A reader starts at the first token and takes one each `pace`. Early tokens wait for the reader.
+fn late_tokens(request: &Request, pace: Nanos) -> f32 {
+    let even = f64::from(request.output_tokens.unwrap_or(0)) / request.event_count() as f64;
+    let tokens_in = |event: usize| {
+        request.event_tokens.as_ref().and_then(|all| all.get(event)).map_or(even, |&n| f64::from(n))
+    };
+    let (mut elapsed, mut shown, mut late) = (0.0, 0.0, 0.0);
+    for (event, &gap) in request.gaps.iter().enumerate() {
+        (elapsed, shown) = (elapsed + gap as f64, shown + tokens_in(event));
+        if elapsed > shown * pace.get() as f64 {
+            late += tokens_in(event + 1);
+        }
+    }
+    late as f32
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stalls {
+    /// The longest gap of each request.
+    pub longest_gap_ms: Distribution,
+    pub threshold_ms: f64,
+    pub stalled_requests: u64,
+    pub pace_ms: f64,
+    pub tokens_on_time: Option<f64>,
+}
+
+impl Stalls {
+    pub(crate) fn of(rows: &[Row], itl: Option<Distribution>, pace: Nanos) -> Option<Self> {
+        let flowing =
+            || rows.iter().filter(|row| row.longest_gap().is_some() && !row.flow.is_one_burst);
+        // Where events come in bursts the median gap is near zero, and the mean is the usual one.
+        let itl = itl?;
+        let usual =
+            if itl.p50 < BURST_GAP.millis() * 5.0 { itl.mean.min(itl.p90) } else { itl.p50 };
+        let threshold_ms = STALL_MS.max(STALL_TIMES_USUAL * usual);
+        let stalled = |row: &&Row| {
+            row.longest_gap()
+                .is_some_and(|gap| gap.saturating_sub(row.flow.doubt).millis() >= threshold_ms)
+        };
+        let tokens: f64 = flowing().filter_map(|row| row.output_tokens).map(f64::from).sum();
+        let late: f64 = flowing().map(|row| f64::from(row.flow.late_tokens)).sum();
+        Some(Self {
+            longest_gap_ms: Distribution::of(
+                flowing().filter_map(Row::longest_gap).map(Nanos::millis),
+            )?,
+            threshold_ms,
+            stalled_requests: flowing().filter(stalled).count() as u64,
+            pace_ms: pace.millis(),
+            tokens_on_time: ratio(tokens - late, tokens),
+        })
+    }
+}

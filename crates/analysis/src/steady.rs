@@ -1,0 +1,61 @@
+//! Figures for the middle of a run, after the load has built up and before it drains.
+
+use serde::Serialize;
+use tokentime_record::{Load, Nanos, RunTime};
+
+use crate::distribution::median;
+use crate::scan::Scan;
+use crate::{Distribution, Row};
+
+const MIN_REQUESTS: usize = 5;
+
+#[derive(Debug, Serialize)]
+pub struct Steady {
+    /// The window, from the first send.
+    pub from_s: f64,
+    pub to_s: f64,
+    /// Those sent in the window, whose latencies these are.
+    pub requests: u64,
+    pub requests_per_s: f64,
+    pub output_tokens_per_s: f64,
+    pub ttft_ms: Option<Distribution>,
+    pub tpot_ms: Option<Distribution>,
+    pub e2e_ms: Option<Distribution>,
+    #[serde(skip)]
+    window: (RunTime, RunTime),
+}
+
+impl Steady {
+    /// The window opens at the first send after a usual request's time, and closes at the last send.
+    pub(crate) fn of(load: Load, scan: &Scan) -> Option<Self> {
+        let (rows, (start, _)) =
+            (&scan.rows, scan.span.filter(|_| !matches!(load, Load::Waves { .. }))?);
+        let usual =
+            Nanos::from_millis_f64(median(rows.iter().filter_map(Row::e2e).map(Nanos::millis))?)?;
+        let sends = || rows.iter().filter_map(|row| row.sent);
+        let (from, to) = (sends().filter(|&sent| sent >= start + usual).min()?, sends().max()?);
+        let seconds =
+            to.since(from).filter(|&length| length >= usual && length > Nanos::ZERO)?.secs();
+        let inside = || rows.iter().filter(move |row| row.counts() && row.sent >= Some(from));
+        let ended =
+            || rows.iter().filter(move |row| row.is_ok() && from < row.done && row.done <= to);
+        let by_request = || ended().filter_map(|row| row.output_tokens).map(f64::from).sum();
+        (inside().count() >= MIN_REQUESTS).then(|| Self {
+            from_s: from.past(start).secs(),
+            to_s: to.past(start).secs(),
+            requests: inside().count() as u64,
+            requests_per_s: ended().count() as f64 / seconds,
+            output_tokens_per_s: scan.timeline.between(from, to).unwrap_or_else(by_request)
+                / seconds,
+            ttft_ms: Distribution::of(inside().filter_map(Row::ttft).map(Nanos::millis)),
+            tpot_ms: Distribution::of(inside().filter_map(Row::tpot_ms)),
+            e2e_ms: Distribution::of(inside().filter_map(Row::e2e).map(Nanos::millis)),
+            window: (from, to),
+        })
+    }
+
+    /// Whether the request ran wholly under the steady load.
+    pub(crate) fn holds(&self, row: &Row) -> bool {
+        row.sent >= Some(self.window.0) && row.done <= self.window.1
+    }
+}

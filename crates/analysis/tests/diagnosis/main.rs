@@ -1,0 +1,6 @@
+//! Simulated runs with known causes, on a made-up clock, and what the analysis makes of them.
+
+mod cases;
+mod study;
+mod watched;
+mod world;

@@ -1,0 +1,65 @@
+//! The flags that set objectives, shared by `run` and `report`.
+
+use tokentime_analysis::Summary;
+use tokentime_record::{Slo, SloMetric};
+
+use crate::exit::Result;
+use crate::parse;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Objectives")]
+pub(crate) struct SloArgs {
+    /// A limit for each request, counted from when it was due, such as ttft=200ms; repeatable.
+    /// Names: ttft, first_answer, e2e, tpot, itl (the longest gap)
+    #[arg(long = "slo", value_name = "NAME=TIME", value_delimiter = ',', value_parser = slo)]
+    pub(crate) slos: Vec<Slo>,
+    /// Exit with 1 unless this share of requests, such as 99%, meets every --slo
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    fail_under: Option<f64>,
+}
+
+impl SloArgs {
+    pub(crate) fn check(&self, slos: &[Slo]) -> Result<()> {
+        if self.fail_under.is_some() && slos.is_empty() {
+            return Err("--fail-under needs an objective; add one such as --slo ttft=200ms".into());
+        }
+        Ok(())
+    }
+
+    /// Why the gate failed, if it did.
+    pub(crate) fn failure(&self, summary: &Summary) -> Option<String> {
+        let least = self.fail_under?;
+        match summary.slo.as_ref().and_then(|slo| slo.attainment) {
+            Some(attained) if attained >= least - 1e-12 => None,
+            Some(attained) => Some(format!(
+                "{:.2}% of requests met the SLOs, and {:.2}% had to",
+                attained * 100.0,
+                least * 100.0
+            )),
+            None => Some("this run did not measure what the SLOs limit".into()),
+        }
+    }
+}
+
+fn slo(text: &str) -> std::result::Result<Slo, String> {
+    let (name, limit) = text.split_once(['=', ':']).ok_or("write it like ttft=200ms")?;
+    let name = name.trim().to_lowercase().replace('-', "_");
+    let metric: SloMetric = serde_json::from_value(name.into())
+        .map_err(|_| "the names are ttft, first_answer, e2e, tpot and itl")?;
+    // Other tools read a bare number as milliseconds, and our other flags as seconds.
+    if limit.trim().parse::<f64>().is_ok() {
+        return Err(format!("give the limit a unit, such as {}ms", limit.trim()));
+    }
+    Ok(Slo { metric, limit: parse::positive_span(limit)? })
+}
+
+fn share(text: &str) -> std::result::Result<f64, String> {
+    let value = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    value
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a share such as 99% or 0.99".into())
+}

@@ -1,0 +1,63 @@
+//! What the server and its GPUs said of themselves during the measured phase.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Nanos, RunTime};
+
+/// One scrape of the server's Prometheus metrics, under our names and over all its engines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerSample {
+    #[serde(rename = "at_ns")]
+    pub at: RunTime,
+    pub engines: u32,
+    pub running: Option<f64>,
+    pub waiting: Option<f64>,
+    /// The share in use of the fullest engine's KV cache.
+    pub kv_cache_usage: Option<f64>,
+    /// Scrapes so far at which a counter had gone backward.
+    pub resets: u32,
+    #[serde(flatten)]
+    pub counts: ServerCounts,
+}
+
+/// How far the server's counters have risen since the scrape before the measured phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerCounts {
+    pub requests: Option<f64>,
+    pub output_tokens: Option<f64>,
+    pub queue_s: Option<f64>,
+    pub queue_count: Option<f64>,
+    pub prefill_s: Option<f64>,
+    pub prefill_count: Option<f64>,
+    /// Prompt tokens looked up in the prefix cache, and found there.
+    pub cache_queries: Option<f64>,
+    pub cache_hits: Option<f64>,
+    pub preemptions: Option<f64>,
+}
+
+/// A request as trtllm-serve's `/perf_metrics` tells it, on the server's own clock.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedRequest {
+    #[serde(rename = "arrived_ns")]
+    pub arrived: Nanos,
+    #[serde(rename = "scheduled_ns")]
+    pub scheduled: Nanos,
+    #[serde(rename = "first_token_ns")]
+    pub first_token: Nanos,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuSample {
+    #[serde(rename = "at_ns")]
+    pub at: RunTime,
+    /// Its index on its machine, after the machine's name if an exporter gives one.
+    pub gpu: String,
+    pub name: Option<String>,
+    /// From 0 to 1.
+    pub utilisation: Option<f64>,
+    pub memory_bytes: Option<f64>,
+    pub power_w: Option<f64>,
+    /// A counter with an arbitrary start.
+    pub energy_j: Option<f64>,
+}

@@ -1,0 +1,190 @@
+//! Where the time went, and what the batch, the server and the GPUs were doing.
+
+use tokentime_analysis::{Share, Source, Summary};
+
+use super::page::{LABEL_WIDTH, Page};
+use crate::number;
+use crate::words::{counted, percent, whole};
+
+const BAR_WIDTH: f64 = 20.0;
+const MAX_LISTED: usize = 5;
+const MAX_WAVES: usize = 8;
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
+pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
+    let (parts, Some(ttft)) = (&summary.breakdown, summary.latency_ms.ttft) else { return };
+    let unsplit =
+        parts.prefill.is_none().then_some(Share { ms: ttft.mean, source: Source::Client });
+    let remainder = if parts.queue.is_some() {
+        "TTFT spent outside the engine"
+    } else {
+        "outside the engine, or queued"
+    };
+    let rows = [
+        ("Client wait", parts.client_wait, None),
+        ("Connect", parts.connect, None),
+        ("First token", unsplit, Some("queue and prefill; split unknown")),
+        ("Queue", parts.queue, None),
+        ("Prefill", parts.prefill, None),
+        ("Remainder", parts.outside, Some(remainder)),
+        ("Decode", parts.decode, None),
+    ];
+    let total: f64 = rows.iter().filter_map(|(_, share, _)| Some(share.as_ref()?.ms)).sum();
+    page.line(&format!("Where the mean request's {} ms went", number(total)));
+    for (label, share, meaning) in rows {
+        // Our own parts are in the table above, and are left out here when they are nothing.
+        let Some(Share { ms, source }) =
+            share.filter(|share| share.source != Source::Client || share.ms >= total * 0.005)
+        else {
+            continue;
+        };
+        let source = meaning.unwrap_or(match source {
+            Source::Client => "measured",
+            Source::Server => "from the server's replies",
+            Source::Prometheus => "from the server's /metrics",
+            Source::Inferred => "inferred",
+        });
+        let share = ms / total.max(f64::MIN_POSITIVE);
+        let bar = "#".repeat((share * BAR_WIDTH).round() as usize);
+        page.line(&format!(
+            "{label:LABEL_WIDTH$} {:>7} {:>3.0}% {bar:20} {source}",
+            number(ms),
+            share * 100.0
+        ));
+    }
+}
+
+pub(super) fn slos(summary: &Summary, page: &mut Page) {
+    let Some(slo) = &summary.slo else { return };
+    let share = |share: Option<f64>| share.map_or("not measured".into(), percent);
+    let each = slo.objectives.iter().map(|one| {
+        Some(format!("{} ≤ {} ms: {}", one.metric, one.limit_ms, share(one.attainment)))
+    });
+    let goodput = slo.goodput_requests_per_s.zip(slo.goodput_output_tokens_per_s);
+    let goodput = goodput.map(|(requests, tokens)| {
+        format!("goodput {} req/s, {} tokens/s", number(requests), number(tokens))
+    });
+    page.field(
+        "SLOs",
+        &joined(
+            [
+                Some(format!("attainment {} ({})", share(slo.attainment), joined(each, ", "))),
+                goodput,
+            ],
+            "; ",
+        ),
+    );
+}
+
+pub(super) fn batch(summary: &Summary, page: &mut Page) {
+    let batch = &summary.batch;
+    let Some(per_token) = batch.ms_per_token.filter(|_| summary.concurrency.peak > Some(1)) else {
+        return;
+    };
+    let decoding = batch.mean_decoding.zip(batch.peak_decoding).map(|(mean, peak)| {
+        let limit = if batch.slots.is_some() { " (the server's limit)" } else { "" };
+        format!("{mean:.1} decoding on average, {} at most{limit}", whole(peak as f64))
+    });
+    let speeds = batch
+        .per_user_tokens_per_s
+        .zip(batch.system_tokens_per_s)
+        .map(|(user, all)| format!("{} tokens/s for a user, {} in all", number(user), number(all)));
+    page.field(
+        "Whole batch",
+        &joined([Some(format!("{} ms a token", number(per_token))), speeds, decoding], "; "),
+    );
+
+    // A size that was only passed through has too few steps to time.
+    let most = batch.step_ms.iter().map(|step| step.count / step.batch_size).max().unwrap_or(0);
+    let steps: Vec<_> = batch
+        .step_ms
+        .iter()
+        .filter(|step| step.count / step.batch_size >= (most / 20).max(3))
+        .collect();
+    if steps.len() > 1 {
+        let shown = MAX_LISTED.min(steps.len());
+        let spread = (0..shown).map(|number| steps[number * (steps.len() - 1) / (shown - 1)]);
+        page.field(
+            "Step, ms",
+            &joined(
+                spread.map(|step| Some(format!("{} with {}", number(step.ms), step.batch_size))),
+                ", ",
+            ),
+        );
+    }
+    if !batch.waves.is_empty() {
+        let listed = batch
+            .waves
+            .iter()
+            .take(MAX_WAVES)
+            .map(|wave| Some(wave.latency_ms.map_or("-".into(), number)));
+        let more = (batch.waves.len() > MAX_WAVES)
+            .then(|| format!("and {} more in --format json", batch.waves.len() - MAX_WAVES));
+        page.field("Waves, ms", &joined(listed.chain([more]), "  "));
+    }
+}
+
+pub(super) fn steady(summary: &Summary, page: &mut Page) {
+    // One request at a time has no build-up and no drain to leave out.
+    let Some(steady) = summary.steady.as_ref().filter(|_| summary.concurrency.peak > Some(1))
+    else {
+        return;
+    };
+    let figures = [
+        Some(format!("{} output tokens/s", number(steady.output_tokens_per_s))),
+        Some(format!("{} req/s", number(steady.requests_per_s))),
+        steady.ttft_ms.map(|ttft| format!("mean TTFT {} ms", number(ttft.mean))),
+        steady.tpot_ms.map(|tpot| format!("TPOT {} ms", number(tpot.mean))),
+    ];
+    page.field(
+        "Steady state",
+        &format!("from {:.1} to {:.1} s: {}", steady.from_s, steady.to_s, joined(figures, ", ")),
+    );
+}
+
+pub(super) fn flow(summary: &Summary, page: &mut Page) {
+    let Some(stalls) = &summary.stalls else { return };
+    let on_time = stalls
+        .tokens_on_time
+        .map(|share| format!("{} of tokens on time at {} ms each", percent(share), stalls.pace_ms));
+    page.field(
+        "Reading",
+        &joined(
+            [Some(format!("longest gap {} ms", number(stalls.longest_gap_ms.max))), on_time],
+            "; ",
+        ),
+    );
+}
+
+pub(super) fn server(summary: &Summary, page: &mut Page) {
+    let Some(server) = &summary.server else { return };
+    let parts = [
+        (server.engines > 1).then(|| counted(server.engines.into(), "engine")),
+        server.peak_running.map(|peak| format!("up to {} running", whole(peak))),
+        server.peak_waiting.map(|peak| format!("{} waiting", whole(peak))),
+        server.peak_kv_cache_usage.map(|share| format!("KV cache {}", percent(share))),
+        server.prefix_hit_rate.map(|share| format!("prefix hits {}", percent(share))),
+        server.preemptions.map(|count| counted(count as u64, "preemption")),
+        (server.resets > 0).then(|| "its counters were reset during the run".into()),
+    ];
+    if parts.iter().any(Option::is_some) {
+        page.field("Its metrics", &joined(parts, ", "));
+    }
+}
+
+pub(super) fn gpu(summary: &Summary, page: &mut Page) {
+    let Some(gpu) = &summary.gpu else { return };
+    let parts = [
+        Some(format!("{} × {}", gpu.count, gpu.name.as_deref().unwrap_or("GPU"))),
+        gpu.utilisation.map(|share| format!("{:.0}% busy", share * 100.0)),
+        gpu.peak_memory_bytes.map(|bytes| format!("{:.1} GiB", bytes / f64::from(1 << 30))),
+        gpu.power_w.map(|watts| format!("{} W", whole(watts))),
+        gpu.joules_per_output_token.map(|joules| format!("{} J a token", number(joules))),
+        gpu.output_tokens_per_s_per_gpu.map(|rate| format!("{} tokens/s each", number(rate))),
+        gpu.is_stale.then(|| "but no reading changed, so they may predate the run".into()),
+    ];
+    page.field("GPU", &joined(parts, ", "));
+}

@@ -1,0 +1,60 @@
+//! The Prometheus text format.
+
+/// One line: a series and its value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Series<'a> {
+    pub(crate) name: &'a str,
+    /// The text between the braces.
+    pub(crate) labels: &'a str,
+    pub(crate) value: f64,
+}
+
+/// The series of `text` that have a finite value. Anything else is passed over.
+pub(crate) fn series(text: &str) -> impl Iterator<Item = Series<'_>> {
+    text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
+        let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
+        let (labels, rest) = match rest.trim_start().strip_prefix('{') {
+            Some(inside) => split_outside_quotes(inside, '}')?,
+            None => ("", rest),
+        };
+        let value =
+            rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?;
+        Some(Series { name, labels, value })
+    })
+}
+
+impl<'a> Series<'a> {
+    /// A label's value, still escaped. An empty one is the same as none.
+    pub(crate) fn label(&self, name: &str) -> Option<&'a str> {
+        let mut rest = self.labels;
+        while !rest.is_empty() {
+            let (pair, after) = split_outside_quotes(rest, ',').unwrap_or((rest, ""));
+            if let Some((_, value)) = pair.split_once('=').filter(|(key, _)| key.trim() == name) {
+                return value
+                    .trim()
+                    .strip_prefix('"')?
+                    .strip_suffix('"')
+                    .filter(|value| !value.is_empty());
+            }
+            rest = after;
+        }
+        None
+    }
+}
+
+fn split_outside_quotes(text: &str, mark: char) -> Option<(&str, &str)> {
+    let (mut quoted, mut escaped) = (false, false);
+    let at = text.find(|c| {
+        quoted ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        c == mark && !quoted
+    })?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+#[test]
+fn reads_labels_timestamps_and_exemplars_and_skips_the_rest() {
+    let text = "# HELP a x\na 1.5e3 1700\r\nb{x=\"}, \\\" y=\",y=\"2\",} 7 # {id=\"z\"} 1\nc NaN\n<html>\n";
+    let found: Vec<_> = series(text).map(|one| (one.name, one.label("y"), one.value)).collect();
+    assert_eq!(found, [("a", None, 1500.0), ("b", Some("2"), 7.0)]);
+}
