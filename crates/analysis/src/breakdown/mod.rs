@@ -94,7 +94,7 @@ impl Part {
         worst: Source,
     ) -> Option<Self> {
         let values = || rows.iter().filter_map(of).filter(|&(_, source)| source <= worst);
-        let enough = COVERAGE * rows.iter().filter(|row| row.is_ok()).count() as f64;
+        let enough = COVERAGE * answered(rows);
         let all = Distribution::of(values().map(|(span, _)| span.millis()))
             .filter(|all| all.count as f64 >= enough)?;
         Some(Self::new(all.count, all.mean, Some(all), values().map(|(_, source)| source).max()?))
@@ -131,18 +131,29 @@ pub(crate) fn split(run: &Run, scan: &mut Scan, server: Option<&ServerView>) -> 
     Split { queue, prefill, slots: limit.map(|limit| limit.slots as u64), breakdown }
 }
 
+/// The requests that a TTFT is over. A server times only those that finish, which under
+/// overload are the ones that waited least.
+fn answered(rows: &[Row]) -> f64 {
+    rows.iter().filter(|row| row.is_ok() || row.ttft().is_some()).count() as f64
+}
+
+/// The mean TTFT of the requests that `part` is over, as nearly as that is known.
+fn ttft_beside(rows: &[Row], part: Part) -> Option<f64> {
+    let finished_only = (part.count as f64) < answered(rows);
+    mean_ms(rows, |row| row.ttft().filter(|_| row.is_ok() || !finished_only))
+}
+
 fn mean_ms(rows: &[Row], of: impl Fn(&Row) -> Option<Nanos>) -> Option<f64> {
     mean(rows.iter().filter(|row| row.counts()).filter_map(of).map(Nanos::millis))
 }
 
 fn choose(rows: &[Row], server: Option<&ServerView>) -> (Option<Part>, Option<Part>) {
     let seen_ms = mean_ms(rows, |row| row.ttft().or(row.e2e())).unwrap_or(0.0);
-    let ours = rows.iter().filter(|row| row.is_ok()).count() as f64;
     // Its means are ours only if they are over our requests, and fit in the time that we saw.
     let server = server.filter(|view| {
         let told_ms = view.queue_ms.unwrap_or(0.0) + view.prefill_ms.unwrap_or(0.0);
         !view.other_traffic
-            && view.timed_requests >= Some(COVERAGE * ours)
+            && view.timed_requests >= Some(COVERAGE * answered(rows))
             && told_ms <= seen_ms * 1.1 + 5.0
     });
     let scraped = |of: fn(&ServerView) -> Option<f64>| {
@@ -154,9 +165,9 @@ fn choose(rows: &[Row], server: Option<&ServerView>) -> (Option<Part>, Option<Pa
         .or(scraped(|view| view.queue_ms))
         .or_else(|| from_rows(own_queue, Source::Inferred));
     let rest = || match queue? {
-        Part { source: Source::Prometheus, count, mean, .. } => Some(Part::new(
+        part @ Part { source: Source::Prometheus, count, mean, .. } => Some(Part::new(
             count,
-            (mean_ms(rows, Row::ttft)? - mean).max(0.0),
+            (ttft_beside(rows, part)? - mean).max(0.0),
             None,
             Source::Inferred,
         )),
@@ -179,19 +190,22 @@ impl Breakdown {
             mean_ms(rows, of).map(|ms| Share { ms, source: Source::Client })
         };
         let connect = |row: &Row| row.connect.unwrap_or_default();
-        let outside = prefill
-            .filter(|part| part.source != Source::Inferred)
-            .zip(mean_ms(rows, Row::ttft))
-            .map(|(prefill, ttft)| Share {
-                ms: (ttft - prefill.mean - queue.map_or(0.0, |part| part.mean)).max(0.0),
-                source: Source::Inferred,
-            });
+        let outside = prefill.and_then(|prefill| match prefill.source {
+            Source::Server if queue.is_none_or(|queue| queue.source != Source::Prometheus) => {
+                mean_ms(rows, Row::outside)
+            }
+            Source::Inferred => None,
+            _ => Some(
+                (ttft_beside(rows, prefill)? - prefill.mean - queue.map_or(0.0, |part| part.mean))
+                    .max(0.0),
+            ),
+        });
         Self {
             client_wait: measured(&|row| Some(row.client_wait()?.saturating_sub(connect(row)))),
             connect: measured(&|row| row.sent.map(|_| connect(row))),
             queue: queue.map(Part::share),
             prefill: prefill.map(Part::share),
-            outside,
+            outside: outside.map(|ms| Share { ms, source: Source::Inferred }),
             decode: measured(&Row::decode),
             inferred_queue_ms,
         }

@@ -96,14 +96,17 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let is_growing =
         first < second.max(third) && second < third && third < last && last > 2.0 * first;
     let is_steep = last - first > LEAST_MS.max(GROWTH * end.past(start).millis());
-    let served = summary.throughput.requests_per_s?;
+    // Counting only finished requests would leave out the work done on those cut off.
+    let by_tokens =
+        || ratio(summary.throughput.output_tokens_per_s?, summary.tokens.output_per_request?);
+    let served = by_tokens().or(summary.throughput.requests_per_s)?;
     let message = format!(
-        "The server did not keep up: {asked} requests/s arrived and it finished {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower --rate.",
+        "The server did not keep up: {asked} requests/s arrived and it served about {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower --rate.",
         rate(served),
         time(first),
         time(last),
     );
-    let evidence = json!({"asked_per_s": asked, "finished_per_s": served, "ttft_ms_by_quarter": [first, second, third, last]});
+    let evidence = json!({"asked_per_s": asked, "served_per_s": served, "ttft_ms_by_quarter": [first, second, third, last]});
     let finding = Finding::warning(Code::Overload, message, evidence);
     (waits.len() >= MIN_FOR_A_TREND && is_growing && is_steep)
         .then(|| slower(finding, summary, Some(served.min(asked))))

@@ -24,7 +24,9 @@ pub(super) fn server_queueing(summary: &Summary, _: &Scan) -> Option<Finding> {
         Some(_) => share >= SHARE_WITH_SLOTS,
         None => share >= SHARE && queue.mean >= STEPS * latency.itl.map_or(0.0, |itl| itl.mean),
     };
-    let rest = time((whole.mean - queue.mean).max(0.0));
+    // vLLM's queue time misses the wait for the step under way, which the token times show.
+    let waited = queue.mean.max(summary.breakdown.inferred_queue_ms.unwrap_or(0.0));
+    let rest = time((whole.mean - waited).max(0.0));
     let cause = match slots {
         Some(slots) => format!("The server ran {} at a time and you sent {sent}.", requests(slots)),
         None => format!(

@@ -79,3 +79,23 @@ fn an_energy_counter_is_used_only_if_it_kept_moving() {
     assert_eq!(with_gpus(|ms| Some(9000.0 + ms as f64 * 0.25))["energy_j"], 250.0);
     assert_eq!(with_gpus(|ms| Some(if ms < 700 { 0.0 } else { 6600.0 }))["energy_j"], 220.0);
 }
+
+#[test]
+fn a_servers_means_over_the_few_that_finished_do_not_speak_for_the_run() {
+    let mut played = World { tells: Tells::Metrics, ..five_on_one_slot() }.play();
+    let Entry::Server(last) = &mut played.log[1] else {
+        panic!("the second entry is the last scrape")
+    };
+    (
+        last.counts.queue_s,
+        last.counts.queue_count,
+        last.counts.prefill_s,
+        last.counts.prefill_count,
+    ) = (Some(0.2), Some(2.0), Some(0.2), Some(2.0));
+    played.requests[2..].iter_mut().for_each(|request| request.status = Status::Unfinished);
+    let got = &played.summary()["breakdown"];
+    assert_eq!(
+        (&got["queue"], &got["outside"]),
+        (&json!({"ms": 400.0, "source": "inferred"}), &Value::Null)
+    );
+}
