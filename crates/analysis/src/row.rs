@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokentime_record::{CountSource, Failure, Nanos, Request, RunTime, Status, TextHash};
 
 use crate::Source;
+use crate::speculation::Drafting;
 use crate::stalls::Flow;
 
 /// A server's clock and ours may differ by this much, and this share, before a figure is impossible.
@@ -29,6 +30,7 @@ pub struct Row {
     /// The divisor of TPOT.
     pub(crate) later_tokens: u32,
     pub(crate) flow: Flow,
+    pub(crate) drafting: Drafting,
     pub(crate) asked_input_tokens: Option<u32>,
     pub(crate) asked_output_tokens: Option<u32>,
     pub input_tokens: Option<u32>,
@@ -70,6 +72,12 @@ impl Row {
                 .unwrap_or(0)
                 .saturating_sub(first_event.unwrap_or(1)),
             flow: Flow::of(request, last_token, pace),
+            drafting: Drafting::of(
+                request,
+                last_token
+                    .zip(request.first_token)
+                    .map_or(0, |(last, first)| last.past(first).get()),
+            ),
             asked_input_tokens: request.asked_input_tokens,
             asked_output_tokens: request.asked_output_tokens,
             input_tokens: request.input_tokens.filter(|_| was_read),
@@ -151,6 +159,20 @@ impl Row {
     pub fn tpot_ms(&self) -> Option<f64> {
         let span = self.decode().filter(|&span| span > Nanos::ZERO && self.later_tokens > 0)?;
         Some(span.millis() / f64::from(self.later_tokens))
+    }
+
+    /// Decode steps, by the server's draft counts or else by the token times.
+    pub fn steps(&self) -> Option<u32> {
+        self.drafting.steps(self.later_tokens).filter(|_| self.is_ok())
+    }
+
+    pub fn tokens_per_step(&self) -> Option<f64> {
+        Some(f64::from(self.later_tokens) / f64::from(self.steps()?))
+    }
+
+    /// Tokens drafted, and accepted.
+    pub fn drafts(&self) -> (Option<u32>, Option<u32>) {
+        (self.drafting.drafted, self.drafting.accepted)
     }
 
     pub fn longest_gap(&self) -> Option<Nanos> {

@@ -8,6 +8,7 @@ use tokentime_record::{Damage, Failure, Nanos, ReadError, Request, Resends, Run,
 use crate::audit::Doubts;
 use crate::batch::{Overlap, Steps};
 use crate::pooled::Census;
+use crate::speculation::Drafts;
 use crate::timeline::TokenTimeline;
 use crate::{Distribution, Row, stalls};
 
@@ -21,6 +22,7 @@ pub(crate) struct Scan {
     pub(crate) warmup_ttft: Option<Nanos>,
     pub(crate) resends: Resends,
     pub(crate) doubts: Doubts,
+    pub(crate) drafts: Drafts,
     /// The first send, and the time from it to the last end.
     pub(crate) span: Option<(RunTime, Nanos)>,
     pub(crate) itl: Option<Distribution>,
@@ -46,6 +48,8 @@ impl Scan {
             if counts(request) {
                 gaps.add(&request.gaps);
                 scan.doubts.add(request);
+                scan.drafts
+                    .add_histogram(request.acceptance_histogram.as_deref().unwrap_or_default());
             }
         })?;
         scan.rows.sort_unstable_by_key(|row| row.index);

@@ -5,6 +5,7 @@ use tokentime_record::{Entry, Run, ServerSample};
 
 use crate::Row;
 use crate::distribution::{mean, ratio};
+use crate::speculation::Drafts;
 
 /// Counters are read a moment apart from the load, so a small excess proves nothing.
 const EXCESS_SHARE: f64 = 0.02;
@@ -32,6 +33,8 @@ pub struct ServerView {
     pub(crate) timed_requests: Option<f64>,
     #[serde(skip)]
     pub(crate) scrapes_with_waiting: u64,
+    #[serde(skip)]
+    pub(crate) drafts: Drafts,
 }
 
 impl ServerView {
@@ -68,6 +71,12 @@ impl ServerView {
             preemptions: counts.preemptions,
             resets: last.resets,
             other_traffic: has_other_traffic(first, last, rows),
+            drafts: Drafts {
+                steps: counts.draft_steps,
+                drafted: counts.drafted_tokens,
+                accepted: counts.accepted_tokens,
+                reached: last.accepted_by_position.clone(),
+            },
             timed_requests: counts.queue_count.or(counts.prefill_count),
             scrapes_with_waiting: during(|sample| sample.waiting)
                 .filter(|&waiting| waiting > 0.0)

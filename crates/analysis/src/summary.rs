@@ -1,15 +1,18 @@
 //! A run's figures, in the shape of `--format json`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use tokentime_record::{CountSource, Ending, Manifest, Nanos, Run, Status};
 
 use crate::batch::Overlap;
 use crate::breakdown::Split;
 use crate::distribution::{mean, ratio};
+use crate::interval::Spread;
 use crate::scan::Scan;
 use crate::{
-    Batch, Breakdown, Conduct, Distribution, ErrorGroup, Finding, Gpu, Part, Row, ServerView,
-    SloResult, Stalls, Steady, Timing, errors, stalls,
+    Batch, Breakdown, Conduct, Distribution, ErrorGroup, Finding, Gpu, Metric, Part, Row,
+    ServerView, SloResult, Speculation, Stalls, Steady, Timing, errors, stalls,
 };
 
 const SCHEMA: u32 = 1;
@@ -28,8 +31,10 @@ pub struct Summary {
     pub concurrency: Concurrency,
     pub latency_ms: Latencies,
     pub batch: Batch,
-    pub speculation: Option<()>,
+    pub speculation: Option<Speculation>,
     pub findings: Vec<Finding>,
+    /// 95% intervals of means; absent with too little data.
+    pub intervals: BTreeMap<Metric, Option<[f64; 2]>>,
     pub breakdown: Breakdown,
     pub steady: Option<Steady>,
     pub stalls: Option<Stalls>,
@@ -99,6 +104,12 @@ impl Summary {
         let (requests, tokens, conduct) =
             (Requests::of(rows), Tokens::of(rows), Conduct::of(run, scan));
         let latency_ms = Latencies::of(rows, scan.itl, &split);
+        let interval = |metric: Metric| {
+            (
+                metric,
+                metric.estimate(rows).and_then(|own| Spread::of(&own.residuals).around(own.value)),
+            )
+        };
         let failures = rows.iter().filter_map(|row| row.error.as_deref());
         Self {
             schema: SCHEMA,
@@ -128,9 +139,10 @@ impl Summary {
             steady: Steady::of(run.manifest.workload.load, scan),
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),
             slo: SloResult::of(run, rows, seconds),
+            speculation: Speculation::of(&run.manifest, scan, server.as_ref()),
+            intervals: Metric::ALL.into_iter().map(interval).collect(),
             server,
             gpu: scan.span.and_then(|span| Gpu::of(run, span, tokens.output)),
-            speculation: None,
             findings: Vec::new(),
             timing: Timing::of(run, &scan.doubts),
             run: run.manifest.clone(),

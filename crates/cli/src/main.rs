@@ -1,6 +1,8 @@
 //! The `tokentime` command. It parses flags, wires the libraries together and prints.
 
+mod ab;
 mod calibrate;
+mod compare;
 mod exit;
 mod output;
 mod parse;
@@ -37,6 +39,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Print the report of a stored run
     Report(report::Args),
+    /// Say whether two runs differ, by how much, and how surely
+    Compare(compare::Args),
+    /// Run servers on the same prompts in interleaved rounds, then compare them
+    Ab(Box<ab::Args>),
     /// Serve a simulated engine on 127.0.0.1
     Sim(sim::Args),
     /// Find how many streams this machine can measure, and how exactly
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),
+        Command::Compare(args) => compare::main(&args),
+        Command::Ab(args) => ab::main(&args),
         Command::Sim(args) => sim::main(&args),
         Command::Calibrate(args) => calibrate::main(&args),
     };

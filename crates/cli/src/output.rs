@@ -35,27 +35,8 @@ pub(crate) struct OutputArgs {
 }
 
 impl OutputArgs {
-    /// Finds a mistaken `--output` before the work is done. It changes nothing.
     pub(crate) fn check(&self, run_folder: &Path) -> Result<()> {
-        let Some(path) = &self.output else { return Ok(()) };
-        let folder = std::path::absolute(path)?.with_file_name("");
-        let in_run =
-            folder == std::path::absolute(run_folder)? || folder.join("manifest.json").is_file();
-        if in_run && tokentime_record::is_run_file(path) {
-            return Err(format!(
-                "--output {} would overwrite part of a run; choose another name",
-                path.display()
-            )
-            .into());
-        }
-        if path.is_dir() || !(in_run || folder.is_dir()) {
-            return Err(format!(
-                "--output {} must name a file in a folder that exists",
-                path.display()
-            )
-            .into());
-        }
-        Ok(())
+        check_destination(self.output.as_deref(), run_folder)
     }
 
     pub(crate) fn write(&self, analysis: &Analysis) -> Result<()> {
@@ -88,4 +69,27 @@ pub(crate) fn deliver(
         }
         _ => Ok(()),
     }
+}
+
+/// Finds a mistaken `--output` before the work is done. It changes nothing.
+pub(crate) fn check_destination(file: Option<&Path>, run_folder: &Path) -> Result<()> {
+    let Some(path) = file else { return Ok(()) };
+    let folder = std::path::absolute(path)?.with_file_name("");
+    let in_run =
+        folder == std::path::absolute(run_folder)? || folder.join("manifest.json").is_file();
+    if in_run && tokentime_record::is_run_file(path) {
+        return Err(format!(
+            "--output {} would overwrite part of a run; choose another name",
+            path.display()
+        )
+        .into());
+    }
+    if path.is_dir() || !(in_run || folder.is_dir()) {
+        return Err(format!(
+            "--output {} must name a file in a folder that exists",
+            path.display()
+        )
+        .into());
+    }
+    Ok(())
 }

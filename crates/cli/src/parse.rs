@@ -38,6 +38,18 @@ pub(crate) fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, Stri
     }
 }
 
+/// `99%` or `0.99`.
+pub(crate) fn share(text: &str) -> Result<f64, String> {
+    let value = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    value
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a share such as 99% or 0.99".into())
+}
+
 #[test]
 fn times_read_as_people_type_them() {
     for (text, millis) in

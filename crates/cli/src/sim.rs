@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokentime_net::TlsServer;
 use tokentime_record::Nanos;
-use tokentime_sim::{Config, Costs, Faults, Options, Server, Telling, Timing};
+use tokentime_sim::{Config, Costs, Drafting, Faults, Options, Server, Telling, Timing};
 
 use crate::exit::{Exit, Result};
 use crate::output::say;
@@ -51,6 +51,16 @@ pub(crate) struct Args {
     /// Send its other tokens this far apart
     #[arg(long, value_name = "TIME", value_parser = parse::span, requires = "ttft", help_heading = "Fixed timing")]
     itl: Option<Nanos>,
+
+    /// Draft this many tokens in each step
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32), help_heading = "Speculation")]
+    draft_tokens: Option<u32>,
+    /// The chance that a drafted token is accepted, if those before it were
+    #[arg(long, value_name = "SHARE", default_value = "70%", value_parser = parse::share, requires = "draft_tokens", help_heading = "Speculation")]
+    acceptance: f64,
+    /// What each drafted token adds to a step
+    #[arg(long, value_name = "TIME", default_value = "400us", value_parser = parse::span, requires = "draft_tokens", help_heading = "Speculation")]
+    draft_cost: Nanos,
     #[command(flatten)]
     causes: CauseArgs,
 }
@@ -128,6 +138,11 @@ impl Args {
             timing,
             kv_tokens: self.causes.kv_tokens,
             prefix_cache: self.causes.prefix_cache,
+            drafting: self.draft_tokens.map(|tokens| Drafting {
+                tokens,
+                acceptance: self.acceptance,
+                cost: self.draft_cost,
+            }),
             faults: self.causes.faults(),
         }
     }

@@ -14,7 +14,7 @@ pub(crate) struct SloArgs {
     #[arg(long = "slo", value_name = "NAME=TIME", value_delimiter = ',', value_parser = slo)]
     pub(crate) slos: Vec<Slo>,
     /// Exit with 1 unless this share of requests, such as 99%, meets every --slo
-    #[arg(long, value_name = "SHARE", value_parser = share)]
+    #[arg(long, value_name = "SHARE", value_parser = parse::share)]
     fail_under: Option<f64>,
 }
 
@@ -51,15 +51,4 @@ fn slo(text: &str) -> std::result::Result<Slo, String> {
         return Err(format!("give the limit a unit, such as {}ms", limit.trim()));
     }
     Ok(Slo { metric, limit: parse::positive_span(limit)? })
-}
-
-fn share(text: &str) -> std::result::Result<f64, String> {
-    let value = match text.trim().strip_suffix('%') {
-        Some(percent) => percent.parse().map(|percent: f64| percent / 100.0),
-        None => text.trim().parse(),
-    };
-    value
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("give a share such as 99% or 0.99".into())
 }

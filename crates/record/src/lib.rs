@@ -3,6 +3,7 @@
 mod hash;
 mod log;
 mod manifest;
+mod pool;
 mod request;
 mod run;
 mod slo;
@@ -15,6 +16,7 @@ pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
     Api, Arrival, Bound, Client, FORMAT_VERSION, Load, Manifest, Prompts, Server, Workload,
 };
+pub use pool::pool;
 pub use request::{
     CountSource, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
 };

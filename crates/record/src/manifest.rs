@@ -36,6 +36,9 @@ pub struct Server {
     pub software: Option<String>,
     pub simulated: bool,
     pub proxy: Option<String>,
+    /// How long it took to get ready, if tokentime started it.
+    #[serde(rename = "startup_ns")]
+    pub startup: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,6 +129,8 @@ pub struct Prompts {
     pub output_tokens: Option<u32>,
     /// What counted the prompts' tokens; lengths are estimates without one.
     pub tokenizer: Option<String>,
+    /// How many prompts of the seed's order were passed over.
+    pub skip: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

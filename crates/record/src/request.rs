@@ -57,6 +57,9 @@ pub struct Request {
     pub prompt: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
+    /// How many steps accepted no drafted token, one, and so on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acceptance_histogram: Option<Vec<u32>>,
     /// Tokens in each event, where the server told and some event held other than one.
     pub event_tokens: Option<Vec<u32>>,
     /// Nanoseconds from each token event to the next.
@@ -181,6 +184,8 @@ pub struct ServerFigures {
     pub cached_tokens: Option<u32>,
     pub drafted_tokens: Option<u32>,
     pub accepted_tokens: Option<u32>,
+    /// Steps that had a draft.
+    pub draft_steps: Option<u32>,
     /// The server gave a negative time, which is left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_negative: bool,
@@ -196,6 +201,7 @@ impl ServerFigures {
             cached_tokens: self.cached_tokens.or(earlier.cached_tokens),
             drafted_tokens: self.drafted_tokens.or(earlier.drafted_tokens),
             accepted_tokens: self.accepted_tokens.or(earlier.accepted_tokens),
+            draft_steps: self.draft_steps.or(earlier.draft_steps),
             has_negative: self.has_negative || earlier.has_negative,
         }
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Nanos, RunTime};
 
 /// One scrape of the server's Prometheus metrics, under our names and over all its engines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServerSample {
     #[serde(rename = "at_ns")]
@@ -19,6 +19,24 @@ pub struct ServerSample {
     pub resets: u32,
     #[serde(flatten)]
     pub counts: ServerCounts,
+    /// The rise in drafts accepted at least as far as each position.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub accepted_by_position: Vec<f64>,
+}
+
+impl ServerSample {
+    /// Adds what had been counted before this sample's own first scrape.
+    pub(crate) fn continue_from(&mut self, before: &Self) {
+        let mut earlier = before.counts;
+        for (count, earlier) in self.counts.all().into_iter().zip(earlier.all()) {
+            *count = count.iter().chain(earlier.iter()).copied().reduce(|a, b| a + b);
+        }
+        self.resets += before.resets;
+        self.accepted_by_position
+            .iter_mut()
+            .zip(&before.accepted_by_position)
+            .for_each(|(count, earlier)| *count += earlier);
+    }
 }
 
 /// How far the server's counters have risen since the scrape before the measured phase.
@@ -34,6 +52,43 @@ pub struct ServerCounts {
     pub cache_queries: Option<f64>,
     pub cache_hits: Option<f64>,
     pub preemptions: Option<f64>,
+    /// Steps that had a draft, and the tokens drafted and accepted in them.
+    pub draft_steps: Option<f64>,
+    pub drafted_tokens: Option<f64>,
+    pub accepted_tokens: Option<f64>,
+}
+
+impl ServerCounts {
+    fn all(&mut self) -> [&mut Option<f64>; 12] {
+        let Self {
+            requests,
+            output_tokens,
+            queue_s,
+            queue_count,
+            prefill_s,
+            prefill_count,
+            cache_queries,
+            cache_hits,
+            preemptions,
+            draft_steps,
+            drafted_tokens,
+            accepted_tokens,
+        } = self;
+        [
+            requests,
+            output_tokens,
+            queue_s,
+            queue_count,
+            prefill_s,
+            prefill_count,
+            cache_queries,
+            cache_hits,
+            preemptions,
+            draft_steps,
+            drafted_tokens,
+            accepted_tokens,
+        ]
+    }
 }
 
 /// A request as trtllm-serve's `/perf_metrics` tells it, on the server's own clock.

@@ -1,6 +1,7 @@
 //! Writes an analysis for people and for programs. It computes nothing.
 
 mod calibration;
+mod comparison;
 mod rows;
 mod text;
 mod words;
@@ -10,6 +11,7 @@ use std::io::{self, Write};
 use tokentime_analysis::Analysis;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
+pub use comparison::Document;
 pub use words::{describe_bound, describe_load, describe_prompts, number, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

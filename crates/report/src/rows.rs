@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
-use tokentime_analysis::{Analysis, Row, Source};
+use tokentime_analysis::{Analysis, Row, Source, Summary};
 use tokentime_record::{CountSource, ErrorKind, Nanos, RunTime, Status, TextHash};
 
 use crate::printable;
@@ -42,10 +42,19 @@ struct Line {
     ttft_from_due_ms: Option<f64>,
     e2e_from_due_ms: Option<f64>,
     meets_slos: Option<bool>,
+    /// These are absent in a run without speculation.
+    steps: Option<u32>,
+    tokens_per_step: Option<f64>,
+    step_ms: Option<f64>,
+    drafted_tokens: Option<u32>,
+    accepted_tokens: Option<u32>,
+    acceptance_rate: Option<f64>,
 }
 
 impl Line {
-    fn new(row: &Row, origin: RunTime, simulated: bool) -> Self {
+    fn new(row: &Row, origin: RunTime, summary: &Summary) -> Self {
+        let (steps, (drafted, accepted)) =
+            (row.steps().filter(|_| summary.speculation.is_some()), row.drafts());
         let ms = |span: Option<Nanos>| span.map(Nanos::millis);
         let source = if row.is_estimated { CountSource::Estimated } else { CountSource::Server };
         Self {
@@ -71,7 +80,7 @@ impl Line {
             reply_hash: row.reply_hash,
             error_kind: row.error.as_ref().map(|failure| failure.kind),
             error: row.error.as_ref().map(|failure| failure.message.clone()),
-            simulated,
+            simulated: summary.simulated,
             queue_source: row.queue.map(|(_, source)| source),
             prefill_source: row.prefill.map(|(_, source)| source),
             outside_ms: ms(row.outside()),
@@ -80,13 +89,21 @@ impl Line {
             ttft_from_due_ms: ms(row.ttft_from_due()),
             e2e_from_due_ms: ms(row.e2e_from_due()),
             meets_slos: row.meets_slos,
+            steps,
+            tokens_per_step: steps.and(row.tokens_per_step()),
+            step_ms: ms(row.decode()).zip(steps).map(|(decode, steps)| decode / f64::from(steps)),
+            drafted_tokens: drafted,
+            accepted_tokens: accepted,
+            acceptance_rate: accepted
+                .zip(drafted.filter(|&count| count > 0))
+                .map(|(accepted, drafted)| f64::from(accepted) / f64::from(drafted)),
         }
     }
 }
 
 fn lines(analysis: &Analysis) -> impl Iterator<Item = Line> {
     let origin = analysis.rows.iter().map(|row| row.due).min().unwrap_or_default();
-    analysis.rows.iter().map(move |row| Line::new(row, origin, analysis.summary.simulated))
+    analysis.rows.iter().map(move |row| Line::new(row, origin, &analysis.summary))
 }
 
 pub(crate) fn write_jsonl(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {

@@ -3,5 +3,8 @@
 mod engine;
 mod server;
 
-pub use engine::{BLOCK_TOKENS, Config, Costs, Engine, Faults, Finish, Job, Stats, Timing, Token};
+pub use engine::{
+    BLOCK_TOKENS, Config, Costs, Drafting, Drafts, Engine, Faults, Finish, Job, Stats, Timing,
+    Token,
+};
 pub use server::{Options, Served, Server, Telling};

@@ -16,8 +16,36 @@ pub(crate) struct Chunk<'a> {
     pub(crate) input_tokens: Option<u32>,
     /// The server's count of the output so far.
     pub(crate) output_tokens: Option<u32>,
-    /// Running totals, so a later chunk's replace an earlier one's.
+    pub(crate) told: Told<'a>,
+}
+
+/// The server's own figures. They are running totals, so a later chunk's replace an earlier one's.
+#[derive(Default)]
+pub(crate) struct Told<'a> {
     pub(crate) server: ServerFigures,
+    pub(crate) histogram: Option<Raw<'a>>,
+    /// TensorRT-LLM's mean, which counts the prefill as a pass.
+    pub(crate) tokens_per_pass: Option<f64>,
+}
+
+impl<'a> Told<'a> {
+    /// Takes a member that tells of speculation, under vLLM's, TensorRT-LLM's or SGLang's name.
+    fn read_speculation(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Walked {
+        let server = &mut self.server;
+        match key {
+            "num_draft_tokens"
+            | "total_draft_tokens"
+            | "spec_num_proposed_drafts"
+            | "spec_draft_token_num" => set(&mut server.drafted_tokens, cursor, count),
+            "num_accepted_draft_tokens"
+            | "total_accepted_draft_tokens"
+            | "spec_num_correct_drafts"
+            | "spec_accept_token_num" => set(&mut server.accepted_tokens, cursor, count),
+            "num_spec_steps" | "spec_verify_ct" => set(&mut server.draft_steps, cursor, count),
+            "acceptance_histogram" => set(&mut self.histogram, cursor, Some),
+            _ => cursor.skip(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -69,15 +97,16 @@ fn set_time(
 }
 
 /// SGLang's figures, in seconds.
-fn read_meta_info(server: &mut ServerFigures, cursor: &mut Cursor) -> Walked {
+fn read_meta_info<'a>(told: &mut Told<'a>, cursor: &mut Cursor<'a>) -> Walked {
     let (mut queue, mut began, mut ended) = (None, None, None);
     cursor.object(|key, cursor| match key {
         "queue_time" => set(&mut queue, cursor, Raw::number),
         "forward_entry_time" => set(&mut began, cursor, Raw::number),
         "prefill_finished_time" => set(&mut ended, cursor, Raw::number),
-        "cached_tokens" => set(&mut server.cached_tokens, cursor, count),
-        _ => cursor.skip(),
+        "cached_tokens" => set(&mut told.server.cached_tokens, cursor, count),
+        _ => told.read_speculation(key, cursor),
     })?;
+    let server = &mut told.server;
     set_time(server, |s| &mut s.queue, queue.map(|seconds| seconds * 1e3))?;
     // An instant that was never stamped reads as zero.
     let stamped = began.filter(|&began| began > 0.0).zip(ended);
@@ -89,12 +118,12 @@ impl<'a> Chunk<'a> {
         Cursor::document(text, |key, cursor| match key {
             "id" => set(&mut self.id, cursor, Raw::inside),
             "choices" => cursor.array(|cursor| match self.choice {
-                None => self.choice.insert(Choice::default()).read(cursor, &mut self.server),
+                None => self.choice.insert(Choice::default()).read(cursor, &mut self.told),
                 Some(_) => cursor.skip(),
             }),
             "usage" => self.read_usage(cursor),
             "timings" => self.read_timings(cursor),
-            "meta_info" => read_meta_info(&mut self.server, cursor),
+            "meta_info" => read_meta_info(&mut self.told, cursor),
             "metrics" => self.read_metrics(cursor),
             "error" => cursor.raw().map(|error| self.is_error |= error.has_content()),
             "object" => cursor.raw().map(|kind| self.is_error |= kind.inside() == Some("error")),
@@ -110,7 +139,7 @@ impl<'a> Chunk<'a> {
             "prompt_tokens" => set(&mut self.input_tokens, cursor, positive),
             "completion_tokens" => set(&mut self.output_tokens, cursor, positive),
             "prompt_tokens_details" => cursor.object(|key, cursor| match key {
-                "cached_tokens" => set(&mut self.server.cached_tokens, cursor, count),
+                "cached_tokens" => set(&mut self.told.server.cached_tokens, cursor, count),
                 _ => cursor.skip(),
             }),
             _ => cursor.skip(),
@@ -119,7 +148,7 @@ impl<'a> Chunk<'a> {
 
     /// llama.cpp's figures. Its `prompt_n` leaves out the cached tokens.
     fn read_timings(&mut self, cursor: &mut Cursor<'a>) -> Walked {
-        let (server, mut uncached, mut made) = (&mut self.server, None, None);
+        let (server, mut uncached, mut made) = (&mut self.told.server, None, None);
         cursor.object(|key, cursor| match key {
             "cache_n" => set(&mut server.cached_tokens, cursor, count),
             "prompt_n" => set(&mut uncached, cursor, positive),
@@ -138,18 +167,18 @@ impl<'a> Chunk<'a> {
 
     /// vLLM's figures. Its time to the first token runs from scheduling, so it is our prefill.
     fn read_metrics(&mut self, cursor: &mut Cursor<'a>) -> Walked {
-        let server = &mut self.server;
+        let told = &mut self.told;
         cursor.object(|key, cursor| match key {
-            "queue_time_ms" => set_time(server, |s| &mut s.queue, cursor.raw()?.number()),
+            "queue_time_ms" => set_time(&mut told.server, |s| &mut s.queue, cursor.raw()?.number()),
             "time_to_first_token_ms" => {
-                set_time(server, |s| &mut s.prefill, cursor.raw()?.number())
+                set_time(&mut told.server, |s| &mut s.prefill, cursor.raw()?.number())
             }
-            "generation_time_ms" => set_time(server, |s| &mut s.decode, cursor.raw()?.number()),
-            "speculative_decoding" => cursor.object(|key, cursor| match key {
-                "num_draft_tokens" => set(&mut server.drafted_tokens, cursor, count),
-                "num_accepted_draft_tokens" => set(&mut server.accepted_tokens, cursor, count),
-                _ => cursor.skip(),
-            }),
+            "generation_time_ms" => {
+                set_time(&mut told.server, |s| &mut s.decode, cursor.raw()?.number())
+            }
+            "speculative_decoding" => {
+                cursor.object(|key, cursor| told.read_speculation(key, cursor))
+            }
             _ => cursor.skip(),
         })
     }
@@ -165,7 +194,7 @@ fn keep<'a>(field: &mut Raw<'a>, cursor: &mut Cursor<'a>) -> Walked {
 }
 
 impl<'a> Choice<'a> {
-    fn read(&mut self, cursor: &mut Cursor<'a>, server: &mut ServerFigures) -> Walked {
+    fn read(&mut self, cursor: &mut Cursor<'a>, told: &mut Told<'a>) -> Walked {
         let (mut has_delta, mut whole) = (false, None);
         cursor.object(|key, cursor| match key {
             "delta" => {
@@ -175,7 +204,11 @@ impl<'a> Choice<'a> {
             "message" => {
                 set(&mut whole, cursor, |message| message.0.starts_with('{').then_some(message))
             }
-            "meta_info" => read_meta_info(server, cursor),
+            "meta_info" => read_meta_info(told, cursor),
+            "speculative_decoding" => {
+                cursor.object(|key, cursor| told.read_speculation(key, cursor))
+            }
+            "avg_decoded_tokens_per_iter" => set(&mut told.tokens_per_pass, cursor, Raw::number),
             "text" => keep(&mut self.answer, cursor),
             "finish_reason" => set(&mut self.finish_reason, cursor, |reason| {
                 reason.inside().filter(|text| !text.is_empty())

@@ -21,9 +21,12 @@ const KV_USAGE: Names = &[
     "kv_cache_usage_ratio",
 ];
 
+const BY_POSITION: Names = &["spec_decode_num_accepted_tokens_per_pos_total"];
+const MAX_POSITIONS: usize = 64;
+
 type Counter = fn(&mut ServerCounts) -> &mut Option<f64>;
 
-const COUNTERS: [(Counter, Names); 9] = [
+const COUNTERS: [(Counter, Names); 12] = [
     (|c| &mut c.requests, &["request_success_total", "num_requests_total"]),
     (|c| &mut c.output_tokens, &["generation_tokens_total", "tokens_predicted_total"]),
     (
@@ -50,6 +53,9 @@ const COUNTERS: [(Counter, Names); 9] = [
         &["prefix_cache_hits_total", "gpu_prefix_cache_hits_total", "cached_tokens_total"],
     ),
     (|c| &mut c.preemptions, &["num_preemptions_total", "num_retracted_requests_total"]),
+    (|c| &mut c.draft_steps, &["spec_decode_num_drafts_total", "spec_verify_calls_total"]),
+    (|c| &mut c.drafted_tokens, &["spec_decode_num_draft_tokens_total"]),
+    (|c| &mut c.accepted_tokens, &["spec_decode_num_accepted_tokens_total"]),
 ];
 
 /// Turns a server's scrapes into samples whose counts start at its first.
@@ -58,6 +64,7 @@ pub struct MetricsReader {
     /// Each counter's series at the latest scrape that had it.
     previous: HashMap<(usize, String), f64>,
     counts: ServerCounts,
+    by_position: Vec<f64>,
     resets: u32,
     has_begun: bool,
 }
@@ -76,15 +83,26 @@ impl MetricsReader {
         let (running, sum) =
             (gauge(RUNNING), |values: &[f64]| values.iter().copied().reduce(|a, b| a + b));
         let mut was_reset = false;
-        for (position, (counter, names)) in COUNTERS.iter().enumerate() {
-            for one in named(&all, names) {
-                // A labelled series appears only with its first use, so it rose from zero.
-                let start = if self.has_begun { 0.0 } else { one.value };
-                let before =
-                    self.previous.insert((position, one.labels.into()), one.value).unwrap_or(start);
-                was_reset |= one.value < before;
-                *counter(&mut self.counts).get_or_insert(0.0) +=
-                    one.value - if one.value < before { 0.0 } else { before };
+        let mut rise = |counter: usize, one: &Series| {
+            // A labelled series appears only with its first use, so it rose from zero.
+            let start = if self.has_begun { 0.0 } else { one.value };
+            let before =
+                self.previous.insert((counter, one.labels.into()), one.value).unwrap_or(start);
+            was_reset |= one.value < before;
+            one.value - if one.value < before { 0.0 } else { before }
+        };
+        for (number, (counter, names)) in COUNTERS.iter().enumerate() {
+            named(&all, names)
+                .for_each(|one| *counter(&mut self.counts).get_or_insert(0.0) += rise(number, one));
+        }
+        for one in named(&all, BY_POSITION) {
+            if let Some(position) = one
+                .label("position")
+                .and_then(|text| text.parse::<usize>().ok())
+                .filter(|&at| at < MAX_POSITIONS)
+            {
+                self.by_position.resize(self.by_position.len().max(position + 1), 0.0);
+                self.by_position[position] += rise(COUNTERS.len(), one);
             }
         }
         self.resets += u32::from(was_reset);
@@ -97,6 +115,7 @@ impl MetricsReader {
             kv_cache_usage: gauge(KV_USAGE).into_iter().reduce(f64::max),
             resets: self.resets,
             counts: self.counts,
+            accepted_by_position: self.by_position.clone(),
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::chunk::{Channel, Chunk};
 use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, Mark};
 
+const MAX_DRAFT_TOKENS: usize = 64;
 const MAX_EVENTS: u32 = 4_000_000;
 /// English text has about this many bytes a token.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -43,6 +44,8 @@ pub struct Trace {
     thinking: Thinking,
     id: Option<String>,
     server: ServerFigures,
+    histogram: Option<Vec<u32>>,
+    tokens_per_pass: Option<f64>,
     hash: TextHash,
     text_bytes: u64,
     text: Option<String>,
@@ -65,8 +68,14 @@ impl Trace {
             self.id = chunk.id.filter(|id| id.len() <= 200).map(String::from);
         }
         self.input_tokens = chunk.input_tokens.or(self.input_tokens);
-        if chunk.server != ServerFigures::default() {
-            self.server = chunk.server.or(self.server);
+        if chunk.told.server != ServerFigures::default() {
+            self.server = chunk.told.server.or(self.server);
+        }
+        self.tokens_per_pass = chunk.told.tokens_per_pass.or(self.tokens_per_pass);
+        if let Some(histogram) = chunk.told.histogram {
+            self.histogram = serde_json::from_str(histogram.0)
+                .ok()
+                .filter(|steps: &Vec<u32>| steps.len() <= MAX_DRAFT_TOKENS);
         }
         let kind = self.read_choice(chunk, at);
         let total = chunk.output_tokens.or_else(|| self.count_ids(chunk));
@@ -159,6 +168,7 @@ impl Trace {
             reads: self.reads.clone(),
             id: self.id.clone(),
             finish_reason: None,
+            histogram: None,
             text: None,
             text_bytes: 0,
             ..*self
@@ -184,6 +194,13 @@ impl Trace {
         request.finish_reason = self.finish_reason;
         request.response_id = self.id;
         request.server = self.server;
+        // Each pass gives one token of its own; the rest were accepted drafts.
+        let implied = self
+            .tokens_per_pass
+            .filter(|&mean| mean > 1.0)
+            .map(|mean| self.told - (f64::from(self.told) / mean).round() as u32);
+        request.server.accepted_tokens = self.server.accepted_tokens.or(implied);
+        request.acceptance_histogram = self.histogram;
         request.reply = self.text;
         if self.streamed {
             request.first_answer = self.first_answer;

@@ -45,10 +45,11 @@ impl Synthetic {
     pub fn stream(
         self: Arc<Self>,
         warmup: bool,
+        skip: u64,
         input_tokens: u32,
         output_tokens: u32,
     ) -> PromptStream {
-        let first = if warmup { WARMUP_NUMBERS } else { 0 };
+        let first = skip + if warmup { WARMUP_NUMBERS } else { 0 };
         Box::new((first..).map(move |number| {
             let text = match &self.fit_with {
                 Some(tokenizer) => self.fitted(number, input_tokens, &**tokenizer)?,

@@ -41,7 +41,7 @@ fn texts(
     count: usize,
 ) -> Vec<String> {
     let maker = Arc::new(Synthetic::new(seed, tokenizer).unwrap());
-    maker.stream(warmup, tokens, 1).take(count).map(|prompt| prompt.unwrap().text).collect()
+    maker.stream(warmup, 0, tokens, 1).take(count).map(|prompt| prompt.unwrap().text).collect()
 }
 
 #[test]

@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::Summary;
 use crate::scan::Scan;
+pub use next::without_flags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -34,6 +35,9 @@ pub enum Code {
     FewSamples,
     ImpossibleTiming,
     OtherTraffic,
+    NotComparable,
+    SpeculationLoses,
+    SyntheticSpeculation,
 }
 
 impl fmt::Display for Code {
@@ -63,7 +67,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn warning(code: Code, message: String, evidence: Value) -> Self {
+    pub(crate) fn warning(code: Code, message: String, evidence: Value) -> Self {
         Self { code, severity: Severity::Warning, message, next: None, evidence }
     }
 
@@ -84,7 +88,7 @@ impl Finding {
 type Rule = fn(&Summary, &Scan) -> Option<Finding>;
 
 /// Causes come before their symptoms.
-const RULES: [Rule; 14] = [
+const RULES: [Rule; 15] = [
     trust::impossible_timing,
     client::client_limited,
     streams::buffered,
@@ -94,6 +98,7 @@ const RULES: [Rule; 14] = [
     queueing::server_queueing,
     trust::other_traffic,
     reuse::warm_cache,
+    trust::synthetic_speculation,
     lengths::short_outputs,
     lengths::mismatch,
     streams::stalls,

@@ -6,21 +6,27 @@ use tokentime_record::Manifest;
 pub(super) const LOAD: [&str; 5] =
     ["--concurrency", "--rate", "--arrival", "--burstiness", "--batch"];
 /// A new run needs a new folder and fresh prompts, and stored secrets are only placeholders.
-const NEVER_REPEATED: [&str; 4] = ["--out", "--output", "--seed", "--api-key"];
+const NEVER_REPEATED: [&str; 5] = ["--skip", "--out", "--output", "--seed", "--api-key"];
 
-/// The run's command without the flags in `replaced`, which all take a value, and with `added`.
+/// The run's command without the flags in `replaced`, and with `added`.
 pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String {
-    let (mut words, mut kept) = (run.command.iter(), Vec::new());
+    let kept = without_flags(&run.command, &[replaced, &NEVER_REPEATED].concat());
+    let quoted: Vec<_> =
+        kept.into_iter().map(|word| shlex::try_quote(word).unwrap_or_default()).collect();
+    format!("{} {added}", quoted.join(" ")).trim().into()
+}
+
+/// The words of a command line, less `flags`, which all take a value.
+pub fn without_flags<'a>(words: &'a [String], flags: &[&str]) -> Vec<&'a String> {
+    let (mut words, mut kept) = (words.iter(), Vec::new());
     while let Some(word) = words.next() {
-        let (flag, value) =
-            word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
-        if !replaced.contains(&flag) && !NEVER_REPEATED.contains(&flag) {
-            kept.push(shlex::try_quote(word).unwrap_or_default());
-        } else if value.is_none() {
-            words.next();
+        match word.split_once('=') {
+            Some((flag, _)) if flags.contains(&flag) => {}
+            None if flags.contains(&word.as_str()) => _ = words.next(),
+            _ => kept.push(word),
         }
     }
-    format!("{} {added}", kept.join(" ")).trim().into()
+    kept
 }
 
 #[test]

@@ -30,7 +30,9 @@ pub(super) fn buffered(summary: &Summary, scan: &Scan) -> Option<Finding> {
         (seen, if whole > 0.5 { Severity::Invalid } else { Severity::Warning })
     } else {
         let itl = summary.latency_ms.itl.filter(|itl| itl.mean > 1.0)?;
-        let share = scan.burst_gaps.filter(|&share| share >= BURST_GAPS_SHARE && is_prompt)?;
+        let share = scan.burst_gaps.filter(|&share| {
+            share >= BURST_GAPS_SHARE && is_prompt && summary.speculation.is_none()
+        })?;
         (
             format!(
                 "Tokens came in bursts of about {:.0}, up to {} apart, so TTFT is too long and the gaps are not the engine's.",

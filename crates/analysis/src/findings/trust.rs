@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Code, Finding, Severity, requests};
+use super::{Code, Finding, Severity, next, requests};
 use crate::Summary;
 use crate::scan::Scan;
 
@@ -53,6 +53,32 @@ pub(super) fn other_traffic(summary: &Summary, _: &Scan) -> Option<Finding> {
         message,
         json!({"server_requests": server.requests, "our_requests": summary.requests.total}),
     ))
+}
+
+pub(super) fn synthetic_speculation(summary: &Summary, _: &Scan) -> Option<Finding> {
+    let (figures, workload) = (summary.speculation.as_ref()?, &summary.run.workload);
+    let forces_length = workload.ignore_eos
+        && !summary.conduct.dropped_fields.iter().any(|field| field == "ignore_eos");
+    let cause = match (workload.prompts.dataset.is_none(), forces_length) {
+        (true, _) => "the prompts are synthetic, and a model answers those unlike real ones",
+        (false, true) => {
+            "ignore_eos makes the model go on past its answer, often in loops that are easy to guess"
+        }
+        (false, false) => return None,
+    };
+    let message = format!(
+        "The server gives {:.2} tokens a step by speculating, but {cause}. Acceptance on your traffic will differ: use your own prompts or --dataset builtin, with --no-ignore-eos.",
+        figures.tokens_per_step
+    );
+    let natural = if workload.prompts.dataset.is_none() { "--dataset builtin" } else { "" };
+    let added = format!("{natural} {}", if workload.ignore_eos { "--no-ignore-eos" } else { "" });
+    let evidence =
+        json!({"synthetic": workload.prompts.dataset.is_none(), "ignore_eos": forces_length});
+    Some(Finding::warning(Code::SyntheticSpeculation, message, evidence).then(next::command(
+        &summary.run,
+        &["--input-tokens"],
+        added.trim(),
+    )))
 }
 
 pub(super) fn few_samples(summary: &Summary, _: &Scan) -> Option<Finding> {

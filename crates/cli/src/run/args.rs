@@ -55,7 +55,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum ApiName {
+pub(crate) enum ApiName {
     Chat,
     Completions,
 }
@@ -112,6 +112,9 @@ pub(super) struct LoadArgs {
     /// Decides prompts and arrival times [default: a fresh one, which is recorded]
     #[arg(long)]
     pub(super) seed: Option<u64>,
+    /// Pass over the first N prompts of the seed's order, and number those that come round again
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(..1 << 30))]
+    pub(super) skip: Option<u64>,
     /// Measuring threads [default: as many cores as the load can use]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     pub(super) workers: Option<u32>,
@@ -119,7 +122,7 @@ pub(super) struct LoadArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
-pub(super) struct PromptArgs {
+pub(crate) struct PromptArgs {
     /// The length of each synthetic prompt, before any chat template [default: 128]
     #[arg(long, value_name = "N", conflicts_with = "dataset", value_parser = value_parser!(u32).range(1..=MAX_TOKENS))]
     pub(super) input_tokens: Option<u32>,
@@ -129,7 +132,7 @@ pub(super) struct PromptArgs {
     /// Let the model stop early: do not send ignore_eos
     #[arg(long)]
     pub(super) no_ignore_eos: bool,
-    /// Real prompts: a ShareGPT or JSON Lines file
+    /// Real prompts: a ShareGPT or JSON Lines file, or `builtin` for twenty natural ones
     #[arg(long, value_name = "FILE")]
     pub(super) dataset: Option<PathBuf>,
     /// Take the dataset's prompts in the file's order
@@ -142,7 +145,7 @@ pub(super) struct PromptArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Requests")]
-pub(super) struct RequestArgs {
+pub(crate) struct RequestArgs {
     /// Sent as a bearer token, and never shown or stored
     #[arg(
         long,

@@ -21,8 +21,12 @@ pub(super) fn with_same_prompts(folder: &Path, ours: &Manifest) -> Option<String
             .is_some_and(|age| age < RECENT)
     };
     let is_same = |theirs: Manifest| {
-        (theirs.seed, &theirs.server, &theirs.workload.prompts.dataset)
-            == (ours.seed, &ours.server, &ours.workload.prompts.dataset)
+        (
+            theirs.seed,
+            &theirs.server,
+            &theirs.workload.prompts.dataset,
+            theirs.workload.prompts.skip,
+        ) == (ours.seed, &ours.server, &ours.workload.prompts.dataset, ours.workload.prompts.skip)
     };
     let mut recent = neighbours.filter(|entry| is_recent(&entry.path()));
     let found = recent.find(|entry| Run::manifest_of(&entry.path()).is_ok_and(is_same))?;

@@ -13,7 +13,7 @@ mod workload;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tokentime_engine::{Address, EngineError, Finished, Plan};
+use tokentime_engine::{Address, Finished, Plan};
 use tokentime_net::{Clock, KernelStamps};
 use tokentime_record::{Api, Ending, Entry, FORMAT_VERSION, Manifest, RunWriter, Workload};
 use tokentime_report::{describe_bound, describe_load, describe_prompts};
@@ -23,17 +23,43 @@ use crate::exit::{Exit, Result};
 use crate::output::say;
 use crate::report;
 use crate::signals::Signals;
-pub(crate) use args::Args;
 use args::LimitName;
+pub(crate) use args::{ApiName, Args, PromptArgs, RequestArgs};
 use prompts::Sources;
+pub(crate) use secrecy::is_secret;
 use target::Target;
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
-    let (signals, _stamps, clock) = (Signals::install()?, KernelStamps::hold(), Clock::start());
-    let folder = args.out.clone().unwrap_or_else(|| dated_folder(clock.started_at()));
+    let signals = Signals::install()?;
+    let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
     RunWriter::check_unused(&folder)?;
     args.output.check(&folder)?;
     args.slo.check(&args.slo.slos)?;
+    let finished = measure(args, typed_words().collect(), &folder, &signals, true)?;
+    tokentime_net::return_free_memory();
+    conclude(args, &folder, finished)
+}
+
+/// The command line, without the program's name.
+pub(crate) fn typed_words() -> impl Iterator<Item = String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned())
+}
+
+/// Finds what is wrong with the flags and their files, without a server.
+pub(crate) fn check(args: &Args) -> Result<()> {
+    workload::resolve(args, false)?;
+    Sources::load(args, 0).map(drop)
+}
+
+/// Makes a run in `folder`. The outer error means that nothing was stored; the inner, that part was.
+pub(crate) fn measure(
+    args: &Args,
+    words: Vec<String>,
+    folder: &Path,
+    signals: &Signals,
+    announces: bool,
+) -> Result<Result<Finished>> {
+    let (_stamps, clock) = (KernelStamps::hold(), Clock::start());
     let simulator =
         args.url.is_none().then(|| tokentime_sim::Server::start(Default::default())).transpose()?;
     let address: Address = args
@@ -43,48 +69,60 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
         .unwrap_or_default()
         .parse()?;
     let workload = workload::resolve(args, address.names_completions())?;
-    let mut manifest = manifest(args, &workload, clock)?;
+    let mut manifest = manifest(args, words, &workload, clock)?;
     let sources = Sources::load(args, manifest.seed)?;
     let target = Target::reach(args, address, &workload.body)?;
     manifest.server = target.describe();
     manifest.notes.extend(target.model_note());
     manifest.repeats_run =
-        args.load.seed.and_then(|_| earlier::with_same_prompts(&folder, &manifest));
+        args.load.seed.and_then(|_| earlier::with_same_prompts(folder, &manifest));
 
     let finished = if let Some(obstacle) = target.obstacle.clone() {
         let end =
             Entry::End { at: clock.now(), ending: Ending::GaveUp, error: Some(obstacle.clone()) };
-        RunWriter::create(&folder, &manifest)?.finish(&end)?;
+        RunWriter::create(folder, &manifest)?.finish(&end)?;
         Ok(Finished::GaveUp(obstacle))
     } else {
         let plan = plan(args, &manifest, &workload, &target, &sources)?;
         let phases = sources
             .into_phases(args, &target, &mut manifest)
             .map_err(|e| target.secrets.message(&e.to_string()))?;
-        let (interrupt, writer) = (signals.defer(), RunWriter::create(&folder, &manifest)?);
-        announce(&manifest);
+        let (interrupt, writer) = (signals.defer(), RunWriter::create(folder, &manifest)?);
+        if announces {
+            announce(&manifest);
+        }
         let mut display = progress::Display::new(&manifest.workload);
         tokentime_engine::run(&plan, phases, writer, clock, interrupt, &mut |progress| {
             display.show(progress)
         })
     };
-    drop(simulator);
-    conclude(args, &folder, &target, finished)
+    if let Ok(Finished::GaveUp(failure)) = &finished {
+        say(&format!(
+            "error: {}; {}",
+            failure.message.trim_end_matches('.'),
+            target.advice(failure)
+        ));
+    }
+    Ok(finished.map_err(|error| target.secrets.message(&error.to_string()).into()))
 }
 
 /// Two runs may start in the same second, so the name ends in a few random digits.
-fn dated_folder(start: SystemTime) -> PathBuf {
+pub(crate) fn dated_folder(start: SystemTime) -> PathBuf {
     let time = humantime::format_rfc3339_seconds(start).to_string().replace(':', "");
     Path::new("tokentime-runs").join(format!("{time}-{:04x}", rand::random::<u16>()))
 }
 
-fn manifest(args: &Args, workload: &Workload, clock: Clock) -> Result<Manifest> {
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+fn manifest(
+    args: &Args,
+    words: Vec<String>,
+    workload: &Workload,
+    clock: Clock,
+) -> Result<Manifest> {
     Ok(Manifest {
         format: FORMAT_VERSION,
         tokentime: env!("CARGO_PKG_VERSION").into(),
         started_at: humantime::format_rfc3339_nanos(clock.started_at()).to_string(),
-        command: secrecy::storable_command(words, args.url.as_deref()),
+        command: secrecy::storable_command(words.into_iter(), args.url.as_deref()),
         seed: args.load.seed.unwrap_or_else(|| rand::random::<u32>().into()),
         workload: Workload { body: secrecy::storable_body(&workload.body), ..workload.clone() },
         client: capacity::fit(args, workload)?,
@@ -152,31 +190,18 @@ fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
 }
 
 /// However the run ended, what was stored is reported.
-fn conclude(
-    args: &Args,
-    folder: &Path,
-    target: &Target,
-    finished: std::result::Result<Finished, EngineError>,
-) -> Result<Exit> {
-    if let Ok(Finished::GaveUp(failure)) = &finished {
-        say(&format!(
-            "error: {}; {}",
-            failure.message.trim_end_matches('.'),
-            target.advice(failure)
-        ));
-    } else {
-        say("");
-    }
+fn conclude(args: &Args, folder: &Path, finished: Result<Finished>) -> Result<Exit> {
+    // The reason for giving up has been told, and stays the only line.
+    let tell = |message: &str| (!matches!(finished, Ok(Finished::GaveUp(_)))).then(|| say(message));
+    tell("");
     let reported = report::print(folder, &args.slo, &args.output);
-    if !matches!(finished, Ok(Finished::GaveUp(_))) {
-        let path = folder.to_string_lossy();
-        say("");
-        say(&format!(
-            "Stored. To see it again: tokentime report {}",
-            shlex::try_quote(&path).unwrap_or(path.clone())
-        ));
-    }
-    match finished.map_err(|error| target.secrets.message(&error.to_string()))? {
+    let path = folder.to_string_lossy();
+    tell("");
+    tell(&format!(
+        "Stored. To see it again: tokentime report {}",
+        shlex::try_quote(&path).unwrap_or(path.clone())
+    ));
+    match finished? {
         Finished::Done => reported,
         Finished::Interrupted => reported.map(|_| Exit::Interrupted),
         Finished::GaveUp(_) => reported.map(|_| Exit::Failed),

@@ -1,6 +1,6 @@
 //! Chooses the tokenizer and the prompts of a run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokentime_engine::{Client, Phase, ServerTokenizer, hub_tokenizer};
@@ -9,7 +9,7 @@ use tokentime_workload::{Dataset, LocalTokenizer, Selection, Synthetic, Tokenize
 
 use super::args::Args;
 use super::target::Target;
-use super::workload::DEFAULT_TOKENS;
+use super::workload::{BUILTIN, DEFAULT_TOKENS};
 use crate::exit::Result;
 
 const SERVER: &str = "the server's tokenizer";
@@ -23,11 +23,17 @@ pub(super) struct Sources {
 impl Sources {
     pub(super) fn load(args: &Args, seed: u64) -> Result<Self> {
         let selection = Selection {
-            most: args.load.requests,
+            most: args.load.requests.filter(|_| args.load.skip.is_none()),
             seed: (!args.prompts.no_shuffle).then_some(seed),
         };
-        let dataset =
-            args.prompts.dataset.as_ref().map(|path| Dataset::open(path, selection)).transpose()?;
+        let open = |path: &PathBuf| {
+            if path == Path::new(BUILTIN) {
+                Dataset::builtin(selection)
+            } else {
+                Dataset::open(path, selection)
+            }
+        };
+        let dataset = args.prompts.dataset.as_ref().map(open).transpose()?;
         let local = match args.prompts.tokenizer.as_deref() {
             None | Some("server" | "none") => None,
             Some(path) if Path::new(path).exists() => Some(LocalTokenizer::open(path.as_ref())?),
@@ -47,6 +53,7 @@ impl Sources {
         let (workload, notes) = (&mut manifest.workload, &mut manifest.notes);
         let output = workload.prompts.output_tokens;
         let input = workload.prompts.input_tokens.unwrap_or(DEFAULT_TOKENS);
+        let skip = args.load.skip.unwrap_or(0);
         let synthetic = |tokenizer| Synthetic::new(manifest.seed, tokenizer).map(Arc::new);
         let (warmup, measured) = match self.dataset {
             // A synthetic warm-up neither uses up the file's prompts nor leaves them in a cache.
@@ -58,10 +65,13 @@ impl Sources {
                 }
                 notes.extend(dataset_notes(
                     &dataset,
-                    workload.bound.requests,
+                    args.load.skip.map_or(workload.bound.requests, |_| Some(0)),
                     tokenizer.is_none() && output.is_none(),
                 ));
-                (synthetic(None)?, dataset.stream(tokenizer.clone(), output, DEFAULT_TOKENS)?)
+                (
+                    synthetic(None)?,
+                    dataset.stream(tokenizer.clone(), output, DEFAULT_TOKENS, args.load.skip)?,
+                )
             }
             None => {
                 let mut maker = synthetic(tokenizer.clone())?;
@@ -69,7 +79,7 @@ impl Sources {
                     // Fitting every prompt would load the server that is being measured.
                     (maker, tokenizer) = (synthetic(None)?, None);
                 }
-                (maker.clone(), maker.stream(false, input, output.unwrap_or(DEFAULT_TOKENS)))
+                (maker.clone(), maker.stream(false, skip, input, output.unwrap_or(DEFAULT_TOKENS)))
             }
         };
         workload.prompts.tokenizer = tokenizer.map(|tokenizer| match &args.prompts.tokenizer {
@@ -80,7 +90,7 @@ impl Sources {
             Phase {
                 warmup: true,
                 bound: workload.warmup,
-                prompts: warmup.stream(true, input, output.unwrap_or(DEFAULT_TOKENS)),
+                prompts: warmup.stream(true, skip, input, output.unwrap_or(DEFAULT_TOKENS)),
             },
             Phase { warmup: false, bound: workload.bound, prompts: measured },
         ])

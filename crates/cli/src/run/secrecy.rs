@@ -6,7 +6,7 @@ use tokentime_engine::{Address, Secrets};
 const HIDDEN: &str = "[hidden]";
 
 /// Whether a header or field of this name is likely to hold a credential.
-fn is_secret(name: &str) -> bool {
+pub(crate) fn is_secret(name: &str) -> bool {
     let name = name.to_lowercase();
     let words = ["auth", "key", "secret", "password", "credential", "cookie", "signature"];
     words.iter().any(|word| name.contains(word))

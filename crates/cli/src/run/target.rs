@@ -58,6 +58,7 @@ impl Target {
             model: self.model.clone(),
             software: self.identity.software.map(String::from),
             simulated: self.identity.simulated,
+            startup: None,
             proxy: self
                 .route
                 .proxy

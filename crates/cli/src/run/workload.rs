@@ -7,6 +7,8 @@ use super::args::{ApiName, Args, ArrivalName, LoadArgs, RequestArgs};
 use crate::exit::Result;
 
 pub(super) const DEFAULT_TOKENS: u32 = 128;
+/// The name of the dataset that is part of the program.
+pub(super) const BUILTIN: &str = "builtin";
 const DEFAULT_BURSTINESS: f64 = 0.5;
 /// A fast server has shown what one request at a time can show by then.
 const DEFAULT_REQUESTS: u64 = 100;
@@ -26,6 +28,9 @@ const OURS: [(&str, &str); 6] = [
 pub(super) fn resolve(args: &Args, url_names_completions: bool) -> Result<Workload> {
     let load = load(&args.load)?;
     let is_synthetic = args.prompts.dataset.is_none();
+    let is_builtin = args.prompts.dataset.as_deref() == Some(BUILTIN.as_ref());
+    // The built-in prompts have no lengths, and are there to be answered naturally.
+    let sets_lengths = !is_builtin || args.prompts.output_tokens.is_some();
     let or_default = |tokens: Option<u32>| tokens.or(is_synthetic.then_some(DEFAULT_TOKENS));
     let body = body(&args.request)?;
     let completions = args.api.map_or(url_names_completions, |api| api == ApiName::Completions);
@@ -40,12 +45,14 @@ pub(super) fn resolve(args: &Args, url_names_completions: bool) -> Result<Worklo
         prompts: Prompts {
             dataset: args.prompts.dataset.as_ref().map(|path| path.display().to_string()),
             input_tokens: or_default(args.prompts.input_tokens),
-            output_tokens: or_default(args.prompts.output_tokens),
+            output_tokens: or_default(args.prompts.output_tokens)
+                .or(is_builtin.then_some(DEFAULT_TOKENS)),
             tokenizer: None,
+            skip: args.load.skip,
         },
         ignore_eos: body
             .get("ignore_eos")
-            .map_or(!args.prompts.no_ignore_eos, |given| given == true),
+            .map_or(sets_lengths && !args.prompts.no_ignore_eos, |given| given == true),
         body,
     })
 }

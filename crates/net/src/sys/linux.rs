@@ -77,6 +77,16 @@ pub(crate) fn reserve_files(count: u64) {
     }
 }
 
+/// glibc keeps what ended threads freed out of the main thread's reach, so that a run and its
+/// report would otherwise need the sum of their memory.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "`malloc_trim` takes no pointer and touches only free memory")]
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}
+
 pub(crate) fn local_ports() -> Option<u64> {
     let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
     let mut ends = range.split_whitespace().filter_map(|end| end.parse::<u64>().ok());

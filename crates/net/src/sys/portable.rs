@@ -36,6 +36,8 @@ impl Timer {
 
 pub(crate) fn reserve_files(_: u64) {}
 
+pub fn return_free_memory() {}
+
 pub(crate) fn local_ports() -> Option<u64> {
     None
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::journal::Journal;
 use super::{LOG, MANIFEST, REQUESTS};
-use crate::{Entry, Manifest, Request};
+use crate::{Entry, Manifest, Request, Run};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -47,6 +47,15 @@ impl RunWriter {
         let text = serde_json::to_string_pretty(manifest).map_err(|e| failed(e.into()))?;
         fs::write(folder.join(MANIFEST), text + "\n").map_err(failed)?;
         Ok(Self { folder: folder.into(), requests, log, journal: Journal::new(folder) })
+    }
+
+    /// Stores a run that is held in memory. Its log's end, if it has one, comes last.
+    pub fn store(folder: &Path, run: &Run) -> Result<(), WriteError> {
+        let mut writer = Self::create(folder, &run.manifest)?;
+        run.held.iter().try_for_each(|request| writer.request(request))?;
+        writer.flush()?;
+        run.log.iter().try_for_each(|entry| writer.log(entry))?;
+        writer.flush()
     }
 
     /// Stores a request that has ended.

@@ -1,6 +1,6 @@
 //! Where the time went, and what the batch, the server and the GPUs were doing.
 
-use tokentime_analysis::{Share, Source, Summary};
+use tokentime_analysis::{Metric, Share, Source, Summary};
 
 use super::page::{LABEL_WIDTH, Page};
 use crate::number;
@@ -55,6 +55,55 @@ pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
             share * 100.0
         ));
     }
+}
+
+pub(super) fn intervals(summary: &Summary, page: &mut Page) {
+    let shown = [
+        (Metric::Ttft, "TTFT", "ms"),
+        (Metric::Tpot, "TPOT", "ms"),
+        (Metric::OutputTokensPerS, "throughput", "tokens/s"),
+    ];
+    let parts = shown.map(|(metric, name, unit)| {
+        let [low, high] = (*summary.intervals.get(&metric)?)?;
+        Some(format!("{name} {} to {} {unit}", number(low), number(high)))
+    });
+    if parts.iter().any(Option::is_some) {
+        page.field("95% of means", &joined(parts, ", "));
+    }
+}
+
+pub(super) fn speculation(summary: &Summary, page: &mut Page) {
+    let Some(figures) = &summary.speculation else { return };
+    let counts = figures.accepted_tokens.zip(figures.drafted_tokens).zip(figures.acceptance_rate);
+    let positions = |shares: &Vec<f64>| {
+        joined(shares.iter().map(|share| Some(format!("{:.0}%", share * 100.0))), " ")
+    };
+    let parts = [
+        Some(format!(
+            "{:.2} tokens a step{}",
+            figures.tokens_per_step,
+            if figures.source == Source::Inferred {
+                " (inferred from how tokens arrived)"
+            } else {
+                ""
+            }
+        )),
+        figures.step_ms.map(|ms| format!("{} ms a step", number(ms))),
+        counts.map(|((accepted, drafted), rate)| {
+            format!(
+                "{} of {} drafted tokens accepted ({})",
+                whole(accepted as f64),
+                whole(drafted as f64),
+                percent(rate)
+            )
+        }),
+        figures.acceptance_length.map(|length| format!("{length:.2} in steps with a draft")),
+        figures
+            .acceptance_by_position
+            .as_ref()
+            .map(|shares| format!("by position {}", positions(shares))),
+    ];
+    page.field("Speculation", &joined(parts, "; "));
 }
 
 pub(super) fn slos(summary: &Summary, page: &mut Page) {

@@ -19,7 +19,9 @@ const SECTIONS: [&[Part]; 7] = [
     &[figures::latencies],
     &[explanation::breakdown],
     &[
+        explanation::intervals,
         explanation::slos,
+        explanation::speculation,
         explanation::batch,
         explanation::steady,
         explanation::flow,

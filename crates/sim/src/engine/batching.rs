@@ -43,6 +43,11 @@ impl Batching {
         }
         let mut cost =
             self.costs.step.get() + self.costs.step_per_seq.get() * self.running.len() as u64;
+        if let Some(drafting) = self.config.drafting.filter(|_| !self.running.is_empty()) {
+            // Checking a drafted token costs what another sequence would, so load erodes the gain.
+            cost += u64::from(drafting.tokens)
+                * (drafting.cost.get() + self.costs.step_per_seq.get() * self.running.len() as u64);
+        }
         while self.running.len() < self.config.max_seqs
             && let Some(mut next) = waiting.pop_front_if(|next| {
                 next.job.arrived <= at && (held == 0 || held + next.held_tokens() <= room)
@@ -72,11 +77,7 @@ impl Runner for Batching {
         if self.is_stepping {
             return self.begin_step(at, waiting);
         }
-        self.running.retain_mut(|sequence| {
-            let token = sequence.next_token(at);
-            tokens.push(token);
-            token.finish.is_none()
-        });
+        self.running.retain_mut(|sequence| sequence.step(at, self.config.drafting, tokens));
     }
 
     fn cancel(&mut self, id: u64, _: RunTime) {

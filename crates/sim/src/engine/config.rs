@@ -10,7 +10,18 @@ pub struct Config {
     /// The tokens that running sequences may hold, when batching. Past it the newest is preempted.
     pub kv_tokens: Option<u64>,
     pub prefix_cache: bool,
+    pub drafting: Option<Drafting>,
     pub faults: Faults,
+}
+
+/// Speculative decoding: each step after a sequence's first also checks a draft.
+#[derive(Clone, Copy, Debug)]
+pub struct Drafting {
+    pub tokens: u32,
+    /// The chance that a drafted token is accepted, if those before it were.
+    pub acceptance: f64,
+    /// What each drafted token adds to a step when batching, beside a sequence's share.
+    pub cost: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +68,7 @@ impl Default for Config {
             timing: Timing::Batching(costs),
             kv_tokens: None,
             prefix_cache: false,
+            drafting: None,
             faults: Faults::default(),
         }
     }

@@ -55,11 +55,9 @@ impl Runner for Fixed {
         } else if let Some(Reverse((_, id))) = self.due.pop()
             && let Some(sequence) = self.running.get_mut(&id)
         {
-            let token = sequence.next_token(at);
-            tokens.push(token);
-            match token.finish.is_some() {
-                true => self.cancel(id, at),
-                false => self.due.push(Reverse((at + self.gap, id))),
+            match sequence.step(at, self.config.drafting, tokens) {
+                true => self.due.push(Reverse((at + self.gap, id))),
+                false => self.cancel(id, at),
             }
         }
     }

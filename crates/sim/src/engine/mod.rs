@@ -11,13 +11,14 @@ mod stats;
 mod tests;
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tokentime_record::RunTime;
 
 use batching::Batching;
 pub use cache::BLOCK_TOKENS;
 use cache::PrefixCache;
-pub use config::{Config, Costs, Faults, Timing};
+pub use config::{Config, Costs, Drafting, Faults, Timing};
 use faults::Courier;
 use fixed::Fixed;
 pub use stats::Stats;
@@ -56,6 +57,15 @@ pub struct Token {
     pub scheduled: RunTime,
     pub first: RunTime,
     pub cached_tokens: u32,
+    pub drafts: Drafts,
+}
+
+/// A sequence's speculation so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Drafts {
+    pub steps: u32,
+    pub drafted: u32,
+    pub accepted: u32,
 }
 
 struct Sequence {
@@ -65,9 +75,28 @@ struct Sequence {
     scheduled: Option<RunTime>,
     first: Option<RunTime>,
     made: u32,
+    drafts: Drafts,
 }
 
 impl Sequence {
+    /// Adds the tokens of one step, and says whether the sequence goes on.
+    fn step(&mut self, at: RunTime, drafting: Option<Drafting>, tokens: &mut Vec<Token>) -> bool {
+        let mut accepted = 0;
+        if let Some(drafting) = drafting.filter(|_| self.made > 0) {
+            // The step's own token always follows, so the draft stops one short of the limit.
+            let drafted = drafting.tokens.min(self.job.output_tokens - self.made - 1);
+            let is_accepted = |position: &u32| {
+                chance(self.job.id, self.made + position, self.drafts.steps) < drafting.acceptance
+            };
+            accepted = (0..drafted).take_while(is_accepted).count() as u32;
+            self.drafts.steps += u32::from(drafted > 0);
+            self.drafts.drafted += drafted;
+            self.drafts.accepted += accepted;
+        }
+        tokens.extend((0..=accepted).map(|_| self.next_token(at)));
+        self.made < self.job.output_tokens
+    }
+
     fn next_token(&mut self, at: RunTime) -> Token {
         self.made += 1;
         Token {
@@ -79,6 +108,7 @@ impl Sequence {
             scheduled: self.scheduled.unwrap_or(at),
             first: *self.first.get_or_insert(at),
             cached_tokens: self.cached_tokens,
+            drafts: self.drafts,
         }
     }
 
@@ -86,6 +116,12 @@ impl Sequence {
     fn held_tokens(&self) -> u64 {
         u64::from(self.job.input_tokens) + u64::from(self.made)
     }
+}
+
+/// A number from 0 to 1 that is the same on every run.
+fn chance(id: u64, position: u32, step: u32) -> f64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((id, position, step)) as f64
+        / (u64::MAX as f64 * (1.0 + f64::EPSILON))
 }
 
 type Queue = VecDeque<Sequence>;
@@ -147,6 +183,7 @@ impl Engine {
             scheduled: None,
             first: None,
             made: 0,
+            drafts: Drafts::default(),
         });
     }
 

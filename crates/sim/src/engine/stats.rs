@@ -14,6 +14,8 @@ pub struct Stats {
     pub(super) finished: u64,
     pub(super) queue_s: f64,
     pub(super) prefill_s: f64,
+    /// Steps with a draft, drafted tokens and accepted tokens.
+    pub(super) drafts: [u64; 3],
 }
 
 impl Stats {
@@ -27,6 +29,8 @@ impl Stats {
         self.output_tokens += 1;
         if token.finish.is_some() {
             self.finished += 1;
+            let own = [token.drafts.steps, token.drafts.drafted, token.drafts.accepted];
+            self.drafts.iter_mut().zip(own).for_each(|(total, own)| *total += u64::from(own));
             self.queue_s += token.scheduled.past(token.queued).secs();
             self.prefill_s += token.first.past(token.scheduled).secs();
         }
@@ -41,6 +45,9 @@ impl Stats {
             ("prefix_cache_queries_total", self.prompt_tokens as f64),
             ("prefix_cache_hits_total", self.cached_tokens as f64),
             ("generation_tokens_total", self.output_tokens as f64),
+            ("spec_decode_num_drafts_total", self.drafts[0] as f64),
+            ("spec_decode_num_draft_tokens_total", self.drafts[1] as f64),
+            ("spec_decode_num_accepted_tokens_total", self.drafts[2] as f64),
             ("request_success_total", self.finished as f64),
             ("request_queue_time_seconds_sum", self.queue_s),
             ("request_queue_time_seconds_count", self.finished as f64),

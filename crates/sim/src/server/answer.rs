@@ -5,7 +5,7 @@ use std::fmt::Write;
 use tokentime_record::Api;
 
 use super::api::{Generation, MODEL};
-use crate::{Finish, Token};
+use crate::{Drafts, Finish, Token};
 
 const WORDS: [&str; 7] = [" the", " simulated", " engine", " makes", " one", " more", " token"];
 
@@ -88,6 +88,13 @@ fn closing_figures(generation: &Generation, token: &Token, out: &mut String) {
             out,
             r#""metrics":{{"queue_time_ms":{queue},"time_to_first_token_ms":{prefill}"#
         );
+        let Drafts { steps, drafted, accepted } = token.drafts;
+        if steps > 0 {
+            _ = write!(
+                out,
+                r#","speculative_decoding":{{"num_spec_steps":{steps},"num_draft_tokens":{drafted},"num_accepted_draft_tokens":{accepted}}}"#
+            );
+        }
     }
     out.push_str("}}");
 }

@@ -63,6 +63,19 @@ impl Dataset {
     pub fn open(path: &Path, selection: Selection) -> Result<Self, DatasetError> {
         let text =
             open_text(path).map_err(|source| DatasetError::Io { path: path.into(), source })?;
+        Self::read(text, path, selection)
+    }
+
+    /// Twenty natural prompts (chat, code and summaries), written for this project.
+    pub fn builtin(selection: Selection) -> Result<Self, DatasetError> {
+        Self::read(include_str!("builtin.jsonl").as_bytes(), "builtin".as_ref(), selection)
+    }
+
+    fn read(
+        text: impl io::BufRead,
+        path: &Path,
+        selection: Selection,
+    ) -> Result<Self, DatasetError> {
         let most = selection.most.map_or(MAX_KEPT, |most| most.min(MAX_KEPT as u64) as usize);
         let mut rng = selection.seed.map(|seed| random(seed, Choice::Order, 0));
         let mut set = Self { entries: Vec::new(), found: 0, skipped: 0 };
@@ -112,11 +125,15 @@ impl Dataset {
 
     /// The prompts, over and over. Each asks for `fixed` output tokens, or else for the length
     /// that the file gives it, or else for `fallback`.
+    ///
+    /// With `skip`, that many are passed over, and a prompt that comes round again gets a number
+    /// before it, so that no server has it in its prefix cache.
     pub fn stream(
         self,
         tokenizer: Option<Arc<dyn Tokenizer>>,
         fixed: Option<u32>,
         fallback: u32,
+        skip: Option<u64>,
     ) -> Result<PromptStream, TokenizerError> {
         let is_remote = tokenizer.as_ref().is_some_and(|tokenizer| !tokenizer.is_local());
         let count = move |text: &str| match &tokenizer {
@@ -132,11 +149,27 @@ impl Dataset {
             let (text, messages) = (entry.text.clone(), entry.messages.clone());
             Ok(Prompt { input_tokens: count(&text)?, text, messages, output_tokens })
         };
-        let entries = self.entries;
-        if is_remote {
-            let prompts = entries.iter().map(prompt).collect::<Result<Vec<_>, _>>()?;
-            return Ok(Box::new(prompts.into_iter().cycle().map(Ok)));
-        }
-        Ok(Box::new((0..entries.len()).cycle().map(move |at| prompt(&entries[at]))))
+        let (kept, entries) = (self.kept(), self.entries);
+        let ready = is_remote
+            .then(|| entries.iter().map(&prompt).collect::<Result<Vec<_>, _>>())
+            .transpose()?;
+        Ok(Box::new((skip.unwrap_or(0)..).map(move |number| {
+            let (lap, at) = (number / kept, (number % kept) as usize);
+            let own = ready
+                .as_ref()
+                .map_or_else(|| prompt(&entries[at]), |ready| Ok(ready[at].clone()))?;
+            Ok(if skip.is_some() && lap > 0 { numbered(own, number) } else { own })
+        })))
     }
+}
+
+fn numbered(mut prompt: Prompt, number: u64) -> Prompt {
+    let mark = format!("{number}. ");
+    prompt.text.insert_str(0, &mark);
+    if let Some(serde_json::Value::String(text)) =
+        prompt.messages.as_mut().and_then(|all| all.pointer_mut("/0/content"))
+    {
+        text.insert_str(0, &mark);
+    }
+    prompt
 }

@@ -141,8 +141,9 @@ impl<'a> Worker<'a> {
             unread.into_iter().chain(ready.drain(..).map(|socket| (socket, after)))
         {
             self.serve(socket, after);
-            // A long batch of reads must not hold up the schedule.
-            self.dispatch(1);
+            // A long batch of reads must not hold up a schedule. Without one, reads come first:
+            // a late send is recorded as such, but a late read blurs a token's time.
+            self.dispatch(usize::from(matches!(self.plan.load, Load::Open { .. })));
         }
         self.ring_alarms();
         Ok(())

@@ -1,0 +1,123 @@
+//! Why speculation did or did not pay: speed-up = tokens a step / the relative cost of a step.
+
+use serde::Serialize;
+use serde_json::json;
+use tokentime_record::Nanos;
+
+use crate::distribution::ratio;
+use crate::speculation::pooled_tpot_ms;
+use crate::{Analysis, Code, Finding, Row, Source};
+
+const MAX_DRAFT: u32 = 16;
+
+#[derive(Debug, Serialize)]
+pub struct Gain {
+    /// The side that speculates: `base` or `new`.
+    pub side: &'static str,
+    pub source: Source,
+    /// Of decoding, over the side that does not speculate.
+    pub speed_up: f64,
+    pub tokens_per_step: f64,
+    pub plain_step_ms: f64,
+    pub step_ms: f64,
+    pub relative_step_cost: f64,
+    pub acceptance_rate: Option<f64>,
+    pub break_even_tokens_per_step: f64,
+    /// Above 1 if no acceptance would do with drafts of this length.
+    pub break_even_acceptance_rate: Option<f64>,
+    /// The share of the plain side's request time that is not decoding.
+    pub untouched_share: Option<f64>,
+    /// The same with the server's start-up, as a share of that and the run, where it is known.
+    pub untouched_share_with_startup: Option<f64>,
+    /// 0 means that no length would pay.
+    pub estimated_best_draft_length: Option<u32>,
+    pub estimated_best_speed_up: Option<f64>,
+}
+
+impl Gain {
+    pub(super) fn of(base: &Analysis, new: &Analysis) -> Option<Self> {
+        let (side, plain, figures) = match (&base.summary.speculation, &new.summary.speculation) {
+            (None, Some(figures)) => ("new", base, figures),
+            (Some(figures), None) => ("base", new, figures),
+            _ => return None,
+        };
+        let (plain_step_ms, step_ms) = (pooled_tpot_ms(&plain.rows)?, figures.step_ms?);
+        let cost = ratio(step_ms, plain_step_ms)?;
+        let draft_length =
+            figures.drafted_tokens.and_then(|drafted| ratio(drafted as f64, figures.steps as f64));
+        let best = draft_length
+            .filter(|&length| length > 0.0)
+            .and_then(|length| best_draft(length, figures.tokens_per_step, cost));
+        let seconds = |of: fn(&Row) -> Option<Nanos>| {
+            plain.rows.iter().filter_map(of).map(Nanos::secs).sum::<f64>()
+        };
+        let decoding = ratio(seconds(Row::decode), seconds(Row::e2e));
+        let with_startup = || {
+            let (startup, span) =
+                (plain.summary.run.server.startup?.secs(), plain.summary.duration_s?);
+            Some(1.0 - ratio(decoding? * span, startup + span)?)
+        };
+        Some(Self {
+            side,
+            source: figures.source,
+            speed_up: figures.tokens_per_step / cost,
+            tokens_per_step: figures.tokens_per_step,
+            plain_step_ms,
+            step_ms,
+            relative_step_cost: cost,
+            acceptance_rate: figures.acceptance_rate,
+            break_even_tokens_per_step: cost,
+            break_even_acceptance_rate: draft_length
+                .and_then(|length| ratio((cost - 1.0).max(0.0), length)),
+            untouched_share: decoding.map(|share| 1.0 - share),
+            untouched_share_with_startup: with_startup(),
+            estimated_best_draft_length: best.map(|(length, _)| length),
+            estimated_best_speed_up: best.map(|(_, speed_up)| speed_up),
+        })
+    }
+
+    pub(super) fn loss(&self, threshold: f64) -> Option<Finding> {
+        let remedy = match self.break_even_acceptance_rate {
+            Some(needed) if needed >= 1.0 => {
+                "Even accepting every draft would not pay for that: use a cheaper draft, or none."
+                    .into()
+            }
+            Some(needed) => format!(
+                "It breaks even at {:.0}% acceptance: use a better or cheaper draft, or less load.",
+                needed * 100.0
+            ),
+            None => "Use a better or cheaper draft, or less load.".to_owned(),
+        };
+        let message = format!(
+            "Speculation decodes at {:.2}× the plain speed: a step gives {:.2} tokens but costs as much as {:.2} plain ones. {remedy}",
+            self.speed_up, self.tokens_per_step, self.relative_step_cost
+        );
+        let evidence = json!({"speed_up": self.speed_up, "tokens_per_step": self.tokens_per_step, "break_even_tokens_per_step": self.break_even_tokens_per_step});
+        (self.speed_up < 1.0 + threshold)
+            .then(|| Finding::warning(Code::SpeculationLoses, message, evidence))
+    }
+}
+
+/// Supposes that each drafted token is accepted with one chance, given those before it, and adds
+/// the same cost to a step (Leviathan, Kalman and Matias, ICML 2023).
+fn best_draft(length: f64, tokens_per_step: f64, cost: f64) -> Option<(u32, f64)> {
+    let tokens = |chance: f64, length: f64| (1.0 - chance.powf(length + 1.0)) / (1.0 - chance);
+    let (mut low, mut high) = (0.0, 1.0 - 1e-9);
+    for _ in 0..40 {
+        let middle = f64::midpoint(low, high);
+        if tokens(middle, length) < tokens_per_step { low = middle } else { high = middle }
+    }
+    let speed_up = |other: f64| tokens(low, other) / (1.0 + (cost - 1.0).max(0.0) * other / length);
+    (0..=MAX_DRAFT)
+        .rev()
+        .map(|other| (other, speed_up(other.into())))
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+#[test]
+fn the_best_draft_follows_the_formula() {
+    // A chance of 0.5 gives 1.5, 1.75 and 1.875 tokens for drafts of 1, 2 and 3; each costs 0.1.
+    let (length, speed_up) = best_draft(3.0, 1.875, 1.3).unwrap();
+    assert!(length == 2 && (speed_up - 1.75 / 1.2).abs() < 1e-6);
+    assert_eq!(best_draft(1.0, 2.0, 2.5), Some((0, 1.0)));
+}

@@ -1,0 +1,83 @@
+//! Says whether two runs differ, by how much and how surely.
+
+mod fairness;
+mod gain;
+mod ratio;
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use crate::{Analysis, Finding, Metric, Severity};
+pub use gain::Gain;
+pub use ratio::{Change, Verdict};
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub schema: u32,
+    pub simulated: bool,
+    /// Changes smaller than this share count as noise.
+    pub threshold: f64,
+    pub base_requests: u64,
+    pub new_requests: u64,
+    /// Those that both runs measured.
+    pub metrics: BTreeMap<Metric, Change>,
+    /// Present when exactly one side speculates.
+    pub speculation: Option<Gain>,
+    /// Present when both sides sampled greedily from some of the same prompts.
+    pub replies: Option<Replies>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Replies {
+    pub compared: u64,
+    pub identical: u64,
+}
+
+pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
+    let change = |metric: Metric| Some((metric, Change::between(metric, base, new, threshold)?));
+    let speculation = Gain::of(base, new);
+    let mut findings = Vec::from_iter(fairness::not_comparable(base, new));
+    findings.extend(speculation.as_ref().and_then(|gain| gain.loss(threshold)));
+    // What distorts one side distorts the comparison.
+    for (name, side) in [("Base", base), ("New", new)] {
+        let grave =
+            side.summary.findings.iter().filter(|finding| finding.severity > Severity::Info);
+        findings.extend(grave.map(|finding| Finding {
+            message: format!("{name} run: {}", finding.message),
+            next: None,
+            ..finding.clone()
+        }));
+    }
+    Comparison {
+        schema: 1,
+        simulated: base.summary.simulated || new.summary.simulated,
+        threshold,
+        base_requests: base.summary.requests.ok,
+        new_requests: new.summary.requests.ok,
+        metrics: Metric::ALL.into_iter().filter_map(change).collect(),
+        speculation,
+        replies: Replies::of(base, new),
+        findings,
+    }
+}
+
+impl Replies {
+    fn of(base: &Analysis, new: &Analysis) -> Option<Self> {
+        let greedy_replies = |side: &Analysis| {
+            let setting = |name: &str| side.summary.run.workload.body.get(name)?.as_f64();
+            let replies = side
+                .rows
+                .iter()
+                .filter(|row| row.is_ok())
+                .filter_map(|row| row.prompt_hash.zip(row.reply_hash));
+            (setting("temperature") == Some(0.0) || setting("top_k") == Some(1.0))
+                .then(|| replies.collect::<HashMap<_, _>>())
+        };
+        let (base, new) = (greedy_replies(base)?, greedy_replies(new)?);
+        let pairs = || base.iter().filter_map(|(prompt, reply)| Some(new.get(prompt)? == reply));
+        let compared = Some(pairs().count() as u64).filter(|&count| count > 0)?;
+        Some(Self { compared, identical: pairs().filter(|&is_same| is_same).count() as u64 })
+    }
+}

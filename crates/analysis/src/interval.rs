@@ -1,0 +1,157 @@
+//! 95% intervals that allow for requests being correlated, by the method of batch means.
+//!
+//! Everything works on *residuals*: each request's share in the relative error of a figure. The
+//! residuals of a ratio are the differences of its sides', so pairing needs no method of its own.
+
+use serde::Serialize;
+use tokentime_record::{Nanos, TextHash};
+
+use crate::Row;
+use crate::distribution::{mean, ratio};
+
+const MIN_VALUES: usize = 10;
+/// Values are taken as correlated when this many of them are worth no more than one.
+const CORRELATED: f64 = 2.0;
+/// A correlated series must be worth this many independent values: a shorter one that has met
+/// no long queue looks calm, and would get a narrow interval around too low a mean.
+const MIN_EFFECTIVE: f64 = 40.0;
+/// The number of batches, and Student's t for one degree of freedom fewer.
+const MANY_BATCHES: (usize, f64) = (10, 2.262);
+const FEW_BATCHES: (usize, f64) = (5, 2.776);
+const MAX_POINTS: usize = 1024;
+
+/// A figure that has an interval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    Ttft,
+    Tpot,
+    E2e,
+    /// A request's whole latency over its tokens.
+    PerToken,
+    OutputTokensPerS,
+}
+
+impl Metric {
+    pub const ALL: [Self; 5] =
+        [Self::Ttft, Self::Tpot, Self::E2e, Self::PerToken, Self::OutputTokensPerS];
+
+    pub(crate) fn estimate(self, rows: &[Row]) -> Option<Estimate> {
+        let of: fn(&Row) -> Option<f64> = match self {
+            Self::Ttft => |row| row.ttft().map(Nanos::millis),
+            Self::Tpot => Row::tpot_ms,
+            Self::E2e => |row| row.e2e().map(Nanos::millis),
+            Self::PerToken => |row| ratio(row.e2e()?.millis(), row.output_tokens?.into()),
+            Self::OutputTokensPerS => return Estimate::of_throughput(rows),
+        };
+        let value = mean(rows.iter().filter_map(of)).filter(|&value| value > 0.0)?;
+        let (prompts, residuals) =
+            rows.iter().filter_map(|row| Some((row.prompt_hash, of(row)? / value - 1.0))).unzip();
+        Some(Estimate { value, prompts, residuals })
+    }
+}
+
+impl std::fmt::Display for Metric {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub(crate) struct Estimate {
+    pub(crate) value: f64,
+    /// For each request, in the order of the run.
+    pub(crate) prompts: Vec<Option<TextHash>>,
+    pub(crate) residuals: Vec<f64>,
+}
+
+impl Estimate {
+    /// Each request brings its tokens, and the time since the one before it ended.
+    fn of_throughput(rows: &[Row]) -> Option<Self> {
+        let mut ended: Vec<&Row> = rows.iter().collect();
+        ended.sort_by_key(|row| row.done);
+        let tokens = |row: &Row| f64::from(row.output_tokens.filter(|_| row.counts()).unwrap_or(0));
+        let mut before = rows.iter().filter_map(|row| row.sent).min()?;
+        let (total, seconds) =
+            (rows.iter().map(tokens).sum::<f64>(), ended.last()?.done.past(before).secs());
+        let value = ratio(total, seconds).filter(|&value| value > 0.0)?;
+        let mut residual = |row: &Row| {
+            let since = row.done.past(before).secs();
+            before = before.max(row.done);
+            (tokens(row) / total - since / seconds) * rows.len() as f64
+        };
+        let (prompts, residuals) = ended.iter().map(|row| (row.prompt_hash, residual(row))).unzip();
+        Some(Self { value, prompts, residuals })
+    }
+}
+
+/// How well a figure is known.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Spread {
+    /// Half the width of the interval of its logarithm.
+    Known(f64),
+    /// The data would have to be about this many times as long.
+    TooLittle(f64),
+}
+
+impl Spread {
+    pub(crate) fn of(residuals: &[f64]) -> Self {
+        if residuals.len() < MIN_VALUES {
+            return Self::TooLittle(MIN_VALUES as f64 / residuals.len().max(1) as f64);
+        }
+        let (effective, variance) = effective_size(residuals);
+        let is_correlated = residuals.len() as f64 >= CORRELATED * effective;
+        let (batches, t) = if is_correlated { FEW_BATCHES } else { MANY_BATCHES };
+        let by_batches = variance_of(&batch_means(residuals, batches)) / batches as f64;
+        // Too little is known of the correlation, unless the values hardly vary at all.
+        if is_correlated && effective < MIN_EFFECTIVE && variance.sqrt() > STEADY {
+            return Self::TooLittle(MIN_EFFECTIVE / effective);
+        }
+        Self::Known(
+            t * if is_correlated { by_batches.max(variance / effective) } else { by_batches }
+                .sqrt(),
+        )
+    }
+
+    pub(crate) fn around(self, value: f64) -> Option<[f64; 2]> {
+        match self {
+            Self::Known(half) => Some([value / half.exp(), value * half.exp()]),
+            Self::TooLittle(_) => None,
+        }
+    }
+}
+
+/// Values that vary by less than this share have no long queue in store.
+const STEADY: f64 = 0.1;
+
+pub(crate) fn is_correlated(residuals: &[f64]) -> bool {
+    residuals.len() as f64 >= CORRELATED * effective_size(residuals).0
+}
+
+fn batch_means(values: &[f64], batches: usize) -> Vec<f64> {
+    let batch = |number: usize| {
+        &values[values.len() * number / batches..values.len() * (number + 1) / batches]
+    };
+    (0..batches).filter_map(|number| mean(batch(number).iter().copied())).collect()
+}
+
+fn variance_of(values: &[f64]) -> f64 {
+    let centre = mean(values.iter().copied()).unwrap_or(0.0);
+    values.iter().map(|value| (value - centre).powi(2)).sum::<f64>()
+        / (values.len().max(2) - 1) as f64
+}
+
+/// How many independent values the series is worth, and their variance, by Geyer's initial
+/// positive sequence (Statistical Science 7, 1992). A long series is first averaged in blocks.
+fn effective_size(values: &[f64]) -> (f64, f64) {
+    let points = batch_means(values, values.len().min(MAX_POINTS));
+    let (centre, count) = (mean(points.iter().copied()).unwrap_or(0.0), points.len() as f64);
+    let covariance = |lag: usize| {
+        points.iter().zip(&points[lag..]).map(|(a, b)| (a - centre) * (b - centre)).sum::<f64>()
+            / count
+    };
+    let pairs = (0..points.len() / 2).map(|pair| covariance(2 * pair) + covariance(2 * pair + 1));
+    let of_the_mean =
+        (2.0 * pairs.take_while(|&pair| pair > 0.0).sum::<f64>() - covariance(0)) / count;
+    let (variance, all) = (variance_of(values), values.len() as f64);
+    (ratio(variance, of_the_mean).map_or(all, |effective| effective.min(all)), variance)
+}

@@ -1,0 +1,132 @@
+//! `tokentime compare`, and the flags that `ab` shares with it.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use tokentime_analysis::{Code, Comparison, Metric, Verdict, analyse, compare};
+use tokentime_record::Run;
+use tokentime_report::Document;
+
+use crate::exit::{Exit, Result};
+use crate::output::{check_destination, deliver, say};
+use crate::parse;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The run to compare against
+    base: PathBuf,
+    /// The run to judge
+    new: PathBuf,
+    #[command(flatten)]
+    judging: Judging,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  tokentime compare before after
+  tokentime compare before after --fail-if tpot=worse --format markdown";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Condition {
+    Worse,
+    Better,
+    Unclear,
+    NotComparable,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Verdict")]
+pub(crate) struct Judging {
+    /// Changes smaller than this count as noise
+    #[arg(long, value_name = "SHARE", default_value = "3%", value_parser = parse::share)]
+    pub(crate) threshold: f64,
+    /// Exit with 1 on this: worse, better, unclear or not-comparable, for any metric or as in
+    /// tpot=worse; repeatable
+    #[arg(long, value_name = "[METRIC=]WHAT", value_delimiter = ',', value_parser = gate)]
+    fail_if: Vec<(Option<Metric>, Condition)>,
+    /// What to print
+    #[arg(long, value_enum, default_value = "text")]
+    format: FormatName,
+    /// Write the result to this file instead of standard output
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
+}
+
+fn gate(text: &str) -> std::result::Result<(Option<Metric>, Condition), String> {
+    let (metric, condition) = text
+        .split_once(['=', ':'])
+        .map_or((None, text), |(metric, condition)| (Some(metric), condition));
+    let known = |name: &str| {
+        let found = Metric::ALL.into_iter().find(|metric| metric.to_string() == name);
+        found.ok_or(format!(
+            "the metrics are {}",
+            Metric::ALL.map(|metric| metric.to_string()).join(", ")
+        ))
+    };
+    let condition =
+        Condition::from_str(condition, true).map_err(|_| "write it like worse, or tpot=worse")?;
+    Ok((metric.map(known).transpose()?, condition))
+}
+
+impl Judging {
+    pub(crate) fn write(&self, document: &Document, json: &serde_json::Value) -> Result<()> {
+        let text = match self.format {
+            FormatName::Text => document.text(),
+            FormatName::Markdown => document.markdown(),
+            FormatName::Json => format!("{json:#}\n"),
+        };
+        deliver(self.output.as_deref(), |out| out.write_all(text.as_bytes()))
+    }
+
+    pub(crate) fn exit(&self, comparison: &Comparison) -> Exit {
+        let tripped = self.fail_if.iter().find_map(|&(only, condition)| {
+            let verdict = match condition {
+                Condition::Worse => Verdict::Worse,
+                Condition::Better => Verdict::Better,
+                Condition::Unclear => Verdict::Unclear,
+                Condition::NotComparable => {
+                    return comparison
+                        .findings
+                        .iter()
+                        .any(|found| found.code == Code::NotComparable)
+                        .then(|| "the runs are not comparable".into());
+                }
+            };
+            // A gate on a figure that is missing must not pass in silence.
+            let missing = only
+                .filter(|metric| !comparison.metrics.contains_key(metric))
+                .map(|metric| format!("{metric} was not measured"));
+            let mut watched = comparison
+                .metrics
+                .iter()
+                .filter(|(metric, _)| only.is_none_or(|only| only == **metric));
+            missing.or(watched
+                .find(|(_, change)| change.verdict == verdict)
+                .map(|(metric, _)| format!("{metric} is {verdict}")))
+        });
+        tripped.iter().for_each(|why| say(&format!("The gate failed: {why}.")));
+        if tripped.is_some() || comparison.base_requests.min(comparison.new_requests) == 0 {
+            Exit::Failed
+        } else {
+            Exit::Done
+        }
+    }
+}
+
+pub(crate) fn main(args: &Args) -> Result<Exit> {
+    check_destination(args.judging.output.as_deref(), &args.new)?;
+    let (base, new) = (analyse(&Run::open(&args.base)?)?, analyse(&Run::open(&args.new)?)?);
+    let (comparison, mut document) =
+        (compare(&base, &new, args.judging.threshold), Document::default());
+    document.comparison(&comparison);
+    args.judging.write(&document, &serde_json::to_value(&comparison)?)?;
+    Ok(args.judging.exit(&comparison))
+}
