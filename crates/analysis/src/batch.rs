@@ -8,10 +8,11 @@ use tokentime_record::{Nanos, Request, RunTime};
 use crate::Row;
 use crate::distribution::{median, ratio};
 use crate::scan::Scan;
+use crate::stalls::BURST_GAP;
 
 const TIME_POINTS: usize = 60;
-/// Step times come from about this many gaps; a larger run gives every so many requests.
-const SAMPLED_GAPS: u64 = 200_000;
+/// Step times come from at most this many gaps; a larger run gives every so many requests.
+const SAMPLED_GAPS: usize = 100_000;
 
 #[derive(Debug, Serialize)]
 pub struct Batch {
@@ -99,39 +100,45 @@ impl Overlap {
     }
 }
 
-/// Gaps, by the number of requests that were decoding in the middle of each.
+/// A sample of the gaps: those of every 2^`thinning`th request.
 #[derive(Default)]
 pub(crate) struct Steps {
-    stride: u64,
-    gaps: BTreeMap<usize, Vec<f32>>,
+    thinning: u32,
+    /// Each gap's middle and length, and the thinning that its request survives.
+    gaps: Vec<(RunTime, f32, u32)>,
 }
 
 impl Steps {
-    pub(crate) fn new(rows: &[Row]) -> Self {
-        let events: u64 = rows.iter().map(|row| u64::from(row.events)).sum();
-        Self { stride: events.div_ceil(SAMPLED_GAPS).max(1), gaps: BTreeMap::new() }
-    }
-
-    pub(crate) fn add(&mut self, request: &Request, decoding: &Overlap) {
-        if request.index.is_multiple_of(self.stride) {
-            // Events that came together are one step's tokens.
-            for (start, &gap) in request
-                .event_times()
-                .zip(&request.gaps)
-                .filter(|&(_, &gap)| gap > crate::stalls::BURST_GAP.get())
-            {
-                let size = decoding.at(start + Nanos::new(gap / 2)).max(1);
-                self.gaps.entry(size).or_default().push(gap as f32);
-            }
+    pub(crate) fn add(&mut self, request: &Request) {
+        let survives = request.index.trailing_zeros();
+        if survives < self.thinning {
+            return;
+        }
+        // Events that came together are one step's tokens.
+        let steps =
+            request.event_times().zip(&request.gaps).filter(|&(_, &gap)| gap > BURST_GAP.get());
+        self.gaps.extend(
+            steps
+                .take(SAMPLED_GAPS)
+                .map(|(start, &gap)| (start + Nanos::new(gap / 2), gap as f32, survives)),
+        );
+        while self.gaps.len() > SAMPLED_GAPS {
+            self.thinning += 1;
+            self.gaps.retain(|&(.., survives)| survives >= self.thinning);
         }
     }
 
-    fn medians(&self) -> Vec<StepTime> {
+    /// By the number of requests that were decoding in the middle of each gap.
+    fn medians(&self, decoding: &Overlap) -> Vec<StepTime> {
+        let mut by_size = BTreeMap::<usize, Vec<f32>>::new();
+        self.gaps.iter().for_each(|&(middle, gap, _)| {
+            by_size.entry(decoding.at(middle).max(1)).or_default().push(gap)
+        });
         let step = |(&size, gaps): (&usize, &Vec<f32>)| {
             let ms = median(gaps.iter().map(|&gap| f64::from(gap).round() / 1e6))?;
             Some(StepTime { batch_size: size as u64, ms, count: gaps.len() as u64 })
         };
-        self.gaps.iter().filter_map(step).collect()
+        by_size.iter().filter_map(step).collect()
     }
 }
 
@@ -155,7 +162,7 @@ impl Batch {
             mean_decoding: peak.and(scan.decoding.mean(start, start + span)),
             peak_decoding: peak.map(|peak| peak as u64),
             decoding_over_time: over_time.map(|mean| (mean * 1e3).round() / 1e3).collect(),
-            step_ms: scan.steps.medians(),
+            step_ms: scan.steps.medians(&scan.decoding),
             per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
             system_tokens_per_s: tokens.and_then(|tokens| ratio(tokens, span.secs())),
             waves: scan.rows.chunk_by(|a, b| a.wave == b.wave).filter_map(Wave::of).collect(),

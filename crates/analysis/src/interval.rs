@@ -12,9 +12,12 @@ use crate::distribution::{mean, ratio};
 const MIN_VALUES: usize = 10;
 /// Values are taken as correlated when this many of them are worth no more than one.
 const CORRELATED: f64 = 2.0;
-/// A correlated series must be worth this many independent values: a shorter one that has met
-/// no long queue looks calm, and would get a narrow interval around too low a mean.
+/// A correlated series must be this long, and worth this many independent values: a shorter one
+/// that has met no long queue looks calm, and would get a narrow interval around too low a mean.
+const MIN_CORRELATED_VALUES: f64 = 400.0;
 const MIN_EFFECTIVE: f64 = 40.0;
+/// Values that vary by less than this share have no long queue in store.
+const STEADY: f64 = 0.1;
 /// The number of batches, and Student's t for one degree of freedom fewer.
 const MANY_BATCHES: (usize, f64) = (10, 2.262);
 const FEW_BATCHES: (usize, f64) = (5, 2.776);
@@ -102,9 +105,10 @@ impl Spread {
         let is_correlated = residuals.len() as f64 >= CORRELATED * effective;
         let (batches, t) = if is_correlated { FEW_BATCHES } else { MANY_BATCHES };
         let by_batches = variance_of(&batch_means(residuals, batches)) / batches as f64;
-        // Too little is known of the correlation, unless the values hardly vary at all.
-        if is_correlated && effective < MIN_EFFECTIVE && variance.sqrt() > STEADY {
-            return Self::TooLittle(MIN_EFFECTIVE / effective);
+        let shortfall =
+            (MIN_EFFECTIVE / effective).max(MIN_CORRELATED_VALUES / residuals.len() as f64);
+        if is_correlated && shortfall > 1.0 && variance.sqrt() > STEADY {
+            return Self::TooLittle(shortfall);
         }
         Self::Known(
             t * if is_correlated { by_batches.max(variance / effective) } else { by_batches }
@@ -119,9 +123,6 @@ impl Spread {
         }
     }
 }
-
-/// Values that vary by less than this share have no long queue in store.
-const STEADY: f64 = 0.1;
 
 pub(crate) fn is_correlated(residuals: &[f64]) -> bool {
     residuals.len() as f64 >= CORRELATED * effective_size(residuals).0

@@ -48,7 +48,7 @@ pub struct Analysis {
     pub rows: Vec<Row>,
 }
 
-/// Reads the run twice. Memory grows with its requests, but not with its tokens.
+/// Memory grows with its requests, but not with its tokens.
 pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
     let mut scan = scan::Scan::of(run)?;
     let server = ServerView::of(run, &scan.rows);

@@ -9,6 +9,9 @@ use crate::distribution::{Distribution, PERCENTILES, ranks, ratio};
 const BITS: u32 = 10;
 const BUCKETS: usize = (64 - BITS as usize + 1) << BITS;
 
+/// The most by which the middle of a bucket differs from a value in it, as a share.
+pub(crate) const ESTIMATE_ERROR: f64 = 0.5 / (1 << BITS) as f64;
+
 /// A value's bucket, and the number of its low bits that the bucket does not tell.
 fn bucket_of(value: u64) -> (usize, u32) {
     let shift = (64 - value.leading_zeros()).saturating_sub(BITS + 1);
@@ -68,6 +71,30 @@ impl Census {
     /// The share of values under `limit`, to within a bucket.
     pub(crate) fn share_below(&self, limit: u64) -> Option<f64> {
         ratio(self.counts[..bucket_of(limit).0].iter().sum::<u64>() as f64, self.count as f64)
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Without a second pass: each value is taken to be the middle of its bucket.
+    pub(crate) fn estimate(&self) -> Option<Distribution> {
+        self.distribution(|bucket, _| (extent(bucket).1 - 1) / 2)
+    }
+
+    /// `offset_of` gives the value of a rank within a bucket, less the bucket's least.
+    fn distribution(&self, offset_of: impl Fn(usize, u64) -> u64) -> Option<Distribution> {
+        let offset = ratio(self.sum, self.count as f64)?;
+        let variance = self.squares / self.count as f64 - offset * offset;
+        Some(Distribution::from_ranks(
+            self.count,
+            (self.pivot + offset) / 1e6,
+            variance / 1e12,
+            |rank| {
+                let (bucket, within) = self.locate(rank);
+                (extent(bucket).0 + offset_of(bucket, within)) as f64 / 1e6
+            },
+        ))
     }
 
     /// The bucket that holds `rank`, and the rank within it.
@@ -142,20 +169,8 @@ impl Selection {
                 values.sort_unstable();
             }
         }
-        let census = Some(&self.census).filter(|census| census.count > 0)?;
-        let offset = census.sum / census.count as f64;
-        let variance = census.squares / census.count as f64 - offset * offset;
-        Some(Distribution::from_ranks(
-            census.count,
-            (census.pivot + offset) / 1e6,
-            variance / 1e12,
-            |rank| {
-                let (bucket, within) = census.locate(rank);
-                (extent(bucket).0 + self.kept[usize::from(self.slots[bucket]) - 1].at(within))
-                    as f64
-                    / 1e6
-            },
-        ))
+        self.census
+            .distribution(|bucket, rank| self.kept[usize::from(self.slots[bucket]) - 1].at(rank))
     }
 }
 
@@ -173,10 +188,12 @@ mod tests {
         fn equals_sorting_everything(values in prop::collection::vec(prop_oneof![0..3u64, 4090..4100u64, 0..1u64 << 45], 1..400)) {
             let mut census = Census::default();
             values.chunks(7).for_each(|part| census.add(part));
+            let rough = census.estimate().unwrap();
             let mut selection = census.into_selection();
             selection.add(&values);
             let got = selection.finish().unwrap();
             let want = Distribution::of(values.iter().map(|&value| value as f64 / 1e6)).unwrap();
+            prop_assert!((rough.p99 - want.p99).abs() <= ESTIMATE_ERROR * want.p99 && (rough.p50 - want.p50).abs() <= ESTIMATE_ERROR * want.p50);
             prop_assert_eq!(Distribution { mean: want.mean, std: want.std, ..got }, want);
             prop_assert!((got.mean - want.mean).abs() <= 1e-9 * want.max && (got.std - want.std).abs() <= 1e-6 * want.max);
         }

@@ -1,4 +1,4 @@
-//! The two passes over a run's requests. Every figure is made from what they keep.
+//! Reads a run's requests. Every figure is made from what is kept here.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,10 +7,13 @@ use tokentime_record::{Damage, Failure, Nanos, ReadError, Request, Resends, Run,
 
 use crate::audit::Doubts;
 use crate::batch::{Overlap, Steps};
-use crate::pooled::Census;
+use crate::pooled::{Census, ESTIMATE_ERROR};
 use crate::speculation::Drafts;
 use crate::timeline::TokenTimeline;
 use crate::{Distribution, Row, stalls};
+
+/// Exact percentiles take a second reading of the run, which past this is not worth its time.
+const MAX_EXACT_GAPS: u64 = 30_000_000;
 
 #[derive(Default)]
 pub(crate) struct Scan {
@@ -26,6 +29,7 @@ pub(crate) struct Scan {
     /// The first send, and the time from it to the last end.
     pub(crate) span: Option<(RunTime, Nanos)>,
     pub(crate) itl: Option<Distribution>,
+    pub(crate) itl_error: Option<f64>,
     /// The share of gaps that are too short to be a step of the engine.
     pub(crate) burst_gaps: Option<f64>,
     pub(crate) timeline: TokenTimeline,
@@ -44,35 +48,33 @@ impl Scan {
         let pace = stalls::pace(&run.manifest.slos);
         scan.damage = run.for_each(|request| {
             let error = request.error.as_ref().map(|failure| shared(&mut failures, failure));
-            scan.add(request, Row::new(request, error, pace));
+            let row = Row::new(request, error, pace);
             if counts(request) {
                 gaps.add(&request.gaps);
+                scan.timeline.add(request, row.last_token);
+                scan.steps.add(request);
                 scan.doubts.add(request);
                 scan.drafts
                     .add_histogram(request.acceptance_histogram.as_deref().unwrap_or_default());
             }
+            scan.add(request, row);
         })?;
         scan.rows.sort_unstable_by_key(|row| row.index);
         scan.span = span(&scan.rows);
+        scan.decoding = Overlap::of_decoding(&scan.rows);
         scan.burst_gaps = gaps.share_below(stalls::BURST_GAP.get());
-        scan.second_pass(run, gaps)?;
+        if gaps.count() > MAX_EXACT_GAPS {
+            let longest = scan.rows.iter().filter_map(Row::longest_gap).max().unwrap_or_default();
+            (scan.itl, scan.itl_error) = (
+                gaps.estimate().map(|itl| Distribution { max: longest.millis(), ..itl }),
+                Some(ESTIMATE_ERROR),
+            );
+        } else {
+            let mut exact = gaps.into_selection();
+            run.for_each(|request| exact.add(if counts(request) { &request.gaps } else { &[] }))?;
+            scan.itl = exact.finish();
+        }
         Ok(scan)
-    }
-
-    /// Gathers what can be placed only once the whole run is known.
-    fn second_pass(&mut self, run: &Run, gaps: Census) -> Result<(), ReadError> {
-        let ((start, length), mut gaps) = (self.span.unwrap_or_default(), gaps.into_selection());
-        self.timeline = TokenTimeline::new(start, length);
-        (self.decoding, self.steps) = (Overlap::of_decoding(&self.rows), Steps::new(&self.rows));
-        run.for_each(|request| {
-            if counts(request) {
-                gaps.add(&request.gaps);
-                self.timeline.add(request);
-                self.steps.add(request, &self.decoding);
-            }
-        })?;
-        self.itl = gaps.finish();
-        Ok(())
     }
 
     fn add(&mut self, request: &Request, row: Row) {

@@ -30,6 +30,8 @@ pub struct Summary {
     pub throughput: Throughput,
     pub concurrency: Concurrency,
     pub latency_ms: Latencies,
+    /// The relative error of `itl`'s percentiles in a very large run; absent when they are exact.
+    pub itl_percentile_error: Option<f64>,
     pub batch: Batch,
     pub speculation: Option<Speculation>,
     pub findings: Vec<Finding>,
@@ -135,6 +137,7 @@ impl Summary {
                 split.slots,
             ),
             latency_ms,
+            itl_percentile_error: scan.itl_error,
             breakdown: split.breakdown,
             steady: Steady::of(run.manifest.workload.load, scan),
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),

@@ -1,48 +1,61 @@
 //! Output tokens over time, for the most in any one second and for those in a window.
 
-use tokentime_record::{Nanos, Request, RunTime};
+use tokentime_record::{Request, RunTime};
 
 /// Bins are a millisecond wide, or wider if a run would need more than this many.
 const MAX_BINS: u64 = 4_000_000;
+const WIDENING: usize = 10;
 const MILLI: u64 = 1_000_000;
 const SECOND: u64 = 1_000_000_000;
 
-#[derive(Default)]
 pub(crate) struct TokenTimeline {
-    start: RunTime,
     width: u64,
     bins: Vec<f64>,
     /// Some request had tokens but no events, so the timeline is not the whole truth.
     has_holes: bool,
 }
 
-impl TokenTimeline {
-    pub(crate) fn new(start: RunTime, span: Nanos) -> Self {
-        let mut width = MILLI;
-        while span.get() / width > MAX_BINS {
-            width *= 10;
-        }
-        Self { start, width, bins: vec![0.0; (span.get() / width + 1) as usize], has_holes: false }
+impl Default for TokenTimeline {
+    fn default() -> Self {
+        Self { width: MILLI, bins: Vec::new(), has_holes: false }
     }
+}
 
-    pub(crate) fn add(&mut self, request: &Request) {
+impl TokenTimeline {
+    pub(crate) fn add(&mut self, request: &Request, last_token: Option<RunTime>) {
         let tokens = f64::from(request.output_tokens.unwrap_or(0));
-        self.has_holes |= tokens > 0.0 && request.first_token.is_none();
-        let even = tokens / request.event_count().max(1) as f64;
+        let (Some(first), Some(last)) = (request.first_token, last_token) else {
+            self.has_holes |= tokens > 0.0;
+            return;
+        };
+        self.reach(last);
         // Dividing by a constant is several times quicker, and nearly every run has these bins.
         let bin_of =
             |nanos: u64| if self.width == MILLI { nanos / MILLI } else { nanos / self.width };
-        let counts = request.event_tokens.as_deref().unwrap_or_default();
-        request.event_times().enumerate().for_each(|(position, at)| {
-            if let Some(bin) = self.bins.get_mut(bin_of(at.past(self.start).get()) as usize) {
+        let (counts, even) = (
+            request.event_tokens.as_deref().unwrap_or_default(),
+            tokens / request.event_count() as f64,
+        );
+        let mut at = first.get();
+        for (position, &gap) in [0].iter().chain(&request.gaps).enumerate() {
+            at = at.saturating_add(gap);
+            if let Some(bin) = self.bins.get_mut(bin_of(at) as usize) {
                 *bin += counts.get(position).map_or(even, |&count| f64::from(count));
             }
-        });
+        }
+    }
+
+    fn reach(&mut self, time: RunTime) {
+        while time.get() / self.width > MAX_BINS {
+            self.bins = self.bins.chunks(WIDENING).map(|bins| bins.iter().sum()).collect();
+            self.width *= WIDENING as u64;
+        }
+        self.bins.resize(self.bins.len().max((time.get() / self.width) as usize + 1), 0.0);
     }
 
     /// The tokens after the bin of `from`, up to and with that of `to`.
     pub(crate) fn between(&self, from: RunTime, to: RunTime) -> Option<f64> {
-        let after = |at: RunTime| (at.past(self.start).get() / self.width) as usize + 1;
+        let after = |at: RunTime| ((at.get() / self.width) as usize + 1).min(self.bins.len());
         self.bins
             .get(after(from)..after(to))
             .filter(|_| !self.has_holes)
@@ -61,4 +74,18 @@ impl TokenTimeline {
         // Rounding removes what the running sum of fractions has drifted.
         (peak > 0.0).then(|| (peak * 1e6).round() / 1e6)
     }
+}
+
+#[test]
+fn widening_the_bins_loses_no_token() {
+    let mut timeline = TokenTimeline::default();
+    for (first_ms, tokens) in [(5, 7), (900, 2), (5_000_000, 4)] {
+        let request = Request {
+            first_token: Some(RunTime::from_millis(first_ms)),
+            output_tokens: Some(tokens),
+            ..Request::default()
+        };
+        timeline.add(&request, request.last_token());
+    }
+    assert_eq!((timeline.width, timeline.peak_per_second()), (10 * MILLI, Some(9.0)));
 }

@@ -145,7 +145,7 @@ fn case_19_a_buffered_stream_has_no_tpot_however_close_its_events_come() {
 
 #[test]
 fn bursts_of_a_proxy_are_buffering_and_those_of_speculation_are_not() {
-    for (burst, want) in [(4, &[][..]), (20, &["buffered-stream"])] {
+    for (burst, want) in [(4, &["synthetic-speculation"]), (20, &["buffered-stream"])] {
         let mut played = World { lengths: vec![(32, 101); 3], ..alone(3) }.play();
         for request in &mut played.requests {
             request.gaps =

@@ -1,6 +1,8 @@
 //! Simulated runs with known causes, on a made-up clock, and what the analysis makes of them.
 
 mod cases;
+mod comparing;
+mod intervals;
 mod study;
 mod watched;
 mod world;

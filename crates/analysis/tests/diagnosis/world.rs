@@ -193,7 +193,11 @@ impl World {
                 if self.tells == Tells::EachRequest {
                     let (queue, prefill) =
                         (token.scheduled.since(token.queued), token.first.since(token.scheduled));
+                    let drafts = Some(token.drafts).filter(|drafts| drafts.steps > 0);
                     request.server = ServerFigures {
+                        draft_steps: drafts.map(|drafts| drafts.steps),
+                        drafted_tokens: drafts.map(|drafts| drafts.drafted),
+                        accepted_tokens: drafts.map(|drafts| drafts.accepted),
                         queue,
                         prefill,
                         cached_tokens: Some(token.cached_tokens),

@@ -134,6 +134,13 @@ fn speculation_keeps_its_steps_and_counts() {
     let vllm = paced("vllm/spec-ngram-stream");
     assert_eq!((vllm.gaps.len(), vllm.event_tokens.unwrap().iter().sum::<u32>()), (25, 48));
     assert_eq!((vllm.server.drafted_tokens, vllm.server.accepted_tokens), (Some(32), Some(22)));
+    // vLLM's own acceptance length leaves out the 17 steps that had no draft.
+    let figures = analysed(vec![paced("vllm/spec-ngram-stream")]).summary.speculation.unwrap();
+    assert_eq!((figures.tokens_per_step, figures.acceptance_length), (47.0 / 25.0, Some(3.75)));
+    assert_eq!(
+        figures.acceptance_by_position.unwrap(),
+        [7.0, 6.0, 5.0, 4.0].map(|count| count / 8.0)
+    );
     let llama = paced("llama.cpp/spec-draft-stream");
     assert_eq!(
         (llama.gaps.len(), llama.server.drafted_tokens, llama.server.accepted_tokens),

@@ -257,3 +257,28 @@ fn large_events_pass_and_endless_ones_meet_the_limit() {
         streamed([vec![(1, b"data: ".into())], vec![(2, vec![b'a'; 1 << 20]); 65]].concat());
     assert!(endless.error.unwrap().message.contains("64 MiB"));
 }
+
+#[test]
+fn case_26_the_prefill_is_not_a_step_under_any_servers_names() {
+    let counts = |drafted: &str, accepted: &str| json!({drafted: 6, accepted: 6});
+    let choice = |name: &str, value: Value| json!({"choices": [{"delta": {}, "finish_reason": "length", name: value}]});
+    for told in [
+        choice("avg_decoded_tokens_per_iter", json!(3.0)),
+        choice("speculative_decoding", counts("total_draft_tokens", "total_accepted_draft_tokens")),
+        choice("meta_info", counts("spec_num_proposed_drafts", "spec_num_correct_drafts")),
+        choice("meta_info", counts("spec_draft_token_num", "spec_accept_token_num")),
+        json!({"timings": counts("draft_n", "draft_n_accepted")}),
+    ] {
+        let passes = [100, 125, 150].map(|at| delta(at, word(0))).into();
+        let request =
+            streamed([passes, vec![event(150, &told)], ending(150, "length", Some(9))].concat());
+        let figures = analysed(vec![request]).summary.speculation.unwrap();
+        let got = (
+            figures.tokens_per_step,
+            figures.tokens_per_pass,
+            figures.accepted_tokens,
+            figures.step_ms,
+        );
+        assert_eq!(got, (4.0, 3.0, Some(6), Some(25.0)), "{told}");
+    }
+}

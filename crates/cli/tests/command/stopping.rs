@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::mock::*;
 use crate::tool::*;
 
-fn send(signal: &str, child: &Child) {
+pub(crate) fn send(signal: &str, child: &Child) {
     assert!(
         Command::new("sh")
             .args(["-c", &format!("kill -{signal} {}", child.id())])

@@ -79,6 +79,12 @@ pub(super) fn notes(summary: &Summary, page: &mut Page) {
         .extend(requests(conduct.resends.closed_socket.into()).map(|some| {
             format!("Sent {some} again after finding a kept-alive connection closed.")
         }));
+    notes.extend(summary.itl_percentile_error.map(|error| {
+        format!(
+            "With this many gaps, ITL's percentiles are within {:.2}% and not exact.",
+            error * 100.0
+        )
+    }));
     for field in &conduct.dropped_fields {
         let instead = if field == "max_tokens" {
             "max_completion_tokens took its place"
