@@ -9,11 +9,7 @@ use crate::comparing::compared;
 use crate::world::*;
 
 const LOADS: [f64; 3] = [0.1, 0.5, 0.8];
-
-/// The suite plays a tenth of the study, to stay quick.
-fn runs() -> u64 {
-    if std::env::var_os("TOKENTIME_FULL_STUDY").is_some() { 300 } else { 30 }
-}
+const RUNS: u64 = 300;
 
 fn queue(slots: usize, timing: Timing, rate: f64, requests: usize, seed: u64, most: u32) -> Played {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
@@ -47,17 +43,17 @@ fn intervals_hold_the_mean_that_queueing_theory_gives() {
             let summary = single(load, requests, seed).summary();
             summary["intervals"]["ttft"][0].as_f64().zip(summary["intervals"]["ttft"][1].as_f64())
         };
-        let given: Vec<_> = (0..runs()).filter_map(interval).collect();
+        let given: Vec<_> = (0..RUNS).filter_map(interval).collect();
         let held = given.iter().filter(|&&(low, high)| low <= truth && truth <= high).count();
         println!(
             "load {load}, {requests} requests: {} of {} got an interval, and {held} held the truth",
             given.len(),
-            runs()
+            RUNS
         );
         (all_given, all_held) = (all_given + given.len(), all_held + held);
     }
     assert!(
-        all_given as u64 >= 3 * runs() && all_held * 100 >= all_given * 90,
+        all_given as u64 >= 3 * RUNS && all_held * 100 >= all_given * 90,
         "{all_held} of {all_given}"
     );
 }
@@ -74,19 +70,19 @@ fn identical_servers_are_seldom_called_different() {
                 .values()
                 .any(|change| change["verdict"] == "better" || change["verdict"] == "worse")
         };
-        let one = (0..runs())
+        let one = (0..RUNS)
             .filter(|&seed| differs(&single(load, 200, seed), &single(load, 200, seed + 1000)))
             .count();
-        let eight = (0..runs())
+        let eight = (0..RUNS)
             .filter(|&seed| differs(&batching(load, 1.0, seed), &batching(load, 1.0, seed + 1000)))
             .count();
         println!(
             "load {load}: some metric was called different in {one} (one slot) and {eight} (batching) of {}",
-            runs()
+            RUNS
         );
         wrong += one + eight;
     }
-    assert!(wrong as u64 * 100 <= 5 * 6 * runs());
+    assert!(wrong as u64 * 100 <= 5 * 6 * RUNS);
 }
 
 #[test]
@@ -96,12 +92,12 @@ fn a_slowdown_of_a_tenth_in_tpot_is_found_with_200_requests() {
             compared(&batching(load, 1.0, seed), &batching(load, 1.1, other))["metrics"]["tpot"]["verdict"]
                 == "worse"
         };
-        let paired = (0..runs()).filter(|&seed| is_found(seed, seed)).count() as u64;
-        let unpaired = (0..runs()).filter(|&seed| is_found(seed, seed + 1000)).count() as u64;
+        let paired = (0..RUNS).filter(|&seed| is_found(seed, seed)).count() as u64;
+        let unpaired = (0..RUNS).filter(|&seed| is_found(seed, seed + 1000)).count() as u64;
         println!(
             "load {load}: found in {paired} (same seed) and {unpaired} (another seed) of {}",
-            runs()
+            RUNS
         );
-        assert!(paired.min(unpaired) * 100 >= 90 * runs());
+        assert!(paired.min(unpaired) * 100 >= 90 * RUNS);
     }
 }
