@@ -67,7 +67,7 @@ impl Lines {
         read.map(|()| damage).map_err(|source| ReadError::Io { path: self.path.clone(), source })
     }
 
-    /// Readers take blocks in turn. The calling thread is the first of them.
+    /// Readers take blocks in turn.
     fn each_block<T: Send>(
         &self,
         parse: Parse<T>,
@@ -85,16 +85,18 @@ impl Lines {
                 .step_by(readers)
                 .map(move |block| self.parse_block(block as u64, &mut bytes, parse))
         };
+        if readers == 1 {
+            return share(0).try_for_each(|lines| lines.map(|lines| visit(&lines)));
+        }
         thread::scope(|scope| {
-            let mut shares: Vec<Box<dyn Iterator<Item = Block<T>>>> = vec![Box::new(share(0))];
-            for reader in 1..readers {
-                let (sender, receiver) = mpsc::sync_channel(1);
+            let start = |reader| {
+                let (sender, receiver) = mpsc::sync_channel(2);
                 scope.spawn(move || share(reader).all(|block| sender.send(block).is_ok()));
-                shares.push(Box::new(receiver.into_iter()));
-            }
-            (0..blocks)
-                .filter_map(|block| shares[block % readers].next())
-                .try_for_each(|lines| lines.map(|lines| visit(&lines)))
+                receiver
+            };
+            let shares: Vec<_> = (0..readers).map(start).collect();
+            let mut in_order = (0..blocks).filter_map(|block| shares[block % readers].recv().ok());
+            in_order.try_for_each(|lines| lines.map(|lines| visit(&lines)))
         })
     }
 
