@@ -93,8 +93,9 @@ impl Session<'_> {
     }
 
     fn play_rounds(&mut self, shape: &str, load: u32, folder: &Path) -> Result<Exit> {
-        let rounds = self.args.rounds.min(self.args.requests.div_ceil(load));
-        let total = self.args.requests.next_multiple_of(load) / load;
+        // A round is a whole number of loads, so that it runs at the load that it is named for.
+        let total = self.args.requests.div_ceil(load);
+        let rounds = self.args.rounds.min(total);
         for round in 0..rounds {
             let requests = (total / rounds + u32::from(round < total % rounds)) * load;
             // Reversing the order each round cancels a steady drift of the machine.
