@@ -69,6 +69,16 @@ class Measured:
 
 
 @pytest.fixture
+def tokentime(tmp_path):
+    def call(line):
+        command = [os.environ["TOKENTIME"], *line.split()]
+        env = {**os.environ, "no_proxy": "127.0.0.1"}
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True, timeout=400)
+
+    return call
+
+
+@pytest.fixture
 def measure(tmp_path):
     def run(flags):
         folder = tmp_path / "run"

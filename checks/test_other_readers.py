@@ -25,3 +25,13 @@ def test_duckdb_and_pandas_open_a_run_as_it_is(measure, simulator):
     ttft = pytest.approx(run.summary["latency_ms"]["ttft"]["mean"])
     assert duckdb.sql(f"{query} where not warmup").fetchall() == [(ttft, 80)]
     assert pandas.read_json(path, lines=True).output_tokens.sum() == 21 * 5
+
+
+def test_duckdb_reads_the_parquet_table_as_it_reads_the_csv(measure, simulator, tokentime, tmp_path):
+    measure(f"{simulator} --requests 20 --output-tokens 5")
+    tables = []
+    for form in ["parquet", "csv"]:
+        tokentime(f"report run --format {form} --output rows.{form}")
+        columns = "index, status, ttft_ms, queue_ms, simulated, error"
+        tables.append(duckdb.sql(f"select {columns} from '{tmp_path}/rows.{form}'").fetchall())
+    assert tables[0] == tables[1] and len(tables[0]) == 20

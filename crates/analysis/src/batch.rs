@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tokentime_record::{Nanos, Request, RunTime};
+use tokentime_record::{Nanos, Request, RunTime, Stated};
 
 use crate::Row;
 use crate::distribution::{median, ratio};
@@ -66,7 +66,7 @@ impl Overlap {
     pub(crate) fn of_decoding(rows: &[Row]) -> Self {
         Self::of(
             rows.iter()
-                .filter(|row| !row.flow.is_one_burst)
+                .filter(|row| !row.flow.is_one_burst && row.has_start && row.last_token.is_some())
                 .filter_map(|row| Some((row.first_token?, row.done))),
         )
     }
@@ -130,21 +130,44 @@ impl Steps {
 
     /// By the number of requests that were decoding in the middle of each gap.
     fn medians(&self, decoding: &Overlap) -> Vec<StepTime> {
-        let mut by_size = BTreeMap::<usize, Vec<f32>>::new();
-        self.gaps.iter().for_each(|&(middle, gap, _)| {
-            by_size.entry(decoding.at(middle).max(1)).or_default().push(gap)
-        });
-        let step = |(&size, gaps): (&usize, &Vec<f32>)| {
-            let ms = median(gaps.iter().map(|&gap| f64::from(gap).round() / 1e6))?;
-            Some(StepTime { batch_size: size as u64, ms, count: gaps.len() as u64 })
+        let step = |&(middle, gap, _): &(RunTime, f32, u32)| {
+            (decoding.at(middle).max(1) as u64, f64::from(gap).round() / 1e6)
         };
-        by_size.iter().filter_map(step).collect()
+        step_times(self.gaps.iter().map(step))
     }
 }
 
+/// From each step's batch size and milliseconds.
+fn step_times(steps: impl Iterator<Item = (u64, f64)>) -> Vec<StepTime> {
+    let mut by_size = BTreeMap::<u64, Vec<f64>>::new();
+    steps.for_each(|(size, ms)| by_size.entry(size).or_default().push(ms));
+    let step = |(batch_size, times): (u64, Vec<f64>)| {
+        Some(StepTime { batch_size, count: times.len() as u64, ms: median(times)? })
+    };
+    by_size.into_iter().filter_map(step).collect()
+}
+
 impl Batch {
+    /// From another tool's summary.
+    pub(crate) fn stated(stated: &Stated, tokens_per_s: Option<f64>) -> Self {
+        let steps = || stated.steps.iter().copied();
+        let decoding_ms = steps().map(|(size, ms)| size as f64 * ms).sum();
+        Self {
+            ms_per_token: tokens_per_s.and_then(|rate| ratio(1e3, rate)),
+            slots: None,
+            mean_decoding: ratio(decoding_ms, steps().map(|(_, ms)| ms).sum()),
+            peak_decoding: steps().map(|(size, _)| size).max(),
+            decoding_over_time: Vec::new(),
+            step_ms: step_times(steps().filter(|&(size, _)| size > 0)),
+            per_user_tokens_per_s: stated.tpot_ms.and_then(|tpot| ratio(1e3, tpot.mean?)),
+            system_tokens_per_s: tokens_per_s,
+            waves: Vec::new(),
+        }
+    }
+
     pub(crate) fn of(
         scan: &Scan,
+        seconds: Option<f64>,
         output_tokens: Option<u64>,
         mean_tpot_ms: Option<f64>,
         slots: Option<u64>,
@@ -157,14 +180,14 @@ impl Batch {
         let over_time = (0..TIME_POINTS)
             .filter_map(|number| peak.and(scan.decoding.mean(point(number), point(number + 1))));
         Self {
-            ms_per_token: tokens.and_then(|tokens| ratio(span.millis(), tokens)),
+            ms_per_token: tokens.and_then(|tokens| ratio(seconds? * 1e3, tokens)),
             slots,
             mean_decoding: peak.and(scan.decoding.mean(start, start + span)),
             peak_decoding: peak.map(|peak| peak as u64),
             decoding_over_time: over_time.map(|mean| (mean * 1e3).round() / 1e3).collect(),
             step_ms: scan.steps.medians(&scan.decoding),
             per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
-            system_tokens_per_s: tokens.and_then(|tokens| ratio(tokens, span.secs())),
+            system_tokens_per_s: tokens.and_then(|tokens| ratio(tokens, seconds?)),
             waves: scan.rows.chunk_by(|a, b| a.wave == b.wave).filter_map(Wave::of).collect(),
         }
     }

@@ -1,6 +1,7 @@
 //! The statistics given for each latency.
 
 use serde::Serialize;
+use tokentime_record::Statistics;
 
 pub(crate) const PERCENTILES: [f64; 4] = [0.5, 0.9, 0.95, 0.99];
 
@@ -39,6 +40,20 @@ impl Distribution {
         let (min, max) = (value_at(0), value_at(count - 1));
         Self { count, mean, std: variance.max(0.0).sqrt(), min, p50, p90, p95, p99, max }
     }
+}
+
+impl From<Distribution> for Statistics {
+    fn from(all: Distribution) -> Self {
+        let [mean, std, min, p50, p90, p95, p99, max] =
+            [all.mean, all.std, all.min, all.p50, all.p90, all.p95, all.p99, all.max].map(Some);
+        Self { count: Some(all.count), mean, std, min, p50, p90, p95, p99, max }
+    }
+}
+
+/// The value that `share` of the way through `sorted` lies at; `None` if it is empty.
+pub fn linear_percentile(sorted: &[f64], share: f64) -> Option<f64> {
+    let count = Some(sorted.len() as u64).filter(|&count| count > 0)?;
+    Some(percentile(count, share, |rank| sorted[rank as usize]))
 }
 
 /// The two positions that a percentile lies between, and how far it is toward the second.

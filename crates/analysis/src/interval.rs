@@ -6,8 +6,8 @@
 use serde::Serialize;
 use tokentime_record::{Nanos, TextHash};
 
-use crate::Row;
 use crate::distribution::{mean, ratio};
+use crate::{Analysis, Row};
 
 const MIN_VALUES: usize = 10;
 /// Values are taken as correlated when this many of them are worth no more than one.
@@ -39,12 +39,26 @@ impl Metric {
     pub const ALL: [Self; 5] =
         [Self::Ttft, Self::Tpot, Self::E2e, Self::PerToken, Self::OutputTokensPerS];
 
+    /// From the requests; or else the summary's figure, with nothing to tell how sure it is.
+    pub(crate) fn estimate_in(self, side: &Analysis) -> Option<Estimate> {
+        let (summary, known) = (&side.summary, &side.summary.known_ms);
+        let stated = || match self {
+            Self::Ttft => known.ttft?.mean,
+            Self::Tpot => known.tpot?.mean,
+            Self::E2e => known.e2e?.mean,
+            Self::PerToken => known.per_token?.mean,
+            Self::OutputTokensPerS => summary.throughput.output_tokens_per_s,
+        };
+        let bare = |value| Estimate { value, prompts: Vec::new(), residuals: Vec::new() };
+        self.estimate(side.whole_rows()).or_else(|| stated().filter(|&value| value > 0.0).map(bare))
+    }
+
     pub(crate) fn estimate(self, rows: &[Row]) -> Option<Estimate> {
         let of: fn(&Row) -> Option<f64> = match self {
             Self::Ttft => |row| row.ttft().map(Nanos::millis),
             Self::Tpot => Row::tpot_ms,
             Self::E2e => |row| row.e2e().map(Nanos::millis),
-            Self::PerToken => |row| ratio(row.e2e()?.millis(), row.output_tokens?.into()),
+            Self::PerToken => Row::per_token_ms,
             Self::OutputTokensPerS => return Estimate::of_throughput(rows),
         };
         let value = mean(rows.iter().filter_map(of)).filter(|&value| value > 0.0)?;
@@ -73,7 +87,8 @@ impl Estimate {
         let mut ended: Vec<&Row> = rows.iter().collect();
         ended.sort_by_key(|row| row.done);
         let tokens = |row: &Row| f64::from(row.output_tokens.filter(|_| row.counts()).unwrap_or(0));
-        let mut before = rows.iter().filter_map(|row| row.sent).min()?;
+        let mut before =
+            rows.iter().filter(|row| row.has_start).filter_map(|row| row.sent).min()?;
         let (total, seconds) =
             (rows.iter().map(tokens).sum::<f64>(), ended.last()?.done.past(before).secs());
         let value = ratio(total, seconds).filter(|&value| value > 0.0)?;

@@ -10,7 +10,9 @@ mod distribution;
 mod errors;
 mod findings;
 mod gpu;
+mod imported;
 mod interval;
+mod latencies;
 mod pooled;
 mod row;
 mod scan;
@@ -27,18 +29,20 @@ pub use batch::{Batch, StepTime, Wave};
 pub use breakdown::{Breakdown, Part, Share, Source};
 pub use compare::{Change, Comparison, Gain, Replies, Verdict, compare};
 pub use conduct::Conduct;
-pub use distribution::Distribution;
+pub use distribution::{Distribution, linear_percentile};
 pub use errors::ErrorGroup;
 pub use findings::{Code, Finding, Severity, without_flags};
 pub use gpu::Gpu;
+pub use imported::{Difference, Imported};
 pub use interval::Metric;
+pub use latencies::Latencies;
 pub use row::Row;
 pub use server::ServerView;
 pub use slo::{Objective, SloResult};
 pub use speculation::Speculation;
 pub use stalls::Stalls;
 pub use steady::Steady;
-pub use summary::{Concurrency, Latencies, Requests, Summary, Throughput, Tokens};
+pub use summary::{Concurrency, Requests, Summary, Throughput, Tokens};
 
 use tokentime_record::{ReadError, Run};
 
@@ -48,13 +52,25 @@ pub struct Analysis {
     pub rows: Vec<Row>,
 }
 
+impl Analysis {
+    /// The rows, or none if they are only a sample of the run's.
+    pub fn whole_rows(&self) -> &[Row] {
+        let is_sample = self.summary.imported.as_ref().is_some_and(|file| !file.origin.covers_run);
+        if is_sample { &[] } else { &self.rows }
+    }
+}
+
 /// Memory grows with its requests, but not with its tokens.
 pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
     let mut scan = scan::Scan::of(run)?;
+    // A sample of a run's requests is listed, but its figures would not be the run's.
+    let is_sample = run.origin.as_ref().is_some_and(|origin| !origin.covers_run);
+    let sample = is_sample.then(|| std::mem::take(&mut scan).rows);
     let server = ServerView::of(run, &scan.rows);
     let split = breakdown::split(run, &mut scan, server.as_ref());
     slo::judge(&mut scan.rows, &run.manifest.slos);
     let mut summary = Summary::new(run, &scan, server, split);
+    run.origin.iter().for_each(|origin| imported::apply(origin, &mut summary));
     summary.findings = findings::all(&summary, &scan);
-    Ok(Analysis { summary, rows: scan.rows })
+    Ok(Analysis { summary, rows: sample.unwrap_or(scan.rows) })
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tokentime_record::{CountSource, Failure, Nanos, Request, RunTime, Status, TextHash};
+use tokentime_record::{CountSource, Failure, Nanos, Origin, Request, RunTime, Status, TextHash};
 
 use crate::Source;
+use crate::distribution::ratio;
 use crate::speculation::Drafting;
 use crate::stalls::Flow;
 
@@ -18,6 +19,9 @@ pub struct Row {
     pub wave: Option<u32>,
     pub status: Status,
     pub error: Option<Arc<Failure>>,
+    /// Its instants are on the run's clock, and `due` is more than a copy of `sent`. Some files lack these.
+    pub has_start: bool,
+    pub has_due: bool,
     pub due: RunTime,
     pub connect: Option<Nanos>,
     pub sent: Option<RunTime>,
@@ -27,6 +31,8 @@ pub struct Row {
     pub done: RunTime,
     pub last_token: Option<RunTime>,
     pub events: u32,
+    /// False if only its first and last token were timed.
+    pub has_events: bool,
     /// The divisor of TPOT.
     pub(crate) later_tokens: u32,
     pub(crate) flow: Flow,
@@ -48,7 +54,12 @@ pub struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(request: &Request, error: Option<Arc<Failure>>, pace: Nanos) -> Self {
+    pub(crate) fn new(
+        request: &Request,
+        error: Option<Arc<Failure>>,
+        pace: Nanos,
+        origin: Option<&Origin>,
+    ) -> Self {
         let last_token = request.last_token();
         let first_event = request.event_tokens.as_ref().and_then(|counts| counts.first().copied());
         // A prompt that was never answered may never have been read.
@@ -59,6 +70,8 @@ impl Row {
             wave: request.wave.map(|wave| wave as u32),
             status: request.status,
             error,
+            has_start: origin.is_none_or(|origin| origin.has_starts),
+            has_due: origin.is_none_or(|origin| origin.has_due),
             due: request.due,
             connect: request.connect,
             sent: request.sent,
@@ -67,6 +80,7 @@ impl Row {
             done: last_token.filter(|_| request.status == Status::Ok).unwrap_or(request.end),
             last_token,
             events: request.event_count() as u32,
+            has_events: request.detail.is_whole(),
             later_tokens: request
                 .output_tokens
                 .unwrap_or(0)
@@ -161,6 +175,10 @@ impl Row {
         Some(span.millis() / f64::from(self.later_tokens))
     }
 
+    pub fn per_token_ms(&self) -> Option<f64> {
+        ratio(self.e2e()?.millis(), self.output_tokens?.into())
+    }
+
     /// Decode steps, by the server's draft counts or else by the token times.
     pub fn steps(&self) -> Option<u32> {
         self.drafting.steps(self.later_tokens).filter(|_| self.is_ok())
@@ -168,6 +186,11 @@ impl Row {
 
     pub fn tokens_per_step(&self) -> Option<f64> {
         Some(f64::from(self.later_tokens) / f64::from(self.steps()?))
+    }
+
+    /// The steps that had a draft.
+    pub fn draft_steps(&self) -> Option<u32> {
+        self.drafting.draft_steps
     }
 
     /// Tokens drafted, and accepted.
@@ -180,7 +203,7 @@ impl Row {
     }
 
     pub fn client_wait(&self) -> Option<Nanos> {
-        self.sent?.since(self.due)
+        self.sent.filter(|_| self.has_due)?.since(self.due)
     }
 
     /// What queue and prefill leave of TTFT, where the server timed the prefill.

@@ -48,11 +48,16 @@ impl Scan {
         let pace = stalls::pace(&run.manifest.slos);
         scan.damage = run.for_each(|request| {
             let error = request.error.as_ref().map(|failure| shared(&mut failures, failure));
-            let row = Row::new(request, error, pace);
+            let row = Row::new(request, error, pace, run.origin.as_ref());
             if counts(request) {
                 gaps.add(&request.gaps);
-                scan.timeline.add(request, row.last_token);
-                scan.steps.add(request);
+                scan.timeline.add(
+                    request,
+                    row.last_token.filter(|_| row.has_start && request.detail.is_whole()),
+                );
+                if row.has_start {
+                    scan.steps.add(request);
+                }
                 scan.doubts.add(request);
                 scan.drafts
                     .add_histogram(request.acceptance_histogram.as_deref().unwrap_or_default());
@@ -102,6 +107,6 @@ fn shared(known: &mut HashSet<Arc<Failure>>, failure: &Failure) -> Arc<Failure> 
 }
 
 fn span(rows: &[Row]) -> Option<(RunTime, Nanos)> {
-    let start = rows.iter().filter_map(|row| row.sent).min()?;
+    let start = rows.iter().filter(|row| row.has_start).filter_map(|row| row.sent).min()?;
     Some((start, rows.iter().map(|row| row.done).max()?.since(start)?))
 }

@@ -1,7 +1,7 @@
 //! Speculative decoding's figures, under one set of definitions whatever the server counts.
 
 use serde::Serialize;
-use tokentime_record::{Manifest, Request};
+use tokentime_record::{Manifest, Request, Run, Stated};
 
 use crate::distribution::ratio;
 use crate::scan::Scan;
@@ -22,7 +22,7 @@ pub(crate) struct Drafting {
     opens_alone: bool,
     pub(crate) drafted: Option<u32>,
     pub(crate) accepted: Option<u32>,
-    draft_steps: Option<u32>,
+    pub(crate) draft_steps: Option<u32>,
 }
 
 impl Drafting {
@@ -62,6 +62,8 @@ pub struct Speculation {
     pub steps: u64,
     pub tokens_per_step: f64,
     pub step_ms: Option<f64>,
+    /// The steps that had a draft.
+    pub draft_steps: Option<u64>,
     pub drafted_tokens: Option<u64>,
     pub accepted_tokens: Option<u64>,
     pub acceptance_rate: Option<f64>,
@@ -94,7 +96,11 @@ impl Drafts {
 }
 
 impl Speculation {
-    pub(crate) fn of(run: &Manifest, scan: &Scan, server: Option<&ServerView>) -> Option<Self> {
+    pub(crate) fn of(run: &Run, scan: &Scan, server: Option<&ServerView>) -> Option<Self> {
+        let stated = run.origin.as_ref().map(|origin| &origin.stated);
+        if let Some(stated) = stated.filter(|stated| stated.draft_steps.is_some()) {
+            return Self::stated(stated, scan);
+        }
         let rows = || scan.rows.iter().filter(|row| row.is_ok() && row.later_tokens > 0);
         let total = |of: &dyn Fn(&Row) -> Option<u32>| {
             rows().filter_map(of).map(f64::from).reduce(|a, b| a + b)
@@ -109,36 +115,69 @@ impl Speculation {
         let scraped = server.filter(|view| !view.other_traffic).map(|view| &view.drafts);
         let did_draft =
             |drafts: &&Drafts| drafts.drafted.or(drafts.accepted).or(drafts.steps) > Some(0.0);
-        let (source, drafts, steps) = if did_draft(&&own) {
-            // llama.cpp says nothing of a request for which nothing was drafted.
-            let steps = total(&|row| {
-                row.drafting.accepted.map_or(Some(row.later_tokens), |_| row.steps())
-            })?;
-            (Source::Server, own, steps)
-        } else if let Some(drafts) = scraped.filter(did_draft) {
-            // Its counters also hold the work on requests that were cut off.
-            let all: f64 = scan.rows.iter().map(|row| f64::from(row.later_tokens)).sum();
-            let steps = drafts
-                .accepted
-                .map_or(0.0, |accepted| all - accepted)
-                .max(drafts.steps.unwrap_or(0.0))
-                .min(all);
-            (Source::Prometheus, drafts.clone(), steps * later / all)
-        } else {
-            let steps = total(&|row| Some(row.drafting.seen_steps))?;
-            shows_in_the_times(run, scan, server.is_some(), later / steps).then_some((
-                Source::Inferred,
-                Drafts::default(),
-                steps,
-            ))?
+        let (source, drafts, steps) =
+            if did_draft(&&own) {
+                // llama.cpp says nothing of a request for which nothing was drafted.
+                let steps = total(&|row| {
+                    row.drafting
+                        .accepted
+                        .or(row.drafting.draft_steps)
+                        .map_or(Some(row.later_tokens), |_| row.steps())
+                })?;
+                (Source::Server, own, steps)
+            } else if let Some(drafts) = scraped.filter(did_draft) {
+                // Its counters also hold the work on requests that were cut off.
+                let all: f64 = scan.rows.iter().map(|row| f64::from(row.later_tokens)).sum();
+                let steps = drafts
+                    .accepted
+                    .map_or(0.0, |accepted| all - accepted)
+                    .max(drafts.steps.unwrap_or(0.0))
+                    .min(all);
+                (Source::Prometheus, drafts.clone(), steps * later / all)
+            } else {
+                let steps = total(&|row| Some(row.drafting.seen_steps))?;
+                shows_in_the_times(&run.manifest, scan, server.is_some(), later / steps)
+                    .then_some((Source::Inferred, Drafts::default(), steps))?
+            };
+        Self::new(
+            source,
+            &drafts,
+            [rows().count() as f64, later, steps],
+            pooled_tpot_ms(&scan.rows),
+        )
+    }
+
+    /// From the totals in another tool's file.
+    fn stated(stated: &Stated, scan: &Scan) -> Option<Self> {
+        let (requests, with_draft) = (stated.ok? as f64, stated.draft_steps?);
+        let later = Some(stated.output_tokens? as f64 - requests).filter(|&later| later > 0.0)?;
+        let drafts = Drafts {
+            steps: stated.accepted_tokens.and(stated.draft_steps),
+            drafted: stated.drafted_tokens,
+            accepted: stated.accepted_tokens,
+            reached: stated.acceptance_by_position.iter().map(|share| share * with_draft).collect(),
         };
-        let (tokens_per_step, requests) = (ratio(later, steps)?, rows().count() as f64);
+        let steps =
+            drafts.accepted.map_or(0.0, |accepted| later - accepted).max(with_draft).min(later);
+        let tpot_ms = pooled_tpot_ms(&scan.rows).or_else(|| stated.tpot_ms?.mean);
+        Self::new(Source::Server, &drafts, [requests, later, steps], tpot_ms)
+    }
+
+    /// `later` counts the tokens after each request's first.
+    fn new(
+        source: Source,
+        drafts: &Drafts,
+        [requests, later, steps]: [f64; 3],
+        tpot_ms: Option<f64>,
+    ) -> Option<Self> {
+        let tokens_per_step = ratio(later, steps)?;
         let per_draft = |count: f64| ratio(count, drafts.steps?);
         Some(Self {
             source,
             steps: steps.round() as u64,
             tokens_per_step,
-            step_ms: pooled_tpot_ms(&scan.rows).map(|tpot| tpot * tokens_per_step),
+            step_ms: tpot_ms.map(|tpot| tpot * tokens_per_step),
+            draft_steps: drafts.steps.map(|count| count.round() as u64),
             drafted_tokens: drafts.drafted.map(|count| count as u64),
             accepted_tokens: drafts.accepted.map(|count| count as u64),
             acceptance_rate: drafts

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tokentime_record::{CountSource, Ending, Manifest, Nanos, Run, Status};
+use tokentime_record::{CountSource, Counts, Ending, Manifest, Run, Statistics, Status};
 
 use crate::batch::Overlap;
 use crate::breakdown::Split;
@@ -11,7 +11,7 @@ use crate::distribution::{mean, ratio};
 use crate::interval::Spread;
 use crate::scan::Scan;
 use crate::{
-    Batch, Breakdown, Conduct, Distribution, ErrorGroup, Finding, Gpu, Metric, Part, Row,
+    Batch, Breakdown, Conduct, ErrorGroup, Finding, Gpu, Imported, Latencies, Metric, Row,
     ServerView, SloResult, Speculation, Stalls, Steady, Timing, errors, stalls,
 };
 
@@ -29,7 +29,12 @@ pub struct Summary {
     pub tokens: Tokens,
     pub throughput: Throughput,
     pub concurrency: Concurrency,
+    /// From the requests alone.
+    #[serde(skip)]
     pub latency_ms: Latencies,
+    /// The same or, where another tool's file has only a summary, as much as that states.
+    #[serde(rename = "latency_ms")]
+    pub known_ms: Latencies<Statistics>,
     /// The relative error of `itl`'s percentiles in a very large run; absent when they are exact.
     pub itl_percentile_error: Option<f64>,
     pub batch: Batch,
@@ -45,16 +50,38 @@ pub struct Summary {
     pub gpu: Option<Gpu>,
     pub timing: Option<Timing>,
     pub conduct: Conduct,
+    pub imported: Option<Imported>,
+    #[serde(serialize_with = "only_ours")]
     pub run: Manifest,
 }
 
-#[derive(Debug, Serialize)]
+/// An imported run has no manifest of its own, and the defaults would pass for facts.
+fn only_ours<S: serde::Serializer>(run: &Manifest, out: S) -> Result<S::Ok, S::Error> {
+    (run.format > 0).then_some(run).serialize(out)
+}
+
+#[derive(Debug)]
 pub struct Requests {
     pub total: u64,
     pub ok: u64,
     pub failed: u64,
     pub cancelled: u64,
     pub unfinished: u64,
+    /// The other counts are zero, and mean nothing.
+    pub known: Counts,
+}
+
+impl Serialize for Requests {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let of_all = |count: u64| (self.known == Counts::All).then_some(count);
+        out.collect_map([
+            ("total", of_all(self.total)),
+            ("ok", self.successes()),
+            ("failed", of_all(self.failed)),
+            ("cancelled", of_all(self.cancelled)),
+            ("unfinished", of_all(self.unfinished)),
+        ])
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -83,25 +110,13 @@ pub struct Concurrency {
     pub peak: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Latencies {
-    pub ttft: Option<Distribution>,
-    pub first_answer: Option<Distribution>,
-    pub tpot: Option<Distribution>,
-    pub itl: Option<Distribution>,
-    pub e2e: Option<Distribution>,
-    pub client_wait: Option<Distribution>,
-    pub connect: Option<Distribution>,
-    pub queue: Option<Part>,
-    pub prefill: Option<Part>,
-    pub ttft_from_due: Option<Distribution>,
-    pub e2e_from_due: Option<Distribution>,
-}
-
 impl Summary {
     pub(crate) fn new(run: &Run, scan: &Scan, server: Option<ServerView>, split: Split) -> Self {
         let rows = &scan.rows;
-        let seconds = scan.span.map(|(_, length)| length.secs());
+        let seconds = scan
+            .span
+            .map(|(_, length)| length.secs())
+            .or_else(|| run.origin.as_ref()?.stated.duration_s);
         let per_second = |amount: Option<u64>| ratio(amount? as f64, seconds?);
         let (requests, tokens, conduct) =
             (Requests::of(rows), Tokens::of(rows), Conduct::of(run, scan));
@@ -129,25 +144,28 @@ impl Summary {
                 ),
                 peak_output_tokens_per_s: scan.timeline.peak_per_second(),
             },
-            concurrency: Concurrency::of(scan),
+            concurrency: Concurrency::of(scan, seconds),
             batch: Batch::of(
                 scan,
+                seconds,
                 tokens.output,
                 latency_ms.tpot.map(|tpot| tpot.mean),
                 split.slots,
             ),
+            known_ms: latency_ms.statistics(),
             latency_ms,
             itl_percentile_error: scan.itl_error,
             breakdown: split.breakdown,
             steady: Steady::of(run.manifest.workload.load, scan),
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),
             slo: SloResult::of(run, rows, seconds),
-            speculation: Speculation::of(&run.manifest, scan, server.as_ref()),
+            speculation: Speculation::of(run, scan, server.as_ref()),
             intervals: Metric::ALL.into_iter().map(interval).collect(),
             server,
             gpu: scan.span.and_then(|span| Gpu::of(run, span, tokens.output)),
             findings: Vec::new(),
             timing: Timing::of(run, &scan.doubts),
+            imported: None,
             run: run.manifest.clone(),
             requests,
             tokens,
@@ -157,6 +175,11 @@ impl Summary {
 }
 
 impl Requests {
+    /// `None` for a file that does not count its requests.
+    pub fn successes(&self) -> Option<u64> {
+        (self.known != Counts::None).then_some(self.ok)
+    }
+
     fn of(rows: &[Row]) -> Self {
         let with = |status| rows.iter().filter(|row| row.status == status).count() as u64;
         Self {
@@ -165,6 +188,7 @@ impl Requests {
             failed: with(Status::Failed),
             cancelled: with(Status::Cancelled),
             unfinished: with(Status::Unfinished),
+            known: Counts::All,
         }
     }
 }
@@ -194,33 +218,20 @@ impl Tokens {
 }
 
 impl Concurrency {
-    fn of(scan: &Scan) -> Self {
+    fn of(scan: &Scan, seconds: Option<f64>) -> Self {
+        if scan.span.is_none() {
+            // Little's law needs no start times.
+            let busy =
+                scan.rows.iter().filter_map(Row::e2e).map(|e2e| e2e.secs()).reduce(|a, b| a + b);
+            return Self {
+                mean: busy.zip(seconds).and_then(|(busy, all)| ratio(busy, all)),
+                peak: None,
+            };
+        }
         let in_flight = Overlap::of(scan.rows.iter().filter_map(|row| Some((row.sent?, row.done))));
         Self {
             mean: scan.span.and_then(|(start, span)| in_flight.mean(start, start + span)),
             peak: in_flight.peak().map(|peak| peak as u64),
-        }
-    }
-}
-
-impl Latencies {
-    fn of(rows: &[Row], itl: Option<Distribution>, split: &Split) -> Self {
-        let counted = || rows.iter().filter(|row| row.counts());
-        let spans = |of: fn(&Row) -> Option<Nanos>| {
-            Distribution::of(counted().filter_map(of).map(Nanos::millis))
-        };
-        Self {
-            ttft: spans(Row::ttft),
-            first_answer: spans(Row::time_to_answer),
-            tpot: Distribution::of(counted().filter_map(Row::tpot_ms)),
-            itl,
-            e2e: spans(Row::e2e),
-            client_wait: spans(Row::client_wait),
-            connect: spans(|row| row.connect),
-            queue: split.queue,
-            prefill: split.prefill,
-            ttft_from_due: spans(Row::ttft_from_due),
-            e2e_from_due: spans(Row::e2e_from_due),
         }
     }
 }

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use tokentime_analysis::{Code, Comparison, Metric, Verdict, analyse, compare};
-use tokentime_record::Run;
 use tokentime_report::Document;
 
 use crate::exit::{Exit, Result};
-use crate::output::{check_destination, deliver, say};
+use crate::open::one_run;
+use crate::output::{check_destination, deliver_text, say};
 use crate::parse;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The run to compare against
+    /// The run to compare against: its folder, or another tool's file
     base: PathBuf,
     /// The run to judge
     new: PathBuf,
@@ -83,7 +83,7 @@ impl Judging {
             FormatName::Markdown => document.markdown(),
             FormatName::Json => format!("{json:#}\n"),
         };
-        deliver(self.output.as_deref(), |out| out.write_all(text.as_bytes()))
+        deliver_text(self.output.as_deref(), &text)
     }
 
     pub(crate) fn exit(&self, comparison: &Comparison) -> Exit {
@@ -113,7 +113,9 @@ impl Judging {
                 .map(|(metric, _)| format!("{metric} is {verdict}")))
         });
         tripped.iter().for_each(|why| say(&format!("The gate failed: {why}.")));
-        if tripped.is_some() || comparison.base_requests.min(comparison.new_requests) == 0 {
+        if tripped.is_some()
+            || [comparison.base_requests, comparison.new_requests].contains(&Some(0))
+        {
             Exit::Failed
         } else {
             Exit::Done
@@ -122,8 +124,10 @@ impl Judging {
 }
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
-    check_destination(args.judging.output.as_deref(), &args.new)?;
-    let (base, new) = (analyse(&Run::open(&args.base)?)?, analyse(&Run::open(&args.new)?)?);
+    [&args.base, &args.new]
+        .into_iter()
+        .try_for_each(|input| check_destination(args.judging.output.as_deref(), input))?;
+    let (base, new) = (analyse(&one_run(&args.base)?)?, analyse(&one_run(&args.new)?)?);
     let (comparison, mut document) =
         (compare(&base, &new, args.judging.threshold), Document::default());
     document.comparison(&comparison);

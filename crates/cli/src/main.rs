@@ -1,9 +1,12 @@
 //! The `tokentime` command. It parses flags, wires the libraries together and prints.
 
 mod ab;
+mod bench;
 mod calibrate;
 mod compare;
+mod engine;
 mod exit;
+mod open;
 mod output;
 mod parse;
 mod report;
@@ -11,10 +14,11 @@ mod run;
 mod signals;
 mod sim;
 mod slo;
+mod words;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Measures how fast an LLM inference server is, and explains the numbers.
 #[derive(Parser)]
@@ -37,25 +41,37 @@ cannot be read or written; 130 interrupted.";
 enum Command {
     /// Measure one load against a server, store the run and print its report
     Run(Box<run::Args>),
-    /// Print the report of a stored run
+    /// Explain a stored run, or another benchmark's result file
     Report(report::Args),
     /// Say whether two runs differ, by how much, and how surely
     Compare(compare::Args),
     /// Run servers on the same prompts in interleaved rounds, then compare them
     Ab(Box<ab::Args>),
+    /// Stand in for `vllm bench` and `trtllm-bench`, with their flags and their output
+    Bench(Box<bench::Args>),
     /// Serve a simulated engine on 127.0.0.1
     Sim(sim::Args),
     /// Find how many streams this machine can measure, and how exactly
     Calibrate(calibrate::Args),
 }
 
+fn parse() -> Cli {
+    let matches =
+        Cli::command().mut_subcommand("bench", bench::with_both_spellings).try_get_matches();
+    matches
+        .map_err(bench::name_the_flag)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+        .unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
     tokentime_net::make_room_for_files();
-    let result = match Cli::parse().command {
+    let result = match parse().command {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),
         Command::Compare(args) => compare::main(&args),
         Command::Ab(args) => ab::main(&args),
+        Command::Bench(args) => bench::main(&args),
         Command::Sim(args) => sim::main(&args),
         Command::Calibrate(args) => calibrate::main(&args),
     };

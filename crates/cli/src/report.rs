@@ -1,9 +1,11 @@
 //! `tokentime report`, which is also how `run` ends.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use tokentime_analysis::analyse;
 use tokentime_record::Run;
 
+use crate::engine::EngineArgs;
 use crate::exit::{Exit, Result};
 use crate::output::{OutputArgs, say};
 use crate::slo::SloArgs;
@@ -11,35 +13,47 @@ use crate::slo::SloArgs;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The folder of a run
+    /// The folder of a run, or another tool's result, log or console output; FILE#2 is its second run
     path: PathBuf,
     #[command(flatten)]
     slo: SloArgs,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   tokentime report tokentime-runs/NAME
   tokentime report tokentime-runs/NAME --slo ttft=200ms --slo tpot=50ms
-  tokentime report tokentime-runs/NAME --format csv --output requests.csv";
+  tokentime report tokentime-runs/NAME --format csv --output requests.csv
+  tokentime report vllm-result.json
+  tokentime report flexflow.log";
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     args.output.check(&args.path)?;
-    print(&args.path, &args.slo, &args.output)
+    let mut runs = crate::open::runs(&args.path)?;
+    for server in runs.iter_mut().map(|run| &mut run.manifest.server) {
+        server.engine = server.engine.or(&args.engine.given());
+    }
+    print(runs, &args.slo, &args.output)
 }
 
 /// A live run is reported from its folder too, so the two reports cannot differ.
-pub(crate) fn print(folder: &Path, slo: &SloArgs, output: &OutputArgs) -> Result<Exit> {
-    let mut run = Run::open(folder)?;
-    if !slo.slos.is_empty() {
-        run.manifest.slos = slo.slos.clone();
+pub(crate) fn print(mut runs: Vec<Run>, slo: &SloArgs, output: &OutputArgs) -> Result<Exit> {
+    for run in &mut runs {
+        if !slo.slos.is_empty() {
+            run.manifest.slos = slo.slos.clone();
+        }
+        slo.check(&run.manifest.slos)?;
     }
-    slo.check(&run.manifest.slos)?;
-    let analysis = tokentime_analysis::analyse(&run)?;
-    output.write(&analysis)?;
-    let gate =
-        slo.failure(&analysis.summary).inspect(|why| say(&format!("The gate failed: {why}.")));
-    Ok(if analysis.summary.requests.ok == 0 || gate.is_some() { Exit::Failed } else { Exit::Done })
+    let analyses = runs.iter().map(analyse).collect::<std::result::Result<Vec<_>, _>>()?;
+    output.write(&runs, &analyses)?;
+    let summaries = || analyses.iter().map(|analysis| &analysis.summary);
+    let gate = summaries()
+        .find_map(|summary| slo.failure(summary))
+        .inspect(|why| say(&format!("The gate failed: {why}.")));
+    let all_failed = summaries().all(|summary| summary.requests.successes() == Some(0));
+    Ok(if all_failed || gate.is_some() { Exit::Failed } else { Exit::Done })
 }

@@ -1,8 +1,11 @@
 //! What happened in a run, and its folder on disk. Figures are derived elsewhere.
 
+mod engine;
 mod hash;
+mod lengths;
 mod log;
 mod manifest;
+mod origin;
 mod pool;
 mod request;
 mod run;
@@ -11,14 +14,17 @@ mod store;
 mod time;
 mod watched;
 
+pub use engine::Engine;
 pub use hash::TextHash;
+pub use lengths::Lengths;
 pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
     Api, Arrival, Bound, Client, FORMAT_VERSION, Load, Manifest, Prompts, Server, Workload,
 };
+pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
 pub use request::{
-    CountSource, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
+    CountSource, Detail, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
 };
 pub use run::{Damage, Run};
 pub use slo::{Slo, SloMetric};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Nanos, Slo};
+use crate::{Engine, Lengths, Nanos, Slo};
 
 /// The version of the run folder that this build writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -39,6 +39,8 @@ pub struct Server {
     /// How long it took to get ready, if tokentime started it.
     #[serde(rename = "startup_ns")]
     pub startup: Option<Nanos>,
+    #[serde(default)]
+    pub engine: Engine,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,16 +123,21 @@ impl Bound {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Prompts {
     /// The file of real prompts; synthetic without one.
     pub dataset: Option<String>,
-    pub input_tokens: Option<u32>,
+    pub input_tokens: Option<Lengths>,
     /// Absent when a dataset gives each request its own length.
-    pub output_tokens: Option<u32>,
+    pub output_tokens: Option<Lengths>,
     /// What counted the prompts' tokens; lengths are estimates without one.
     pub tokenizer: Option<String>,
     /// How many prompts of the seed's order were passed over.
     pub skip: Option<u64>,
+    /// Prompts were sent as lists of token ids.
+    pub token_ids: bool,
+    /// A start that prompts share on purpose, on top of their own length.
+    pub prefix_tokens: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,18 +17,7 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
             requests.iter().filter_map(|request| request.wave).max().map_or(0, |wave| wave + 1),
         );
         for mut request in own {
-            let instants = [
-                &mut request.place,
-                &mut request.sent,
-                &mut request.headers,
-                &mut request.first_token,
-                &mut request.first_answer,
-            ];
-            instants
-                .into_iter()
-                .flatten()
-                .chain([&mut request.due, &mut request.end])
-                .for_each(|at| *at = shift(*at));
+            request.move_times(shift);
             (request.index, request.wave) =
                 (request.index + first_index, request.wave.map(|wave| wave + first_wave));
             end = end.max(request.end);

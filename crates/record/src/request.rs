@@ -36,6 +36,8 @@ pub struct Request {
     pub end: RunTime,
     /// False when the reply came as one document, whatever was asked for.
     pub streamed: bool,
+    #[serde(default, skip_serializing_if = "Detail::is_whole")]
+    pub detail: Detail,
     /// The prompt's length by the workload's own count, without a chat template.
     pub asked_input_tokens: Option<u32>,
     pub asked_output_tokens: Option<u32>,
@@ -84,8 +86,29 @@ impl Request {
     }
 
     pub fn last_token(&self) -> Option<RunTime> {
+        match self.detail {
+            Detail::Events => {}
+            Detail::Ends => return self.first_token.map(|_| self.end),
+            Detail::Apart => return None,
+        }
         let span = self.gaps.iter().fold(0u64, |sum, &gap| sum.saturating_add(gap));
         self.first_token.map(|first| first + Nanos::new(span))
+    }
+
+    /// Puts every instant on another clock.
+    pub fn move_times(&mut self, moved: impl Fn(RunTime) -> RunTime) {
+        let instants = [
+            &mut self.place,
+            &mut self.sent,
+            &mut self.headers,
+            &mut self.first_token,
+            &mut self.first_answer,
+        ];
+        instants
+            .into_iter()
+            .flatten()
+            .chain([&mut self.due, &mut self.end])
+            .for_each(|at| *at = moved(*at));
     }
 
     /// Joins two stretches of a running request: `self`, and the one that followed it.
@@ -227,4 +250,22 @@ pub struct Reads {
     /// Token events, by position, that may have arrived this much before their recorded time.
     #[serde(rename = "slack_ns")]
     pub slack: Vec<(u32, Nanos)>,
+}
+
+/// How much is known of a request's token times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Detail {
+    #[default]
+    Events,
+    /// The first token, and the last at `end`.
+    Ends,
+    /// The first token and the end were timed from different starts, so nothing lies between them.
+    Apart,
+}
+
+impl Detail {
+    pub fn is_whole(&self) -> bool {
+        *self == Self::Events
+    }
 }

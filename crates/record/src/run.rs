@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use crate::store::{self, Lines};
-use crate::{Ending, Entry, Failure, Manifest, ReadError, Request};
+use crate::{Ending, Entry, Failure, Manifest, Origin, ReadError, Request};
 
 /// A run's record. Stored requests are streamed from disk, so a run may be larger than memory.
 pub struct Run {
     pub manifest: Manifest,
     pub log: Vec<Entry>,
+    /// Present when it was read from another tool's file, of which the manifest says little.
+    pub origin: Option<Origin>,
     pub(crate) stored: Option<Lines>,
     pub(crate) held: Vec<Request>,
 }
@@ -23,7 +25,7 @@ pub struct Damage {
 
 impl Run {
     pub fn new(manifest: Manifest, log: Vec<Entry>, requests: Vec<Request>) -> Self {
-        Self { manifest, log, stored: None, held: requests }
+        Self { manifest, log, origin: None, stored: None, held: requests }
     }
 
     /// Opens a run folder, or the folder that holds the given file of a run.

@@ -3,7 +3,7 @@
 use tokentime_analysis::{Change, Comparison, Gain, Metric, Severity, Source, Verdict};
 
 use crate::text::Page;
-use crate::words::{counted, whole};
+use crate::words::{SIMULATED, counted, whole};
 use crate::{number, printable};
 
 /// A document of labelled paragraphs and tables, which either form can show.
@@ -34,10 +34,7 @@ impl Document {
     pub fn comparison(&mut self, comparison: &Comparison) {
         self.field("Verdict", verdict(comparison));
         if comparison.simulated {
-            self.field(
-                "SIMULATED",
-                "These figures come from the simulator, not from a real model.".into(),
-            );
+            self.field("SIMULATED", SIMULATED.into());
         }
         for finding in &comparison.findings {
             self.field(
@@ -123,9 +120,14 @@ impl Document {
         } else {
             ""
         };
+        let whole_requests = if gain.includes_prefill {
+            " With no TPOT, whole requests were timed, prefill included."
+        } else {
+            ""
+        };
         let (plain, step) = (number(gain.plain_step_ms), number(gain.step_ms));
         self.field("Speculation", format!(
-            "{:.2}× the plain decoding speed = {:.2} tokens a step / {:.2} times the cost of a plain step ({step} against {plain} ms).{inferred}",
+            "{:.2}× the plain decoding speed = {:.2} tokens a step / {:.2} times the cost of a plain step ({step} against {plain} ms).{inferred}{whole_requests}",
             gain.speed_up, gain.tokens_per_step, gain.relative_step_cost
         ));
         let rates =
@@ -169,20 +171,7 @@ impl Document {
         for block in &self.0 {
             match block {
                 Block::Field(label, text) => page.field(label, text),
-                Block::Table(rows) => {
-                    let width = |column: usize| {
-                        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-                    };
-                    let cell = |(column, text): (usize, &String)| match column {
-                        0 => format!("{text:0$}", width(0)),
-                        _ => format!("{text:>0$}", width(column) + 2),
-                    };
-                    page.gap();
-                    rows.iter().for_each(|row| {
-                        page.line(&row.iter().enumerate().map(cell).collect::<String>())
-                    });
-                    page.gap();
-                }
+                Block::Table(rows) => page.table(rows),
             }
         }
         page.0
@@ -235,16 +224,20 @@ fn method(comparison: &Comparison) -> String {
     } else {
         "not paired"
     };
+    let has_no_requests = comparison.metrics.values().any(|change| change.interval.is_none());
     let more = comparison.metrics.iter().filter_map(|(metric, change)| {
         Some(format!("{} for {metric}", whole(change.more_requests? as f64)))
     });
     let more = Some(more.collect::<Vec<_>>().join(", ")).filter(|more| !more.is_empty());
     format!(
         "{} against {}, {pairing}; changes under {:.1}% count as noise.{}",
-        counted(comparison.base_requests, "request"),
-        whole(comparison.new_requests as f64),
+        comparison.base_requests.map_or("One file".into(), |count| counted(count, "request")),
+        comparison.new_requests.map_or("another".into(), |count| whole(count as f64)),
         comparison.threshold * 100.0,
         more.map(|more| format!(" More requests on each side would help: about {more}."))
+            .or(has_no_requests
+                .then(|| " A summary alone gives no interval; that needs each request's times."
+                    .into()))
             .unwrap_or_default(),
     )
 }

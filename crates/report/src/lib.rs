@@ -12,6 +12,7 @@ use tokentime_analysis::Analysis;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use comparison::Document;
+pub use text::explanation_only;
 pub use words::{describe_bound, describe_load, describe_prompts, number, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,16 +21,29 @@ pub enum Format {
     Json,
     Jsonl,
     Csv,
+    Parquet,
 }
 
-pub fn write(analysis: &Analysis, format: Format, out: &mut dyn Write) -> io::Result<()> {
-    match format {
-        Format::Text => out.write_all(text::render(&analysis.summary).as_bytes()),
-        Format::Json => {
-            serde_json::to_writer_pretty(&mut *out, &analysis.summary)?;
-            writeln!(out)
-        }
-        Format::Jsonl => rows::write_jsonl(analysis, out),
-        Format::Csv => rows::write_csv(analysis, out),
+/// `runs` are those of one file, which most often has one.
+pub fn write(runs: &[Analysis], format: Format, out: &mut dyn Write) -> io::Result<()> {
+    match (format, runs) {
+        (Format::Text, [only]) => out.write_all(text::render(only).as_bytes()),
+        (Format::Text, _) => out.write_all(text::overview(runs).as_bytes()),
+        (Format::Json, _) => write_json(runs, out),
+        (Format::Jsonl, _) => rows::write_jsonl(runs, out),
+        (Format::Csv, _) => rows::write_csv(runs, out),
+        (Format::Parquet, _) => rows::write_parquet(runs, out),
     }
+}
+
+fn write_json(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
+    let summaries: Vec<_> = runs.iter().map(|run| &run.summary).collect();
+    match summaries[..] {
+        [only] => serde_json::to_writer_pretty(&mut *out, only)?,
+        _ => serde_json::to_writer_pretty(
+            &mut *out,
+            &serde_json::json!({"schema": 1, "runs": summaries}),
+        )?,
+    }
+    writeln!(out)
 }

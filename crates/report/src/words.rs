@@ -1,6 +1,8 @@
 //! Phrases and numbers that reports and progress messages share.
 
-use tokentime_record::{Arrival, Bound, Load, Prompts};
+use tokentime_record::{Arrival, Bound, Lengths, Load, Prompts};
+
+pub(crate) const SIMULATED: &str = "These figures come from the simulator, not from a real model.";
 
 /// Escapes what a terminal would obey: control characters, and those that reorder text.
 pub fn printable(text: &str) -> String {
@@ -24,6 +26,11 @@ pub fn number(value: f64) -> String {
         size if size < 1000.0 => format!("{value:.1}"),
         _ => whole(value),
     }
+}
+
+/// A dash for what was not measured.
+pub(crate) fn or_dash(value: Option<f64>) -> String {
+    value.map_or("-".into(), number)
 }
 
 /// Rounded, with commas between thousands.
@@ -70,45 +77,33 @@ pub fn describe_bound(bound: Bound) -> String {
     limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }
 
+fn describe_lengths(lengths: &Lengths) -> String {
+    match lengths {
+        Lengths::Fixed(tokens) => counted((*tokens).into(), "token"),
+        other => format!("{other} tokens"),
+    }
+}
+
 pub fn describe_prompts(prompts: &Prompts) -> String {
     let source = match (
         &prompts.dataset,
-        prompts.input_tokens.map(|n| counted(n.into(), "token")),
+        prompts.input_tokens.as_ref().map(describe_lengths),
         &prompts.tokenizer,
     ) {
         (Some(path), ..) => format!("from {path}"),
+        (None, Some(length), _) if prompts.token_ids => format!("random ids, {length}"),
         (None, Some(length), Some(tokenizer)) => format!("synthetic, {length} by {tokenizer}"),
         (None, Some(length), None) => {
             format!("synthetic, about {length} (estimated: no tokenizer)")
         }
         (None, None, _) => "synthetic".into(),
     };
-    match prompts.output_tokens {
-        Some(tokens) => format!("{source}; replies of {}", whole(tokens.into())),
-        None => format!("{source}; replies as long as the file's"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_stay_short() {
-        for (value, want) in [
-            (0.0123, "0.012"),
-            (12.345, "12.35"),
-            (999.0, "999.0"),
-            (1234.5678, "1,235"),
-            (-123456.0, "-123,456"),
-            (1e6, "1,000,000"),
-        ] {
-            assert_eq!(number(value), want);
-        }
-    }
-
-    #[test]
-    fn a_terminal_gets_no_commands() {
-        assert_eq!(printable("你\u{1b}[2J\n\u{202e}"), r"你\u{1b}[2J\n\u{202e}");
-    }
+    let prefix = prompts
+        .prefix_tokens
+        .map(|tokens| format!(", after a shared prefix of {}", whole(tokens.into())));
+    let replies =
+        prompts.output_tokens.as_ref().map_or("as long as the file's".into(), |lengths| {
+            format!("of {}", describe_lengths(lengths))
+        });
+    format!("{source}{}; replies {replies}", prefix.unwrap_or_default())
 }

@@ -139,8 +139,13 @@ impl BodyTemplate {
     }
 }
 
-/// The end of a body: the prompt, as the given messages or else as `text` from the user.
-pub fn prompt_fields(api: Api, text: &str, messages: Option<&Value>) -> Vec<u8> {
+/// The end of a body: the prompt, as the given messages or token ids, or else as `text` from the user.
+pub fn prompt_fields(
+    api: Api,
+    text: &str,
+    messages: Option<&Value>,
+    ids: Option<&[u32]>,
+) -> Vec<u8> {
     let mut out = Vec::with_capacity(text.len() + 64);
     let (open, close) = match (api, messages) {
         (Api::Completions, _) => (r#""prompt":"#, "}"),
@@ -148,8 +153,9 @@ pub fn prompt_fields(api: Api, text: &str, messages: Option<&Value>) -> Vec<u8> 
         (Api::Chat, None) => (r#""messages":[{"role":"user","content":"#, "}]}"),
     };
     out.extend_from_slice(open.as_bytes());
-    let written = match (api, messages) {
-        (Api::Chat, Some(messages)) => serde_json::to_writer(&mut out, messages),
+    let written = match (api, messages, ids) {
+        (Api::Chat, Some(messages), _) => serde_json::to_writer(&mut out, messages),
+        (Api::Completions, _, Some(ids)) => serde_json::to_writer(&mut out, ids),
         _ => serde_json::to_writer(&mut out, text),
     };
     written.expect("JSON values and strings always serialise to memory");
@@ -173,7 +179,7 @@ mod tests {
         let template = BodyTemplate::new(Some("m"), stream, extra.as_object().unwrap(), all());
         let text = [
             template.opening(template.fields, 9).into_bytes(),
-            prompt_fields(api, "a \"b\"", None),
+            prompt_fields(api, "a \"b\"", None, None),
         ];
         serde_json::from_slice(&text.concat()).unwrap()
     }

@@ -5,6 +5,19 @@ use tokentime_record::{Arrival, Nanos};
 
 use crate::{Choice, random};
 
+/// When each request is due, counted from the start. It never goes backward.
+pub type Schedule = Box<dyn Iterator<Item = Nanos> + Send>;
+
+/// The first `count` arrivals, scaled so that the last comes at `count / rate`, as vLLM's do.
+pub fn stretched(rate: f64, arrival: Arrival, seed: u64, count: u64) -> Schedule {
+    let last = arrival_times(rate, arrival, seed).take(count as usize).last().unwrap_or_default();
+    let scale = if last > Nanos::ZERO { count as f64 / rate / last.secs() } else { 1.0 };
+    Box::new(
+        arrival_times(rate, arrival, seed)
+            .map(move |at| Nanos::new((at.get() as f64 * scale) as u64)),
+    )
+}
+
 /// When each request is due, counted from the first, at a mean of `rate` a second.
 ///
 /// # Panics

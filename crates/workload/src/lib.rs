@@ -2,13 +2,14 @@
 
 mod arrivals;
 mod dataset;
+mod lengths;
 mod synthetic;
 mod tokenizer;
 mod words;
 
-pub use arrivals::arrival_times;
-pub use dataset::{Dataset, DatasetError, Selection};
-pub use synthetic::Synthetic;
+pub use arrivals::{Schedule, arrival_times, stretched};
+pub use dataset::{Dataset, DatasetError, Limits, Selection};
+pub use synthetic::{Shape, Synthetic};
 pub use tokenizer::{LocalTokenizer, Tokenizer, TokenizerError};
 
 use rand::SeedableRng;
@@ -20,8 +21,17 @@ pub struct Prompt {
     pub text: String,
     /// The chat messages, where the prompt is more than one message from the user.
     pub messages: Option<serde_json::Value>,
+    /// Sent instead of the text, which then only spells them.
+    pub token_ids: Option<Vec<u32>>,
     pub input_tokens: u32,
     pub output_tokens: u32,
+}
+
+impl Prompt {
+    fn of_ids(ids: Vec<u32>) -> Self {
+        let text = ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+        Self { text, input_tokens: ids.len() as u32, token_ids: Some(ids), ..Self::default() }
+    }
 }
 
 /// An endless supply of prompts.
@@ -34,6 +44,8 @@ enum Choice {
     Openings,
     Text,
     Order,
+    InputLength,
+    OutputLength,
 }
 
 fn random(seed: u64, choice: Choice, index: u64) -> ChaCha8Rng {

@@ -27,7 +27,7 @@ impl LocalTokenizer {
                 file.display()
             ))
         };
-        let text = crate::dataset::open_text(&file)
+        let text = tokentime_input::open_text(&file)
             .and_then(std::io::read_to_string)
             .map_err(|e| unusable(&e))?;
         let mut tokenizer = tokenizers::Tokenizer::from_bytes(text).map_err(|e| unusable(&e))?;

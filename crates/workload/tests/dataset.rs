@@ -13,7 +13,7 @@ fn open(bytes: impl AsRef<[u8]>, selection: Selection) -> Result<Dataset, Datase
 fn prompts(dataset: Dataset) -> Vec<(String, u32)> {
     let count = dataset.kept() as usize;
     dataset
-        .stream(None, None, 99, None)
+        .stream(None, None, 99, 0, None)
         .unwrap()
         .take(count)
         .map(|p| p.map(|p| (p.text, p.output_tokens)).unwrap())

@@ -2,6 +2,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::json;
+use tokentime_record::Lengths;
 use tokentime_workload::*;
 
 /// A tokenizer that follows a rule, in place of a vocabulary.
@@ -41,7 +42,11 @@ fn texts(
     count: usize,
 ) -> Vec<String> {
     let maker = Arc::new(Synthetic::new(seed, tokenizer).unwrap());
-    maker.stream(warmup, 0, tokens, 1).take(count).map(|prompt| prompt.unwrap().text).collect()
+    maker
+        .stream(warmup, 0, Shape::new(Lengths::Fixed(tokens), Lengths::Fixed(1)))
+        .take(count)
+        .map(|prompt| prompt.unwrap().text)
+        .collect()
 }
 
 #[test]

@@ -1,37 +1,35 @@
 //! Whether two runs did the same work.
 
 use serde_json::json;
+use tokentime_record::Prompts;
 
 use crate::distribution::ratio;
-use crate::{Analysis, Code, Distribution, Finding};
+use crate::{Analysis, Code, Distribution, Finding, Tokens};
 
 const TOLERANCE: f64 = 0.05;
 
 pub(super) fn not_comparable(base: &Analysis, new: &Analysis) -> Option<Finding> {
-    let (a, b) = (&base.summary.run.workload, &new.summary.run.workload);
-    let file = |path: &Option<String>| {
-        path.as_ref().map(|path| path.rsplit(['/', '\\']).next().map(String::from))
-    };
     let failed = |side: &Analysis| {
         ratio(side.summary.requests.failed as f64, side.summary.requests.total as f64)
-            .unwrap_or(1.0)
     };
-    let checks = [
-        ("load", a.load != b.load),
-        ("API", (a.api, a.stream) != (b.api, b.stream)),
+    let load = |side: &Analysis| {
+        side.summary
+            .imported
+            .as_ref()
+            .map_or(Some(side.summary.run.workload.load), |file| file.origin.load)
+    };
+    let mut checks = vec![("load", load(base).zip(load(new)).is_some_and(|(a, b)| a != b))];
+    checks.extend(match (&base.summary.imported, &new.summary.imported) {
+        (None, None) => settings(base, new),
+        _ => outcomes(base, new),
+    });
+    checks.extend([
         (
-            "prompts",
-            (file(&a.prompts.dataset), a.prompts.input_tokens)
-                != (file(&b.prompts.dataset), b.prompts.input_tokens),
+            "share of failed requests",
+            failed(base).zip(failed(new)).is_some_and(|(a, b)| (a - b).abs() > TOLERANCE),
         ),
-        (
-            "output lengths",
-            a.prompts.output_tokens != b.prompts.output_tokens || outputs_differ(base, new),
-        ),
-        ("sampling or extra fields", a.body != b.body),
-        ("share of failed requests", (failed(base) - failed(new)).abs() > TOLERANCE),
         ("being simulated", base.summary.simulated != new.summary.simulated),
-    ];
+    ]);
     let differences: Vec<&str> =
         checks.into_iter().filter(|&(_, differs)| differs).map(|(name, _)| name).collect();
     let message = format!(
@@ -46,6 +44,47 @@ pub(super) fn not_comparable(base: &Analysis, new: &Analysis) -> Option<Finding>
             json!({"differences": differences, "output_tokens": lengths}),
         )
     })
+}
+
+fn settings(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
+    let (a, b) = (&base.summary.run.workload, &new.summary.run.workload);
+    // What may differ between two runs of one workload is left out.
+    let prompts = |own: &Prompts| Prompts {
+        dataset: own
+            .dataset
+            .as_ref()
+            .and_then(|path| path.rsplit(['/', '\\']).next().map(String::from)),
+        output_tokens: None,
+        tokenizer: None,
+        skip: None,
+        ..own.clone()
+    };
+    vec![
+        ("API", (a.api, a.stream) != (b.api, b.stream)),
+        ("prompts", prompts(&a.prompts) != prompts(&b.prompts)),
+        (
+            "output lengths",
+            a.prompts.output_tokens != b.prompts.output_tokens || outputs_differ(base, new),
+        ),
+        ("sampling or extra fields", a.body != b.body),
+    ]
+}
+
+/// Another tool's file tells little of its settings, so the lengths that came out must do.
+fn outcomes(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
+    let differ = |of: fn(&Tokens) -> Option<f64>| {
+        of(&base.summary.tokens)
+            .zip(of(&new.summary.tokens))
+            .is_some_and(|(a, b)| (a - b).abs() > TOLERANCE * a)
+    };
+    let maker = |side: &Analysis| {
+        side.summary.imported.as_ref().map(|file| file.origin.tool.split(' ').next())
+    };
+    vec![
+        ("prompt lengths", differ(|tokens| tokens.input_per_request)),
+        ("output lengths", differ(|tokens| tokens.output_per_request)),
+        ("the tool that timed them", maker(base) != maker(new)),
+    ]
 }
 
 /// Two samples of one dataset differ by chance, which is no reason to object.

@@ -6,7 +6,7 @@ use tokentime_record::Nanos;
 
 use crate::distribution::ratio;
 use crate::speculation::pooled_tpot_ms;
-use crate::{Analysis, Code, Finding, Row, Source};
+use crate::{Analysis, Code, Finding, Metric, Row, Source};
 
 const MAX_DRAFT: u32 = 16;
 
@@ -21,6 +21,8 @@ pub struct Gain {
     pub plain_step_ms: f64,
     pub step_ms: f64,
     pub relative_step_cost: f64,
+    /// TPOT is unknown, so the steps' times hold a share of the queue and the prefill.
+    pub includes_prefill: bool,
     pub acceptance_rate: Option<f64>,
     pub break_even_tokens_per_step: f64,
     /// Above 1 if no acceptance would do with drafts of this length.
@@ -36,12 +38,22 @@ pub struct Gain {
 
 impl Gain {
     pub(super) fn of(base: &Analysis, new: &Analysis) -> Option<Self> {
-        let (side, plain, figures) = match (&base.summary.speculation, &new.summary.speculation) {
-            (None, Some(figures)) => ("new", base, figures),
-            (Some(figures), None) => ("base", new, figures),
-            _ => return None,
+        let (side, plain, drafting, figures) =
+            match (&base.summary.speculation, &new.summary.speculation) {
+                (None, Some(figures)) => ("new", base, new, figures),
+                (Some(figures), None) => ("base", new, base, figures),
+                _ => return None,
+            };
+        let mean = |metric: Metric, side| Some(metric.estimate_in(side)?.value);
+        let decoding =
+            pooled_tpot_ms(plain.whole_rows()).or(mean(Metric::Tpot, plain)).zip(figures.step_ms);
+        // FlexFlow times no first token when it speculates, so whole requests stand in on both sides.
+        let whole = || {
+            mean(Metric::PerToken, plain)
+                .zip(Some(mean(Metric::PerToken, drafting)? * figures.tokens_per_step))
         };
-        let (plain_step_ms, step_ms) = (pooled_tpot_ms(&plain.rows)?, figures.step_ms?);
+        let (includes_prefill, (plain_step_ms, step_ms)) =
+            (decoding.is_none(), decoding.or_else(whole)?);
         let cost = ratio(step_ms, plain_step_ms)?;
         let draft_length =
             figures.drafted_tokens.and_then(|drafted| ratio(drafted as f64, figures.steps as f64));
@@ -49,9 +61,9 @@ impl Gain {
             .filter(|&length| length > 0.0)
             .and_then(|length| best_draft(length, figures.tokens_per_step, cost));
         let seconds = |of: fn(&Row) -> Option<Nanos>| {
-            plain.rows.iter().filter_map(of).map(Nanos::secs).sum::<f64>()
+            plain.whole_rows().iter().filter_map(of).map(Nanos::secs).sum::<f64>()
         };
-        let decoding = ratio(seconds(Row::decode), seconds(Row::e2e));
+        let decoding = ratio(seconds(Row::decode), seconds(Row::e2e)).filter(|&share| share > 0.0);
         let with_startup = || {
             let (startup, span) =
                 (plain.summary.run.server.startup?.secs(), plain.summary.duration_s?);
@@ -65,6 +77,7 @@ impl Gain {
             plain_step_ms,
             step_ms,
             relative_step_cost: cost,
+            includes_prefill,
             acceptance_rate: figures.acceptance_rate,
             break_even_tokens_per_step: cost,
             break_even_acceptance_rate: draft_length

@@ -18,8 +18,9 @@ pub struct Comparison {
     pub simulated: bool,
     /// Changes smaller than this share count as noise.
     pub threshold: f64,
-    pub base_requests: u64,
-    pub new_requests: u64,
+    /// Successes; absent for a file that does not count them.
+    pub base_requests: Option<u64>,
+    pub new_requests: Option<u64>,
     /// Those that both runs measured.
     pub metrics: BTreeMap<Metric, Change>,
     /// Present when exactly one side speculates.
@@ -54,8 +55,8 @@ pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
         schema: 1,
         simulated: base.summary.simulated || new.summary.simulated,
         threshold,
-        base_requests: base.summary.requests.ok,
-        new_requests: new.summary.requests.ok,
+        base_requests: base.summary.requests.successes(),
+        new_requests: new.summary.requests.successes(),
         metrics: Metric::ALL.into_iter().filter_map(change).collect(),
         speculation,
         replies: Replies::of(base, new),

@@ -43,7 +43,7 @@ impl Change {
         new: &Analysis,
         threshold: f64,
     ) -> Option<Self> {
-        let (base, new) = (metric.estimate(&base.rows)?, metric.estimate(&new.rows)?);
+        let (base, new) = (metric.estimate_in(base)?, metric.estimate_in(new)?);
         let (ratio, fewest) =
             (new.value / base.value, base.residuals.len().min(new.residuals.len()));
         let (residuals, paired) =
@@ -68,7 +68,7 @@ impl Change {
             Spread::Known(half) => (half / room).powi(2),
             Spread::TooLittle(times) => times,
         };
-        let more_requests = (verdict == Verdict::Unclear)
+        let more_requests = (verdict == Verdict::Unclear && fewest > 0)
             .then(|| (fewest as f64 * (times_as_many - 1.0)).round().max(1.0) as u64);
         Some(Self {
             base: base.value,

@@ -1,6 +1,7 @@
 //! What a run shows, in words. Each rule is a pure function; docs/findings.md describes them.
 
 mod client;
+mod imported;
 mod lengths;
 mod load;
 mod next;
@@ -88,16 +89,19 @@ impl Finding {
 type Rule = fn(&Summary, &Scan) -> Option<Finding>;
 
 /// Causes come before their symptoms.
-const RULES: [Rule; 15] = [
+const RULES: &[Rule] = &[
+    imported::impossible_time,
     trust::impossible_timing,
     client::client_limited,
     streams::buffered,
     load::rate_not_met,
     load::overload,
+    imported::outlasted_its_schedule,
     queueing::preemption,
     queueing::server_queueing,
     trust::other_traffic,
     reuse::warm_cache,
+    trust::useless_drafts,
     trust::synthetic_speculation,
     lengths::short_outputs,
     lengths::mismatch,
@@ -112,6 +116,12 @@ pub(crate) fn all(summary: &Summary, scan: &Scan) -> Vec<Finding> {
     // A growing queue is drift too, and is the better name for it.
     if found.iter().any(|finding| finding.code == Code::Overload) {
         found.retain(|finding| finding.code != Code::NotSteady);
+    }
+    // Two rules may find one thing, and then they are neighbours.
+    found.dedup_by_key(|finding| finding.code);
+    if summary.imported.is_some() {
+        // There is no command of ours to change.
+        found.iter_mut().for_each(|finding| finding.next = None);
     }
     found.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     found

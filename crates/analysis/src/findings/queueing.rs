@@ -86,6 +86,7 @@ fn limit_setting(summary: &Summary) -> &'static str {
         Some("llama.cpp") => "its --parallel",
         Some("SGLang") => "its --max-running-requests",
         Some("TensorRT-LLM") => "its --max_batch_size",
+        Some("FlexFlow") => "its max_requests_per_batch",
         Some("Ollama") => "OLLAMA_NUM_PARALLEL",
         Some("vLLM") => "its --max-num-seqs",
         _ => "in vLLM, --max-num-seqs",

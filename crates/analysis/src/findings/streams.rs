@@ -17,7 +17,8 @@ const STALLED_SHARE: f64 = 0.01;
 pub(super) fn buffered(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let successes = || scan.rows.iter().filter(|row| summary.run.workload.stream && row.is_ok());
     let at_once = successes().filter(|row| {
-        row.events == 0 || (row.flow.is_one_burst && row.flow.doubt.millis() < DOUBT_MS)
+        (row.events == 0 && summary.imported.is_none())
+            || (row.flow.is_one_burst && row.flow.doubt.millis() < DOUBT_MS)
     });
     let whole = ratio(at_once.count() as f64, successes().count() as f64)?;
     let is_prompt =

@@ -9,6 +9,8 @@ use crate::scan::Scan;
 /// Below this many values, the 99th percentile lies between the two largest.
 const FOR_P99: u64 = 100;
 const FOR_P90: u64 = 10;
+/// No draft is cheap enough to pay at fewer tokens a step than this.
+const USELESS_DRAFTS: f64 = 1.02;
 
 pub(super) fn impossible_timing(_: &Summary, scan: &Scan) -> Option<Finding> {
     let backward = scan.rows.iter().filter(|row| row.is_backward()).count() as u64;
@@ -55,8 +57,23 @@ pub(super) fn other_traffic(summary: &Summary, _: &Scan) -> Option<Finding> {
     ))
 }
 
+pub(super) fn useless_drafts(summary: &Summary, _: &Scan) -> Option<Finding> {
+    let gained = summary
+        .speculation
+        .as_ref()
+        .map(|figures| figures.tokens_per_step)
+        .filter(|&tokens| tokens < USELESS_DRAFTS)?;
+    let message = format!(
+        "Speculation gives {gained:.2} tokens a step: hardly a draft is accepted, so drafting only adds to each step's cost. Check that the draft model matches the target, with the same tokenizer."
+    );
+    Some(Finding::warning(Code::SpeculationLoses, message, json!({"tokens_per_step": gained})))
+}
+
 pub(super) fn synthetic_speculation(summary: &Summary, _: &Scan) -> Option<Finding> {
-    let (figures, workload) = (summary.speculation.as_ref()?, &summary.run.workload);
+    let (figures, workload) = (
+        summary.speculation.as_ref().filter(|_| summary.imported.is_none())?,
+        &summary.run.workload,
+    );
     let forces_length = workload.ignore_eos
         && !summary.conduct.dropped_fields.iter().any(|field| field == "ignore_eos");
     let cause = match (workload.prompts.dataset.is_none(), forces_length) {
@@ -82,7 +99,8 @@ pub(super) fn synthetic_speculation(summary: &Summary, _: &Scan) -> Option<Findi
 }
 
 pub(super) fn few_samples(summary: &Summary, _: &Scan) -> Option<Finding> {
-    let count = Some(summary.requests.ok).filter(|count| (1..FOR_P99).contains(count))?;
+    let count = summary.requests.successes().filter(|count| (1..FOR_P99).contains(count))?;
+    summary.known_ms.e2e.or(summary.known_ms.ttft)?;
     let weak = if count < FOR_P90 { "p90 and p99 are" } else { "p99 is" };
     let message = format!(
         "With {}, {weak} hardly more than the maximum; p99 needs {FOR_P99} or more.",

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use clap::{Args as _, Command, FromArgMatches};
 use tokentime_analysis::{analyse, compare, without_flags};
 use tokentime_engine::Finished;
 use tokentime_record::{Run, RunWriter, pool};
@@ -173,8 +172,7 @@ impl Session<'_> {
             .chain(shared)
             .chain(flags)
             .collect();
-        let matches = run::Args::augment_args(Command::new("run")).try_get_matches_from(&words)?;
-        Ok((run::Args::from_arg_matches(&matches)?, words))
+        Ok((run::parse(&words)?, words))
     }
 }
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{ValueEnum, value_parser};
-use tokentime_record::{Bound, Nanos};
+use tokentime_record::{Bound, Lengths, Nanos};
 
+use crate::engine::EngineArgs;
 use crate::output::OutputArgs;
 use crate::parse;
 use crate::slo::SloArgs;
@@ -40,6 +41,9 @@ pub(crate) struct Args {
     /// Store the text of prompts and replies too
     #[arg(long)]
     pub(super) save_text: bool,
+    /// Show no progress
+    #[arg(long)]
+    pub(super) no_progress: bool,
     #[command(flatten)]
     pub(super) load: LoadArgs,
     #[command(flatten)]
@@ -52,6 +56,8 @@ pub(crate) struct Args {
     pub(super) slo: SloArgs,
     #[command(flatten)]
     pub(super) output: OutputArgs,
+    #[command(flatten)]
+    pub(super) engine: EngineArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -90,6 +96,9 @@ pub(super) struct LoadArgs {
     /// The shape of gamma arrivals: 1 is Poisson, less is burstier [default: 0.5]
     #[arg(long, value_name = "SHAPE", requires = "rate", value_parser = parse::within(1e-3, 1e6))]
     pub(super) burstiness: Option<f64>,
+    /// Stretch the arrivals so that the last of --requests N comes at exactly N / R
+    #[arg(long, requires_all = ["rate", "requests"])]
+    pub(super) exact_rate: bool,
     /// Send N requests together, and the next N when all have ended
     #[arg(long, value_name = "N", conflicts_with_all = ["rate", "concurrency"])]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_STREAMS))]
@@ -123,12 +132,19 @@ pub(super) struct LoadArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
 pub(crate) struct PromptArgs {
-    /// The length of each synthetic prompt, before any chat template [default: 128]
+    /// The length of each synthetic prompt, before any chat template: 128, 100-200,
+    /// normal:MEAN:STD, lognormal:MEAN:STD, or a mix such as 128@70+2048@30 [default: 128]
+    #[arg(long, value_name = "LENGTH", conflicts_with = "dataset")]
+    pub(super) input_tokens: Option<Lengths>,
+    /// The length of each reply, in the same forms [default: 128, or the dataset's own]
+    #[arg(long, value_name = "LENGTH")]
+    pub(super) output_tokens: Option<Lengths>,
+    /// Put the same N tokens before every synthetic prompt
     #[arg(long, value_name = "N", conflicts_with = "dataset", value_parser = value_parser!(u32).range(1..=MAX_TOKENS))]
-    pub(super) input_tokens: Option<u32>,
-    /// The length of each reply [default: 128, or the dataset's own]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_TOKENS))]
-    pub(super) output_tokens: Option<u32>,
+    pub(super) prefix_tokens: Option<u32>,
+    /// Send random token ids instead of text; their number needs no tokenizer to be exact
+    #[arg(long, conflicts_with = "dataset")]
+    pub(super) token_ids: bool,
     /// Let the model stop early: do not send ignore_eos
     #[arg(long)]
     pub(super) no_ignore_eos: bool,
@@ -138,6 +154,15 @@ pub(crate) struct PromptArgs {
     /// Take the dataset's prompts in the file's order
     #[arg(long, requires = "dataset")]
     pub(super) no_shuffle: bool,
+    /// Drop the dataset's entries whose prompt or reply is shorter than this
+    #[arg(long, value_name = "N", requires = "dataset")]
+    pub(super) min_tokens: Option<u32>,
+    /// Drop those whose prompt is longer than this
+    #[arg(long, value_name = "N", requires = "dataset")]
+    pub(super) max_input_tokens: Option<u32>,
+    /// Drop those whose prompt and reply together are longer than this
+    #[arg(long, value_name = "N", requires = "dataset")]
+    pub(super) max_total_tokens: Option<u32>,
     /// A tokenizer.json, its folder, a hub name, `server` or `none` [default: the server's /tokenize, if it has one]
     #[arg(long, value_name = "WHICH")]
     pub(super) tokenizer: Option<String>,

@@ -1,7 +1,7 @@
 //! Fits a workload to this machine: how many workers, and whether it can be held at all.
 
 use tokentime_net::Limits;
-use tokentime_record::{Client, Load, Workload};
+use tokentime_record::{Client, Lengths, Load, Workload};
 
 use super::args::Args;
 use super::workload::DEFAULT_TOKENS;
@@ -24,10 +24,12 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
         .unwrap_or(u64::MAX)
         .max(workload.warmup.requests.unwrap_or(u64::MAX));
     let streams = u64::from(workload.load.places().unwrap_or(1)).min(most);
-    let tokens = |count: Option<u32>| u64::from(count.unwrap_or(DEFAULT_TOKENS));
+    let tokens = |lengths: &Option<Lengths>| {
+        lengths.as_ref().map_or(DEFAULT_TOKENS.into(), |all| all.mean() as u64)
+    };
     let each = BYTES_PER_STREAM
-        + tokens(workload.prompts.input_tokens) * BYTES_PER_INPUT_TOKEN
-        + tokens(workload.prompts.output_tokens) * BYTES_PER_OUTPUT_TOKEN;
+        + tokens(&workload.prompts.input_tokens) * BYTES_PER_INPUT_TOKEN
+        + tokens(&workload.prompts.output_tokens) * BYTES_PER_OUTPUT_TOKEN;
     let memory = streams * each + certain_requests(workload) * BYTES_PER_REQUEST;
     Limits::of_this_machine().check(streams, files_each(args), memory)?;
 

@@ -13,11 +13,15 @@ mod workload;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tokentime_engine::{Address, Finished, Plan};
+use clap::{Args as _, FromArgMatches};
+use tokentime_engine::{Address, Finished, Phase, Plan};
 use tokentime_net::{Clock, KernelStamps};
-use tokentime_record::{Api, Ending, Entry, FORMAT_VERSION, Manifest, RunWriter, Workload};
+use tokentime_record::{
+    Api, Ending, Entry, FORMAT_VERSION, Load, Manifest, Run, RunWriter, Workload,
+};
 use tokentime_report::{describe_bound, describe_load, describe_prompts};
 use tokentime_wire::{BodyTemplate, Field, Fields};
+use tokentime_workload::{PromptStream, Schedule, arrival_times, stretched};
 
 use crate::exit::{Exit, Result};
 use crate::output::say;
@@ -30,14 +34,43 @@ pub(crate) use secrecy::is_secret;
 use target::Target;
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
+    measure_and_report(args, typed_words().collect(), &|run| {
+        report::print(vec![run], &args.slo, &args.output)
+    })
+}
+
+/// Makes the run that `words` name and `args` hold. However it ends, what was stored is reported.
+pub(crate) fn measure_and_report(
+    args: &Args,
+    words: Vec<String>,
+    report: &dyn Fn(Run) -> Result<Exit>,
+) -> Result<Exit> {
     let signals = Signals::install()?;
     let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
     RunWriter::check_unused(&folder)?;
     args.output.check(&folder)?;
     args.slo.check(&args.slo.slos)?;
-    let finished = measure(args, typed_words().collect(), &folder, &signals, true)?;
+    let finished = measure(args, words, &folder, &signals, true)?;
     tokentime_net::return_free_memory();
-    conclude(args, &folder, finished)
+    conclude(&folder, finished, report)
+}
+
+/// The flags of a `run` command that another command has put together. The first word is `run`.
+pub(crate) fn parse(words: &[String]) -> Result<Args> {
+    let matches = Args::augment_args(clap::Command::new("run")).try_get_matches_from(words);
+    // The usage that follows would be of a command that the user did not type.
+    let cause = |error: clap::Error| {
+        error
+            .to_string()
+            .split("\n\n")
+            .next()
+            .unwrap_or_default()
+            .replace("error: ", "")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    Ok(Args::from_arg_matches(&matches.map_err(cause)?)?)
 }
 
 /// The command line, without the program's name.
@@ -47,8 +80,7 @@ pub(crate) fn typed_words() -> impl Iterator<Item = String> {
 
 /// Finds what is wrong with the flags and their files, without a server.
 pub(crate) fn check(args: &Args) -> Result<()> {
-    workload::resolve(args, false)?;
-    Sources::load(args, 0).map(drop)
+    workload::resolve(args, false, Sources::load(args, 0)?.has_token_ids(args)).map(drop)
 }
 
 /// Makes a run in `folder`. The outer error means that nothing was stored; the inner, that part was.
@@ -68,9 +100,11 @@ pub(crate) fn measure(
         .or(simulator.as_ref().map(|sim| sim.url()))
         .unwrap_or_default()
         .parse()?;
-    let workload = workload::resolve(args, address.names_completions())?;
-    let mut manifest = manifest(args, words, &workload, clock)?;
-    let sources = Sources::load(args, manifest.seed)?;
+    let seed = args.load.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let sources = Sources::load(args, seed)?;
+    let workload =
+        workload::resolve(args, address.names_completions(), sources.has_token_ids(args))?;
+    let mut manifest = Manifest { seed, ..manifest(args, words, &workload, clock)? };
     let target = Target::reach(args, address, &workload.body)?;
     manifest.server = target.describe();
     manifest.notes.extend(target.model_note());
@@ -84,16 +118,19 @@ pub(crate) fn measure(
         Ok(Finished::GaveUp(obstacle))
     } else {
         let plan = plan(args, &manifest, &workload, &target, &sources)?;
-        let phases = sources
-            .into_phases(args, &target, &mut manifest)
+        let prompts = sources
+            .into_streams(args, &target, &mut manifest)
             .map_err(|e| target.secrets.message(&e.to_string()))?;
+        let phases = phases(args, &manifest, prompts);
         let (interrupt, writer) = (signals.defer(), RunWriter::create(folder, &manifest)?);
         if announces {
             announce(&manifest);
         }
         let mut display = progress::Display::new(&manifest.workload);
         tokentime_engine::run(&plan, phases, writer, clock, interrupt, &mut |progress| {
-            display.show(progress)
+            if !args.no_progress {
+                display.show(progress)
+            }
         })
     };
     if let Ok(Finished::GaveUp(failure)) = &finished {
@@ -123,7 +160,6 @@ fn manifest(
         tokentime: env!("CARGO_PKG_VERSION").into(),
         started_at: humantime::format_rfc3339_nanos(clock.started_at()).to_string(),
         command: secrecy::storable_command(words.into_iter(), args.url.as_deref()),
-        seed: args.load.seed.unwrap_or_else(|| rand::random::<u32>().into()),
         workload: Workload { body: secrecy::storable_body(&workload.body), ..workload.clone() },
         client: capacity::fit(args, workload)?,
         slos: args.slo.slos.clone(),
@@ -156,16 +192,38 @@ fn plan(
         model: target.model.clone(),
         body: BodyTemplate::new(target.model.as_deref(), workload.stream, &workload.body, fields),
         load: workload.load,
-        seed: manifest.seed,
         timeout: workload.timeout,
         grace: workload.grace,
         workers: manifest.client.workers as usize,
         max_connections: capacity::max_connections(args),
-        save_text: args.save_text,
+        save_text: args.save_text || args.output.needs_text(),
         tokenizer: sources.local.clone(),
         secrets: target.secrets.clone(),
         watches: watches::choose(args, target, &manifest.server)?,
     })
+}
+
+fn phases(
+    args: &Args,
+    Manifest { workload, seed, .. }: &Manifest,
+    [warmup, measured]: [PromptStream; 2],
+) -> Vec<Phase> {
+    let schedule = |exactly: Option<u64>| -> Option<Schedule> {
+        let Load::Open { rate, arrival, .. } = workload.load else { return None };
+        Some(match exactly {
+            Some(count) => stretched(rate, arrival, *seed, count),
+            None => Box::new(arrival_times(rate, arrival, *seed)),
+        })
+    };
+    vec![
+        Phase { warmup: true, bound: workload.warmup, prompts: warmup, schedule: schedule(None) },
+        Phase {
+            warmup: false,
+            bound: workload.bound,
+            prompts: measured,
+            schedule: schedule(workload.bound.requests.filter(|_| args.load.exact_rate)),
+        },
+    ]
 }
 
 fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
@@ -189,12 +247,15 @@ fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
     notes.iter().for_each(|note| say(note));
 }
 
-/// However the run ended, what was stored is reported.
-fn conclude(args: &Args, folder: &Path, finished: Result<Finished>) -> Result<Exit> {
+fn conclude(
+    folder: &Path,
+    finished: Result<Finished>,
+    report: &dyn Fn(Run) -> Result<Exit>,
+) -> Result<Exit> {
     // The reason for giving up has been told, and stays the only line.
     let tell = |message: &str| (!matches!(finished, Ok(Finished::GaveUp(_)))).then(|| say(message));
     tell("");
-    let reported = report::print(folder, &args.slo, &args.output);
+    let reported = report(Run::open(folder)?);
     let path = folder.to_string_lossy();
     tell("");
     tell(&format!(

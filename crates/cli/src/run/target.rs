@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tokentime_engine::{Address, Client, Identity, Proxy, Route, Secrets, identify};
-use tokentime_record::{ErrorKind, Failure, Server};
+use tokentime_engine::{Address, Client, Identity, Proxy, Route, Secrets, engine_setup, identify};
+use tokentime_record::{Engine, ErrorKind, Failure, Server};
 
 use super::args::{Args, RequestArgs};
 use super::secrecy;
@@ -16,6 +16,7 @@ pub(super) struct Target {
     pub(super) secrets: Secrets,
     pub(super) model: Option<String>,
     identity: Identity,
+    engine: Engine,
     /// Why there is no point in sending anything.
     pub(super) obstacle: Option<Failure>,
 }
@@ -49,7 +50,9 @@ impl Target {
         let obstacle = obstacle
             .map(|failure| Failure { message: secrets.message(&failure.message), ..failure });
         let model = args.model.clone().or_else(|| identity.models.first().cloned());
-        Ok(Self { route, headers, secrets, model, identity, obstacle })
+        let engine =
+            engine_setup(&mut Client::new(route.clone())?, &identity).or(&args.engine.given());
+        Ok(Self { route, headers, secrets, model, identity, engine, obstacle })
     }
 
     pub(super) fn describe(&self) -> Server {
@@ -59,6 +62,7 @@ impl Target {
             software: self.identity.software.map(String::from),
             simulated: self.identity.simulated,
             startup: None,
+            engine: self.engine.clone(),
             proxy: self
                 .route
                 .proxy

@@ -1,7 +1,7 @@
 //! Resolves the flags into the workload that the manifest records.
 
 use serde_json::{Map, Value};
-use tokentime_record::{Api, Arrival, Bound, Load, Nanos, Prompts, Workload};
+use tokentime_record::{Api, Arrival, Bound, Lengths, Load, Nanos, Prompts, Workload};
 
 use super::args::{ApiName, Args, ArrivalName, LoadArgs, RequestArgs};
 use crate::exit::Result;
@@ -25,15 +25,25 @@ const OURS: [(&str, &str); 6] = [
     ("max_completion_tokens", "use --output-tokens with --limit-field"),
 ];
 
-pub(super) fn resolve(args: &Args, url_names_completions: bool) -> Result<Workload> {
+pub(super) fn resolve(
+    args: &Args,
+    url_names_completions: bool,
+    token_ids: bool,
+) -> Result<Workload> {
     let load = load(&args.load)?;
     let is_synthetic = args.prompts.dataset.is_none();
     let is_builtin = args.prompts.dataset.as_deref() == Some(BUILTIN.as_ref());
     // The built-in prompts have no lengths, and are there to be answered naturally.
     let sets_lengths = !is_builtin || args.prompts.output_tokens.is_some();
-    let or_default = |tokens: Option<u32>| tokens.or(is_synthetic.then_some(DEFAULT_TOKENS));
+    let or_default = |lengths: &Option<Lengths>, applies: bool| {
+        lengths.clone().or(applies.then_some(Lengths::Fixed(DEFAULT_TOKENS)))
+    };
     let body = body(&args.request)?;
-    let completions = args.api.map_or(url_names_completions, |api| api == ApiName::Completions);
+    let completions =
+        args.api.map_or(url_names_completions || token_ids, |api| api == ApiName::Completions);
+    if token_ids && !completions {
+        return Err("the chat API takes no token ids; use --api completions".into());
+    }
     Ok(Workload {
         api: if completions { Api::Completions } else { Api::Chat },
         stream: !args.request.no_stream,
@@ -44,9 +54,10 @@ pub(super) fn resolve(args: &Args, url_names_completions: bool) -> Result<Worklo
         timeout: args.load.timeout,
         prompts: Prompts {
             dataset: args.prompts.dataset.as_ref().map(|path| path.display().to_string()),
-            input_tokens: or_default(args.prompts.input_tokens),
-            output_tokens: or_default(args.prompts.output_tokens)
-                .or(is_builtin.then_some(DEFAULT_TOKENS)),
+            input_tokens: or_default(&args.prompts.input_tokens, is_synthetic),
+            output_tokens: or_default(&args.prompts.output_tokens, is_synthetic || is_builtin),
+            token_ids,
+            prefix_tokens: args.prompts.prefix_tokens,
             tokenizer: None,
             skip: args.load.skip,
         },

@@ -1,6 +1,7 @@
 //! The command as a user runs it, against servers on loopback that these tests start.
 //! Nothing here asserts on speed: timing logic is tested on a supplied clock.
 
+mod benches;
 mod comparing;
 mod explaining;
 mod failures;

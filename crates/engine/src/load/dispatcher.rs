@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use tokentime_record::{Bound, Entry, Load, Nanos, RunTime};
-use tokentime_workload::arrival_times;
+use tokentime_workload::Schedule;
 
 /// How long after the duration a request that was ready within it may still leave.
 const LAST_CALL: Nanos = Nanos::from_millis(10);
@@ -33,7 +33,7 @@ pub(super) struct Dispatcher {
     bound: Bound,
     workers: usize,
     start: Option<RunTime>,
-    schedule: Box<dyn Iterator<Item = Nanos> + Send>,
+    schedule: Schedule,
     /// The next arrival for each worker to wake for, starting with request `issued`.
     upcoming: VecDeque<Nanos>,
     /// When each free place came free: a queue for each worker, or one for a capped open loop.
@@ -47,11 +47,7 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(load: Load, bound: Bound, seed: u64, workers: usize) -> Self {
-        let mut schedule: Box<dyn Iterator<Item = Nanos> + Send> = match load {
-            Load::Open { rate, arrival, .. } => Box::new(arrival_times(rate, arrival, seed)),
-            _ => Box::new(std::iter::empty()),
-        };
+    pub(super) fn new(load: Load, bound: Bound, mut schedule: Schedule, workers: usize) -> Self {
         let upcoming = schedule.by_ref().take(workers).collect();
         let queues = match load {
             Load::Open { cap, .. } => usize::from(cap.is_some()),
@@ -189,6 +185,16 @@ mod tests {
 
     use super::*;
 
+    fn dispatcher_for(load: Load, bound: Bound, seed: u64, workers: usize) -> Dispatcher {
+        let schedule: Schedule = match load {
+            Load::Open { rate, arrival, .. } => {
+                Box::new(tokentime_workload::arrival_times(rate, arrival, seed))
+            }
+            _ => Box::new(std::iter::empty()),
+        };
+        Dispatcher::new(load, bound, schedule, workers)
+    }
+
     const MS: u64 = 1_000_000;
 
     fn requests(count: u64) -> Bound {
@@ -233,7 +239,7 @@ mod tests {
     fn check(load: Load, bound: Bound, service_ms: fn(u64) -> u64, want: &[(u64, u64)]) {
         for workers in 1..=3 {
             assert_eq!(
-                play(&mut Dispatcher::new(load, bound, 0, workers), service_ms),
+                play(&mut dispatcher_for(load, bound, 0, workers), service_ms),
                 want,
                 "{workers} workers"
             );
@@ -279,7 +285,7 @@ mod tests {
     fn nothing_is_sent_after_the_duration_and_what_was_left_is_counted() {
         let second = Bound { requests: None, duration: Some(Nanos::from_secs(1)) };
         check(Load::Closed { concurrency: 1 }, second, |_| 500, &[(0, 0), (500, 500)]);
-        let mut capped = Dispatcher::new(constant(10.0, Some(1)), second, 0, 2);
+        let mut capped = dispatcher_for(constant(10.0, Some(1)), second, 0, 2);
         assert_eq!(play(&mut capped, |_| 400), [(0, 0), (100, 400), (200, 800)]);
         let (first_due, until) = (RunTime::from_millis(300), RunTime::from_millis(1000));
         assert_eq!(capped.unsent(), Some(Entry::Unsent { count: 7, first_due, until }));

@@ -40,7 +40,12 @@ pub(super) fn feed(
 
 fn prepare(prompt: Prompt, plan: &Plan) -> Prepared {
     Prepared {
-        body_end: tokentime_wire::prompt_fields(plan.api, &prompt.text, prompt.messages.as_ref()),
+        body_end: tokentime_wire::prompt_fields(
+            plan.api,
+            &prompt.text,
+            prompt.messages.as_ref(),
+            prompt.token_ids.as_deref(),
+        ),
         hash: TextHash::of(&prompt.text),
         text: plan.save_text.then_some(prompt.text),
         input_tokens: prompt.input_tokens,

@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokentime_net::{Clock, Waker};
 use tokentime_record::{Api, Bound, Ending, Entry, Failure, Load, Nanos, RunWriter, WriteError};
 use tokentime_wire::{BodyTemplate, Fields};
-use tokentime_workload::{PromptStream, Tokenizer, TokenizerError};
+use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
 
 use crate::{Route, Secrets, Watch};
 use dispatcher::Dispatcher;
@@ -37,7 +37,6 @@ pub struct Plan {
     pub model: Option<String>,
     pub body: BodyTemplate,
     pub load: Load,
-    pub seed: u64,
     pub timeout: Nanos,
     pub grace: Nanos,
     pub workers: usize,
@@ -54,6 +53,8 @@ pub struct Phase {
     pub warmup: bool,
     pub bound: Bound,
     pub prompts: PromptStream,
+    /// The arrivals of an open loop.
+    pub schedule: Option<Schedule>,
 }
 
 #[derive(Clone, Debug)]
@@ -151,9 +152,10 @@ struct Conductor<'a> {
 
 impl Conductor<'_> {
     fn run(mut self, phases: Vec<Phase>) -> Result<Finished, EngineError> {
-        for phase in phases.into_iter().filter(|phase| !phase.bound.is_empty()) {
+        for mut phase in phases.into_iter().filter(|phase| !phase.bound.is_empty()) {
+            let schedule = phase.schedule.take().unwrap_or_else(|| Box::new(std::iter::empty()));
             let dispatcher =
-                Dispatcher::new(self.plan.load, phase.bound, self.plan.seed, self.plan.workers);
+                Dispatcher::new(self.plan.load, phase.bound, schedule, self.plan.workers);
             let ahead = feeder::lead(self.plan.load).1;
             let shared =
                 Shared::new(dispatcher, self.fields, self.hope.clone(), ahead, self.wakers);

@@ -1,7 +1,7 @@
 //! Learns which models a server has, and what software it is.
 
-use serde_json::Value;
-use tokentime_record::{ErrorKind, Failure, Nanos};
+use serde_json::{Value, json};
+use tokentime_record::{Engine, ErrorKind, Failure, Nanos};
 
 use crate::Client;
 
@@ -13,6 +13,8 @@ pub struct Identity {
     pub software: Option<&'static str>,
     /// It is tokentime's own simulator.
     pub simulated: bool,
+    /// What the list of models tells of it.
+    pub(crate) engine: Engine,
     /// Why there is no list of models. Many servers have none and still generate.
     pub unlisted: Option<Failure>,
 }
@@ -41,5 +43,9 @@ pub fn identify(client: &mut Client) -> Result<Identity, Failure> {
     };
     let models =
         entries.iter().filter_map(|entry| entry["id"].as_str()).map(String::from).collect();
-    Ok(Identity { models, software, simulated: owner == Some("tokentime"), unlisted: None })
+    let (mut engine, first) = (Engine::default(), entries.first().unwrap_or(&Value::Null));
+    engine.learn(
+        &json!({"model_path": first["root"], "max_sequence_length": first["max_model_len"]}),
+    );
+    Ok(Identity { models, software, engine, simulated: owner == Some("tokentime"), unlisted: None })
 }

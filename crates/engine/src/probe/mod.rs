@@ -3,8 +3,10 @@
 
 mod hub;
 mod identity;
+mod setup;
 mod tokenize;
 
 pub use hub::hub_tokenizer;
 pub use identity::{Identity, identify};
+pub use setup::engine_setup;
 pub use tokenize::ServerTokenizer;

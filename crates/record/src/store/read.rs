@@ -33,7 +33,7 @@ pub(crate) fn open(path: &Path) -> Result<Run, ReadError> {
     }
     let stored = Lines::open(&folder.join(REQUESTS))?;
     let held = journal::unfinished(&folder, &stored)?;
-    Ok(Run { manifest, log, stored: Some(stored), held })
+    Ok(Run { manifest, log, origin: None, stored: Some(stored), held })
 }
 
 fn folder_of(path: &Path) -> Result<PathBuf, ReadError> {

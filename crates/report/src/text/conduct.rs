@@ -4,13 +4,13 @@ use tokentime_analysis::Summary;
 use tokentime_record::Ending;
 
 use super::page::Page;
-use crate::words::{counted, whole};
+use crate::words::{SIMULATED, counted, whole};
 
 const MAX_ERROR_GROUPS: usize = 6;
 
 pub(super) fn banners(summary: &Summary, page: &mut Page) {
     if summary.simulated {
-        page.field("SIMULATED", "These figures come from the simulator, not from a real model.");
+        page.field("SIMULATED", SIMULATED);
     }
     let conduct = &summary.conduct;
     let cause = match conduct.ending {
@@ -29,10 +29,18 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
             counted(conduct.damaged_lines, "damaged line")
         )
     });
+    let skipped = summary
+        .imported
+        .as_ref()
+        .map(|file| format!("Skipped {}.", file.origin.skipped.join("; ")));
     if !summary.complete {
         page.field(
             "PARTIAL",
-            &[cause, damage.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "),
+            &[cause, damage.as_deref(), skipped.as_deref()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" "),
         );
     }
 }
@@ -59,7 +67,7 @@ pub(super) fn notes(summary: &Summary, page: &mut Page) {
     let (conduct, workload) = (&summary.conduct, &summary.run.workload);
     let mut notes = conduct.notes.clone();
     let requests = |count: u64| (count > 0).then(|| counted(count, "request"));
-    if conduct.ending == Some(Ending::Done) {
+    if conduct.ending == Some(Ending::Done) && summary.imported.is_none() {
         notes.extend(requests(summary.requests.unfinished).map(|some| {
             format!("{some} had not ended {} after the duration (--grace). Their tokens, TTFT and gaps count.", workload.grace)
         }));

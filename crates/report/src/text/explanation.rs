@@ -29,7 +29,7 @@ pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
         ("First token", unsplit, Some("queue and prefill; split unknown")),
         ("Queue", parts.queue, None),
         ("Prefill", parts.prefill, None),
-        ("Remainder", parts.outside, Some(remainder)),
+        ("Remainder", parts.outside.filter(|share| share.ms > 0.0), Some(remainder)),
         ("Decode", parts.decode, None),
     ];
     let total: f64 = rows.iter().filter_map(|(_, share, _)| Some(share.as_ref()?.ms)).sum();
@@ -43,6 +43,7 @@ pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
         };
         let source = meaning.unwrap_or(match source {
             Source::Client => "measured",
+            Source::Server if summary.imported.is_some() => "from the file",
             Source::Server => "from the server's replies",
             Source::Prometheus => "from the server's /metrics",
             Source::Inferred => "inferred",
@@ -67,9 +68,7 @@ pub(super) fn intervals(summary: &Summary, page: &mut Page) {
         let [low, high] = (*summary.intervals.get(&metric)?)?;
         Some(format!("{name} {} to {} {unit}", number(low), number(high)))
     });
-    if parts.iter().any(Option::is_some) {
-        page.field("95% of means", &joined(parts, ", "));
-    }
+    page.parts("95% of means", parts, ", ");
 }
 
 pub(super) fn speculation(summary: &Summary, page: &mut Page) {
@@ -130,7 +129,10 @@ pub(super) fn slos(summary: &Summary, page: &mut Page) {
 
 pub(super) fn batch(summary: &Summary, page: &mut Page) {
     let batch = &summary.batch;
-    let Some(per_token) = batch.ms_per_token.filter(|_| summary.concurrency.peak > Some(1)) else {
+    let Some(per_token) = batch
+        .ms_per_token
+        .filter(|_| summary.concurrency.peak > Some(1) || summary.imported.is_some())
+    else {
         return;
     };
     let decoding = batch.mean_decoding.zip(batch.peak_decoding).map(|(mean, peak)| {
@@ -219,9 +221,7 @@ pub(super) fn server(summary: &Summary, page: &mut Page) {
         server.preemptions.map(|count| counted(count as u64, "preemption")),
         (server.resets > 0).then(|| "its counters were reset during the run".into()),
     ];
-    if parts.iter().any(Option::is_some) {
-        page.field("Its metrics", &joined(parts, ", "));
-    }
+    page.parts("Its metrics", parts, ", ");
 }
 
 pub(super) fn gpu(summary: &Summary, page: &mut Page) {

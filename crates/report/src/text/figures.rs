@@ -1,13 +1,16 @@
 //! What was run, and the figures.
 
-use tokentime_analysis::{ClockSource, Distribution, Summary};
-use tokentime_record::Api;
+use tokentime_analysis::{ClockSource, Summary};
+use tokentime_record::{Api, Statistics};
 
 use super::page::{LABEL_WIDTH, Page};
-use crate::words::{counted, whole};
+use crate::words::{counted, or_dash, whole};
 use crate::{describe_load, describe_prompts, number};
 
 pub(super) fn setting(summary: &Summary, page: &mut Page) {
+    if summary.imported.is_some() {
+        return;
+    }
     let (server, workload) = (&summary.run.server, &summary.run.workload);
     let model = server.model.as_ref().map(|model| format!("{model} at "));
     let software = server.software.as_ref().map(|software| format!(" ({software})"));
@@ -34,23 +37,24 @@ pub(super) fn totals(summary: &Summary, page: &mut Page) {
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, word)| format!(", {} {word}", whole(*count as f64)));
-    let mut text = format!("{} ok{}", whole(requests.ok as f64), others.collect::<String>());
-    if let (Some(seconds), Some(mean), Some(peak)) =
-        (summary.duration_s, concurrency.mean, concurrency.peak)
-    {
-        text += &format!(
-            " in {} s; {mean:.1} in flight on average, {} at most",
-            number(seconds),
-            whole(peak as f64)
-        );
-    }
-    page.field("Requests", &text);
-
+    let ok = requests
+        .successes()
+        .map(|ok| format!("{} ok{}", whole(ok as f64), others.collect::<String>()));
+    let parts = [
+        ok.clone(),
+        summary.duration_s.map(|seconds| {
+            format!("{}{} s", if ok.is_some() { " in " } else { "" }, number(seconds))
+        }),
+        concurrency.mean.map(|mean| format!("; {mean:.1} in flight on average")),
+        concurrency.peak.map(|peak| format!(", {} at most", whole(peak as f64))),
+    ];
+    page.parts(if ok.is_some() { "Requests" } else { "Duration" }, parts, "");
     let side = |total: Option<u64>, each: Option<f64>, way| {
         let each = each.map(|each| format!(" ({} each)", whole(each))).unwrap_or_default();
         total.map(|total| format!("{} {way}{each}", whole(total as f64)))
     };
     let source = match tokens.estimated_requests {
+        0 if summary.imported.is_some() => "as the file counts them".into(),
         0 => "counted by the server".into(),
         count => format!("estimated for {}", counted(count, "request")),
     };
@@ -58,24 +62,26 @@ pub(super) fn totals(summary: &Summary, page: &mut Page) {
         side(tokens.input, tokens.input_per_request, "in"),
         side(tokens.output, tokens.output_per_request, "out"),
     ];
-    if let Some(output) = throughput.output_tokens_per_s {
-        page.field(
-            "Tokens",
-            &sides.into_iter().flatten().chain([source]).collect::<Vec<_>>().join(", "),
-        );
-        let peak = throughput.peak_output_tokens_per_s.filter(|_| summary.duration_s >= Some(1.0));
-        let rates = [
-            Some(format!("{} output tokens/s", number(output))),
-            peak.map(|peak| format!(" (peak {})", whole(peak))),
-            throughput.total_tokens_per_s.map(|total| format!(", {} with input", number(total))),
-            throughput.requests_per_s.map(|rate| format!("; {} req/s", number(rate))),
-        ];
-        page.field("Throughput", &rates.into_iter().flatten().collect::<String>());
+    if tokens.output.is_some() {
+        page.parts("Tokens", sides.into_iter().chain([Some(source)]), ", ");
     }
+    let peak = throughput.peak_output_tokens_per_s.filter(|_| summary.duration_s >= Some(1.0));
+    let peak = peak.map(|peak| format!(" (peak {})", whole(peak))).unwrap_or_default();
+    let rates = [
+        throughput
+            .output_tokens_per_s
+            .map(|output| format!("{} output tokens/s{peak}", number(output))),
+        throughput.total_tokens_per_s.map(|total| format!("{} tokens/s with input", number(total))),
+        throughput
+            .requests_per_s
+            .filter(|&rate| rate > 0.0)
+            .map(|rate| format!("{} req/s", number(rate))),
+    ];
+    page.parts("Throughput", rates, "; ");
 }
 
 pub(super) fn latencies(summary: &Summary, page: &mut Page) {
-    let all = &summary.latency_ms;
+    let (all, is_ours) = (&summary.known_ms, summary.imported.is_none());
     if all.ttft.is_none() && all.e2e.is_none() {
         return;
     }
@@ -90,36 +96,55 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
         ["mean", "p50", "p90", "p99", "max"].map(String::from),
         "",
     ));
-    let cells = |d: Distribution| [d.mean, d.p50, d.p90, d.p99, d.max].map(number);
+    let cells = |d: Statistics| [d.mean, d.p50, d.p90, d.p99, d.max].map(or_dash);
     let rows = [
         ("TTFT", all.ttft, "sent to first token", true),
         (
             "First answer",
             all.first_answer,
             "sent to first visible text",
-            all.first_answer != all.ttft,
+            all.first_answer != all.ttft && (is_ours || all.first_answer.is_some()),
         ),
         ("TPOT", all.tpot, "per token after the first", true),
         ("ITL", all.itl, "gap between token events", true),
         (
             "End to end",
             all.e2e,
-            all.ttft.map_or("sent to last byte", |_| "sent to last token"),
+            if is_ours && all.ttft.is_none() { "sent to last byte" } else { "sent to last token" },
             true,
         ),
-        ("Client wait", all.client_wait, "due to sent, on our side", true),
+        (
+            "Per token",
+            all.per_token,
+            "end to end over tokens",
+            all.tpot.is_none() && all.per_token.is_some(),
+        ),
+        (
+            "Client wait",
+            all.client_wait,
+            "due to sent",
+            is_ours || all.client_wait.is_some(),
+        ),
         (
             "From due",
             all.e2e_from_due,
             "due to last token",
-            all.client_wait.zip(all.e2e).is_some_and(|(wait, e2e)| wait.max > 0.05 * e2e.mean),
+            summary
+                .latency_ms
+                .client_wait
+                .zip(summary.latency_ms.e2e)
+                .is_some_and(|(wait, e2e)| wait.max > 0.05 * e2e.mean),
         ),
         ("Connect", all.connect, "of the wait, if any", all.connect.is_some()),
     ];
     for (label, figures, meaning, _) in rows.into_iter().filter(|row| row.3) {
         match figures {
             Some(figures) => page.line(&table_row(label, cells(figures), meaning)),
-            None => page.line(&table_row(label, ["-"; 5].map(String::from), "not measured")),
+            None => page.line(&table_row(
+                label,
+                ["-"; 5].map(String::from),
+                if is_ours { "not measured" } else { "not in the file" },
+            )),
         }
     }
 }

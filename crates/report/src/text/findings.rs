@@ -20,9 +20,12 @@ pub(super) fn verdict(summary: &Summary, page: &mut Page) {
         )
     });
     let found = match (codes(Severity::Invalid), codes(Severity::Warning)) {
-        _ if requests.ok == 0 => Some("No request succeeded.".into()),
+        _ if requests.successes() == Some(0) => Some("No request succeeded.".into()),
         (Some(codes), _) => Some(format!("Do not quote this run: {codes}.")),
         (None, Some(codes)) => Some(format!("Read these figures with care: {codes}.")),
+        (None, None) if summary.imported.as_ref().is_some_and(|file| !file.origin.covers_run) => {
+            Some("The file has only a summary, so most checks could not be made.".into())
+        }
         (None, None) => {
             failed.is_none().then(|| "Nothing was found that distorts these figures.".into())
         }

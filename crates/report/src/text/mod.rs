@@ -4,19 +4,24 @@ mod conduct;
 mod explanation;
 mod figures;
 mod findings;
+mod imported;
+mod overview;
 mod page;
 
-use tokentime_analysis::Summary;
+use tokentime_analysis::{Analysis, Summary};
 
+pub(crate) use overview::overview;
 pub(crate) use page::Page;
 
 type Part = fn(&Summary, &mut Page);
 
 /// A blank line follows each section that has anything to say.
-const SECTIONS: [&[Part]; 7] = [
+const FIGURES: [&[Part]; 3] = [
     &[findings::verdict, conduct::banners, findings::list],
-    &[figures::setting, figures::totals],
+    &[figures::setting, imported::setting, figures::totals],
     &[figures::latencies],
+];
+const DETAILS: [&[Part]; 4] = [
     &[explanation::breakdown],
     &[
         explanation::intervals,
@@ -30,14 +35,37 @@ const SECTIONS: [&[Part]; 7] = [
         figures::timing,
     ],
     &[conduct::errors],
-    &[conduct::notes],
+    &[conduct::notes, imported::notes],
 ];
 
-pub(crate) fn render(summary: &Summary) -> String {
-    let mut page = Page::default();
-    for section in SECTIONS {
-        section.iter().for_each(|part| part(summary, &mut page));
+fn add(sections: &[&[Part]], summary: &Summary, page: &mut Page) {
+    for section in sections {
+        section.iter().for_each(|part| part(summary, page));
         page.gap();
     }
-    page.0.trim_end().to_owned() + "\n"
+}
+
+pub(crate) fn render(analysis: &Analysis) -> String {
+    let mut page = Page::default();
+    add(&FIGURES, &analysis.summary, &mut page);
+    imported::requests(analysis, &mut page);
+    add(&DETAILS, &analysis.summary, &mut page);
+    page.finish()
+}
+
+/// What we have to add under another tool's table of figures.
+pub fn explanation_only(summary: &Summary) -> String {
+    let mut page = Page::default();
+    add(
+        &[
+            FIGURES[0],
+            DETAILS[0],
+            &[explanation::speculation, explanation::batch],
+            DETAILS[2],
+            DETAILS[3],
+        ],
+        summary,
+        &mut page,
+    );
+    page.finish()
 }

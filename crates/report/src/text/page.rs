@@ -30,6 +30,38 @@ impl Page {
         self.0.extend([&textwrap::fill(&printable(text), options), "\n"]);
     }
 
+    /// The first row is the header, and the first column is set left.
+    pub(crate) fn table(&mut self, rows: &[Vec<String>]) {
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+        let cell = |(column, text): (usize, &String)| match column {
+            0 => format!("{text:0$}", widths[0]),
+            _ => format!("{text:>0$}", widths[column] + 2),
+        };
+        self.gap();
+        rows.iter()
+            .for_each(|row| self.line(&row.iter().enumerate().map(cell).collect::<String>()));
+        self.gap();
+    }
+
+    /// A field of whichever parts there are, or nothing if there are none.
+    pub(crate) fn parts(
+        &mut self,
+        label: &str,
+        parts: impl IntoIterator<Item = Option<String>>,
+        separator: &str,
+    ) {
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        if !parts.is_empty() {
+            self.field(label, &parts.join(separator));
+        }
+    }
+
+    pub(crate) fn finish(self) -> String {
+        self.0.trim_end().to_owned() + "\n"
+    }
+
     pub(crate) fn field(&mut self, label: &str, text: &str) {
         self.hanging(&format!("{label:LABEL_WIDTH$}"), text);
     }

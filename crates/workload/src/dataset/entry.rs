@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::Prompt;
+
 const MAX_OUTPUT_TOKENS: f64 = 4e6;
 
 pub(super) enum Length {
@@ -12,8 +14,8 @@ pub(super) enum Length {
 }
 
 pub(super) struct Entry {
-    pub(super) text: String,
-    pub(super) messages: Option<Value>,
+    /// Its lengths are filled in when it is sent.
+    pub(super) prompt: Prompt,
     pub(super) length: Length,
 }
 
@@ -22,14 +24,23 @@ impl Entry {
     pub(super) fn from_json(value: Value) -> Result<Option<Self>, String> {
         let plain = value.as_str().or_else(|| member(&value, &["prompt", "text"])?.as_str());
         let turns = |names| member(&value, names)?.as_array();
-        let entry = match (plain, turns(&["messages"]), turns(&["conversations", "conversation"])) {
+        if let Some(name) = ["media_paths", "lora_request"]
+            .into_iter()
+            .find(|name| member(&value, &[name]).is_some())
+        {
+            return Err(format!("`{name}` is not supported; remove it"));
+        }
+        let entry = match (
+            turns(&["input_ids", "logits"]),
+            turns(&["messages"]),
+            turns(&["conversations", "conversation"]),
+        ) {
+            (Some(ids), ..) => Some(Self::from_ids(ids)?),
             (_, Some(messages), _) => Self::from_messages(messages),
             (_, _, Some(turns)) => Self::from_conversation(turns),
-            (text, _, _) => {
-                text.map(|text| Self { text: text.into(), messages: None, length: Length::Unknown })
-            }
+            _ => plain.map(|text| Self::new(text.into(), Length::Unknown)),
         };
-        let Some(mut entry) = entry.filter(|entry| !entry.text.trim().is_empty()) else {
+        let Some(mut entry) = entry.filter(|entry| !entry.prompt.text.trim().is_empty()) else {
             return Ok(None);
         };
         if let Some(given) =
@@ -43,10 +54,18 @@ impl Entry {
     /// ShareGPT: the first turn of the user, which in a piece of a split chat is not the first.
     fn from_conversation(turns: &[Value]) -> Option<Self> {
         let at = turns.iter().position(is_user)?;
-        Some(Self {
-            text: text_of(&turns[at]),
-            messages: None,
-            length: Length::of(turns.get(at + 1)),
+        Some(Self::new(text_of(&turns[at]), Length::of(turns.get(at + 1))))
+    }
+
+    fn new(text: String, length: Length) -> Self {
+        Self { prompt: Prompt { text, ..Prompt::default() }, length }
+    }
+
+    fn from_ids(ids: &[Value]) -> Result<Self, String> {
+        let ids: Option<_> = ids.iter().map(|id| id.as_u64()?.try_into().ok()).collect();
+        Ok(Self {
+            prompt: Prompt::of_ids(ids.ok_or("`input_ids` must be a list of whole numbers")?),
+            length: Length::Unknown,
         })
     }
 
@@ -56,7 +75,10 @@ impl Entry {
         let (sent, reply) =
             messages.split_at(messages.iter().rposition(|message| !is_assistant(message))? + 1);
         let text = sent.iter().map(text_of).collect::<Vec<_>>().join("\n\n");
-        Some(Self { text, messages: Some(sent.into()), length: Length::of(reply.first()) })
+        Some(Self {
+            prompt: Prompt { text, messages: Some(sent.into()), ..Prompt::default() },
+            length: Length::of(reply.first()),
+        })
     }
 }
 

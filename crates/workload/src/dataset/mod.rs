@@ -2,23 +2,23 @@
 
 mod entry;
 mod json;
+mod prompts;
 
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use rand::RngExt;
 use rand::seq::SliceRandom;
+use tokentime_input::open_text;
 
-use crate::{Choice, Prompt, PromptStream, Tokenizer, TokenizerError, random};
+use crate::{Choice, Tokenizer, random};
 use entry::{Entry, Length};
+pub use prompts::Limits;
 
 /// The most prompts kept from a file; a larger one is sampled.
 const MAX_KEPT: usize = 100_000;
 /// The most prompts that a server is asked to count before a run.
-const MAX_COUNTED_BY_SERVER: usize = 2_000;
+const MAX_COUNTED_BY_SERVER: u64 = 2_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
@@ -34,7 +34,7 @@ pub enum DatasetError {
 }
 
 /// Which of a file's prompts to keep.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Selection {
     pub most: Option<u64>,
     /// Shuffles by this seed; the file's order without one.
@@ -47,15 +47,6 @@ pub struct Dataset {
     pub found: u64,
     /// Entries with no prompt in them.
     pub skipped: u64,
-}
-
-/// Decodes by the byte-order mark, if there is one.
-pub(crate) fn open_text(path: &Path) -> io::Result<impl io::BufRead + use<>> {
-    let decoder = DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .utf8_passthru(true)
-        .build(File::open(path)?);
-    Ok(BufReader::with_capacity(64 << 10, decoder))
 }
 
 impl Dataset {
@@ -119,57 +110,11 @@ impl Dataset {
     }
 
     /// Whether `tokenizer` can count these prompts without delaying the run or loading the server.
-    pub fn suits(&self, tokenizer: &dyn Tokenizer) -> bool {
-        tokenizer.is_local() || self.entries.len() <= MAX_COUNTED_BY_SERVER
+    pub fn suits(&self, tokenizer: &dyn Tokenizer, most: Option<u64>) -> bool {
+        tokenizer.is_local() || self.kept().min(most.unwrap_or(u64::MAX)) <= MAX_COUNTED_BY_SERVER
     }
 
-    /// The prompts, over and over. Each asks for `fixed` output tokens, or else for the length
-    /// that the file gives it, or else for `fallback`.
-    ///
-    /// With `skip`, that many are passed over, and a prompt that comes round again gets a number
-    /// before it, so that no server has it in its prefix cache.
-    pub fn stream(
-        self,
-        tokenizer: Option<Arc<dyn Tokenizer>>,
-        fixed: Option<u32>,
-        fallback: u32,
-        skip: Option<u64>,
-    ) -> Result<PromptStream, TokenizerError> {
-        let is_remote = tokenizer.as_ref().is_some_and(|tokenizer| !tokenizer.is_local());
-        let count = move |text: &str| match &tokenizer {
-            Some(tokenizer) => tokenizer.count(text),
-            None => Ok(text.len().div_ceil(4) as u32),
-        };
-        let prompt = move |entry: &Entry| {
-            let output_tokens = match (fixed, &entry.length) {
-                (Some(tokens), _) | (None, &Length::Tokens(tokens)) => tokens,
-                (None, Length::Like(reply)) => count(reply)?.max(1),
-                (None, Length::Unknown) => fallback,
-            };
-            let (text, messages) = (entry.text.clone(), entry.messages.clone());
-            Ok(Prompt { input_tokens: count(&text)?, text, messages, output_tokens })
-        };
-        let (kept, entries) = (self.kept(), self.entries);
-        let ready = is_remote
-            .then(|| entries.iter().map(&prompt).collect::<Result<Vec<_>, _>>())
-            .transpose()?;
-        Ok(Box::new((skip.unwrap_or(0)..).map(move |number| {
-            let (lap, at) = (number / kept, (number % kept) as usize);
-            let own = ready
-                .as_ref()
-                .map_or_else(|| prompt(&entries[at]), |ready| Ok(ready[at].clone()))?;
-            Ok(if skip.is_some() && lap > 0 { numbered(own, number) } else { own })
-        })))
+    pub fn has_token_ids(&self) -> bool {
+        self.entries.iter().any(|entry| entry.prompt.token_ids.is_some())
     }
-}
-
-fn numbered(mut prompt: Prompt, number: u64) -> Prompt {
-    let mark = format!("{number}. ");
-    prompt.text.insert_str(0, &mark);
-    if let Some(serde_json::Value::String(text)) =
-        prompt.messages.as_mut().and_then(|all| all.pointer_mut("/0/content"))
-    {
-        text.insert_str(0, &mark);
-    }
-    prompt
 }

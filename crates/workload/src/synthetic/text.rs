@@ -7,19 +7,18 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
+use super::Block;
 use crate::words::{CLASSES, NOUN, OPENERS, PATTERNS};
-use crate::{Choice, Prompt, PromptStream, Tokenizer, TokenizerError, random};
+use crate::{Choice, Tokenizer, TokenizerError, random};
 
 /// Nouns after the first word. With it they spell the prompt's number.
 const TITLE_NOUNS: u32 = 4;
 /// A prime that divides no count of words, so that multiplying by it only permutes the titles.
 const SHUFFLE: u128 = 2_147_483_647;
-/// Warm-up prompts take their numbers from here up, so the measured ones never depend on them.
-const WARMUP_NUMBERS: u64 = 1 << 31;
 const TRIAL_TOKENS: u32 = 1024;
 
 pub struct Synthetic {
-    seed: u64,
+    pub(super) seed: u64,
     /// Each first word with its tokens.
     openers: Vec<(&'static str, u32)>,
     classes: [Vec<&'static str>; CLASSES.len()],
@@ -42,21 +41,26 @@ impl Synthetic {
         self.fit_with.is_some()
     }
 
-    pub fn stream(
-        self: Arc<Self>,
-        warmup: bool,
-        skip: u64,
-        input_tokens: u32,
-        output_tokens: u32,
-    ) -> PromptStream {
-        let first = skip + if warmup { WARMUP_NUMBERS } else { 0 };
-        Box::new((first..).map(move |number| {
-            let text = match &self.fit_with {
-                Some(tokenizer) => self.fitted(number, input_tokens, &**tokenizer)?,
-                None => self.text(number, input_tokens),
-            };
-            Ok(Prompt { text, messages: None, input_tokens, output_tokens })
-        }))
+    /// The blocks, one after another. Equal blocks at the start of two prompts give equal text.
+    pub(super) fn write(&self, blocks: &[Block]) -> Result<String, TokenizerError> {
+        match &self.fit_with {
+            Some(tokenizer) => self.fitted(blocks, &**tokenizer),
+            None => Ok(self.joined(blocks)),
+        }
+    }
+
+    fn joined(&self, blocks: &[Block]) -> String {
+        let mut text =
+            String::with_capacity(blocks.iter().map(|block| block.tokens as usize * 6).sum());
+        blocks
+            .iter()
+            .filter(|block| block.tokens > 0)
+            .for_each(|&block| self.append(block, &mut text));
+        text
+    }
+
+    fn text(&self, number: u64, tokens: u32) -> String {
+        self.joined(&[Block { number, tokens }])
     }
 
     /// Keeps the words that are single tokens; `None` if prompts made of them do not add up.
@@ -91,11 +95,11 @@ impl Synthetic {
         Ok(Some(narrow))
     }
 
-    /// Prompt `number`, with `tokens` pieces.
-    fn text(&self, number: u64, tokens: u32) -> String {
+    fn append(&self, Block { number, tokens }: Block, text: &mut String) {
         let openers: Vec<_> = self.openers.iter().filter(|&&(_, cost)| cost <= tokens).collect();
         let nouns = &self.classes[NOUN];
-        let titles = openers.len() as u128 * (nouns.len() as u128).pow(TITLE_NOUNS);
+        let firsts = if text.is_empty() { openers.len() } else { nouns.len() };
+        let titles = firsts as u128 * (nouns.len() as u128).pow(TITLE_NOUNS);
         let offset = u128::from(random(self.seed, Choice::Openings, 0).random::<u64>());
         let mut title = (u128::from(number) * SHUFFLE + offset) % titles;
         let mut digit = |base: usize| {
@@ -103,10 +107,14 @@ impl Synthetic {
             title /= base as u128;
             digit as usize
         };
-        let &(opener, cost) = openers[digit(openers.len())];
-        let mut text = String::with_capacity(tokens as usize * 6);
-        text.push_str(opener);
-        let mut left = tokens - cost;
+        let mut left = tokens;
+        // An opener's length is known only at the start of a text, so one more noun takes its place.
+        let more_nouns = u32::from(!text.is_empty());
+        if text.is_empty() {
+            let &(opener, cost) = openers[digit(openers.len())];
+            text.push_str(opener);
+            left -= cost;
+        }
         let mut push = |space: &str, piece: &str| {
             if left > 0 {
                 text.extend([space, piece]);
@@ -114,7 +122,7 @@ impl Synthetic {
             }
             left > 0
         };
-        (0..TITLE_NOUNS).for_each(|_| _ = push(" ", nouns[digit(nouns.len())]));
+        (0..TITLE_NOUNS + more_nouns).for_each(|_| _ = push(" ", nouns[digit(nouns.len())]));
         let mut rng = random(self.seed, Choice::Text, number);
         while push("", ".") {
             for &class in PATTERNS[rng.random_range(0..PATTERNS.len() as u32) as usize] {
@@ -122,17 +130,29 @@ impl Synthetic {
                 push(" ", words[rng.random_range(0..words.len() as u32) as usize]);
             }
         }
-        text
     }
 
     /// Cuts a longer text where the tokenizer counts exactly `tokens`.
     fn fitted(
         &self,
-        number: u64,
+        blocks: &[Block],
+        tokenizer: &dyn Tokenizer,
+    ) -> Result<String, TokenizerError> {
+        let tokens: u32 = blocks.iter().map(|block| block.tokens).sum();
+        let mut long = String::new();
+        for (done, block) in blocks.iter().enumerate() {
+            self.append(Block { tokens: block.tokens * 4 + 16, ..*block }, &mut long);
+            let so_far = tokens - blocks[done + 1..].iter().map(|block| block.tokens).sum::<u32>();
+            long = Self::cut(long, so_far, tokenizer)?;
+        }
+        Ok(long)
+    }
+
+    fn cut(
+        mut long: String,
         tokens: u32,
         tokenizer: &dyn Tokenizer,
     ) -> Result<String, TokenizerError> {
-        let mut long = self.text(number, tokens * 4 + 16);
         let (mut short, mut too_long) = (0, long.len());
         while too_long - short > 1 {
             let middle = short.midpoint(too_long);

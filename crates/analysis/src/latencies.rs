@@ -1,0 +1,65 @@
+//! The distribution of each latency.
+
+use serde::Serialize;
+use tokentime_record::{Nanos, Statistics};
+
+use crate::breakdown::Split;
+use crate::{Distribution, Part, Row};
+
+#[derive(Debug, Serialize)]
+pub struct Latencies<T = Distribution> {
+    pub ttft: Option<T>,
+    pub first_answer: Option<T>,
+    pub tpot: Option<T>,
+    pub itl: Option<T>,
+    pub e2e: Option<T>,
+    /// A request's whole latency over its tokens.
+    pub per_token: Option<T>,
+    pub client_wait: Option<T>,
+    pub connect: Option<T>,
+    pub queue: Option<Part>,
+    pub prefill: Option<Part>,
+    pub ttft_from_due: Option<T>,
+    pub e2e_from_due: Option<T>,
+}
+
+impl Latencies {
+    pub(crate) fn of(rows: &[Row], itl: Option<Distribution>, split: &Split) -> Self {
+        let counted = || rows.iter().filter(|row| row.counts());
+        let spans = |of: fn(&Row) -> Option<Nanos>| {
+            Distribution::of(counted().filter_map(of).map(Nanos::millis))
+        };
+        Self {
+            ttft: spans(Row::ttft),
+            first_answer: spans(Row::time_to_answer),
+            tpot: Distribution::of(counted().filter_map(Row::tpot_ms)),
+            itl,
+            e2e: spans(Row::e2e),
+            per_token: Distribution::of(counted().filter_map(Row::per_token_ms)),
+            client_wait: spans(Row::client_wait),
+            connect: spans(|row| row.connect),
+            queue: split.queue,
+            prefill: split.prefill,
+            ttft_from_due: spans(Row::ttft_from_due),
+            e2e_from_due: spans(Row::e2e_from_due),
+        }
+    }
+
+    pub(crate) fn statistics(&self) -> Latencies<Statistics> {
+        let of = |all: Option<Distribution>| all.map(Statistics::from);
+        Latencies {
+            ttft: of(self.ttft),
+            first_answer: of(self.first_answer),
+            tpot: of(self.tpot),
+            itl: of(self.itl),
+            e2e: of(self.e2e),
+            per_token: of(self.per_token),
+            client_wait: of(self.client_wait),
+            connect: of(self.connect),
+            queue: self.queue,
+            prefill: self.prefill,
+            ttft_from_due: of(self.ttft_from_due),
+            e2e_from_due: of(self.e2e_from_due),
+        }
+    }
+}

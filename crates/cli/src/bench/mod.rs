@@ -1,0 +1,159 @@
+//! `tokentime bench`: other tools' flags, turned into a `run`, and their output made from it.
+
+mod latency;
+mod serve;
+mod serve_args;
+mod throughput;
+
+use std::path::{Path, PathBuf};
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, Command, Subcommand};
+use tokentime_analysis::{Summary, analyse};
+use tokentime_formats::Measured;
+use tokentime_record::Run;
+
+use crate::exit::{Exit, Result};
+use crate::output::{check_destination, deliver_text};
+use crate::run;
+use crate::words::Words;
+
+/// vLLM's client waits this long, and trtllm-bench for ever.
+const TIMEOUT: &str = "6h";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The model to ask for [default: the server's first]
+    #[arg(long, short, global = true)]
+    model: Option<String>,
+    /// Where the model's files are, for trtllm-bench's report
+    #[arg(long = "model_path", value_name = "PATH")]
+    model_path: Option<String>,
+    #[command(subcommand)]
+    tool: Tool,
+}
+
+#[derive(Subcommand)]
+enum Tool {
+    /// Takes the flags of `vllm bench serve` and of benchmark_serving.py
+    Serve(Box<serve_args::Args>),
+    /// Takes the flags of `vllm bench latency`, and sends its batches to a server
+    Latency(latency::Args),
+    /// Takes the flags of `trtllm-bench throughput`, and sends its dataset to a server
+    Throughput(Box<throughput::Args>),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+struct Server {
+    /// The server's URL, instead of --host and --port
+    #[arg(long, visible_alias = "url", value_name = "URL")]
+    base_url: Option<String>,
+    #[arg(hide = true, conflicts_with = "base_url")]
+    bare_url: Option<String>,
+    /// The server's host
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The server's port
+    #[arg(long, default_value_t = 8000)]
+    port: u16,
+    /// The new folder to store the run in [default: a dated one under tokentime-runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Server {
+    /// The start of the `run` command.
+    fn words(&self, endpoint: &str, model: Option<&String>) -> Words {
+        let is_bare_ipv6 = self.host.parse::<std::net::Ipv6Addr>().is_ok();
+        let host = if is_bare_ipv6 { format!("[{}]", self.host) } else { self.host.clone() };
+        let base = self
+            .base_url
+            .clone()
+            .or(self.bare_url.clone())
+            .unwrap_or(format!("http://{host}:{}", self.port));
+        let (path, query) = base.split_at(base.find('?').unwrap_or(base.len()));
+        let path = path.trim_end_matches('/');
+        let root =
+            path.strip_suffix("/v1").filter(|_| endpoint.starts_with("/v1/")).unwrap_or(path);
+        let mut words = Words::run(&format!("{root}{endpoint}{query}"));
+        words
+            .each("model", model)
+            .each("out", self.out.as_deref().map(Path::display))
+            .add("timeout", TIMEOUT);
+        words
+    }
+}
+
+pub(crate) fn main(args: &Args) -> Result<Exit> {
+    match &args.tool {
+        Tool::Throughput(own) => {
+            throughput::main(own, args.model.as_ref(), args.model_path.as_ref())
+        }
+        _ if args.model_path.is_some() => {
+            Err("--model_path is for `bench throughput` alone; remove it".into())
+        }
+        Tool::Serve(own) => serve::main(own, args.model.as_ref()),
+        Tool::Latency(own) => latency::main(own, args.model.as_ref()),
+    }
+}
+
+/// Makes the run. `finish` writes the other tool's files and gives its console output, which our
+/// findings follow.
+fn stand_in(
+    words: Words,
+    files: &[&Option<PathBuf>],
+    finish: &dyn Fn(&Measured, &Summary) -> Result<String>,
+) -> Result<Exit> {
+    files
+        .iter()
+        .try_for_each(|file| check_destination(file.as_deref(), "tokentime-runs".as_ref()))?;
+    let report = |run: Run| {
+        let analysis = analyse(&run)?;
+        let theirs = finish(&Measured::new(&run, &analysis)?, &analysis.summary)?;
+        deliver_text(
+            None,
+            &format!("{theirs}\n{}", tokentime_report::explanation_only(&analysis.summary)),
+        )?;
+        Ok(if analysis.summary.requests.ok == 0 { Exit::Failed } else { Exit::Done })
+    };
+    run::measure_and_report(&run::parse(&words.0)?, words.0, &report)
+}
+
+/// A flag that only `value` is supported for.
+fn only<T: PartialEq + std::fmt::Display>(flag: &str, given: T, value: T) -> Result<()> {
+    match given == value {
+        true => Ok(()),
+        false => Err(format!("{flag} {given} is not supported; only {value} is").into()),
+    }
+}
+
+/// Both tools' users write `--num_prompts` for `--num-prompts`, and the other way round.
+pub(crate) fn with_both_spellings(command: Command) -> Command {
+    let respell = |arg: Arg| match arg.get_long().filter(|name| name.contains(['-', '_'])) {
+        Some(name) => {
+            let other =
+                if name.contains('-') { name.replace('-', "_") } else { name.replace('_', "-") };
+            arg.alias(other)
+        }
+        None => arg,
+    };
+    command.mut_args(respell).mut_subcommands(with_both_spellings)
+}
+
+/// A flag of the original tool is no typing mistake, so it gets no guess at what was meant.
+pub(crate) fn name_the_flag(error: clap::Error) -> clap::Error {
+    let is_bench = run::typed_words().next().is_some_and(|word| word == "bench");
+    match error
+        .get(ContextKind::InvalidArg)
+        .filter(|_| is_bench && error.kind() == ErrorKind::UnknownArgument)
+    {
+        Some(flag) => clap::Error::raw(
+            ErrorKind::UnknownArgument,
+            format!(
+                "`tokentime bench` does not support {flag}, and will not ignore it. Remove it; --help lists what is supported.\n"
+            ),
+        ),
+        None => error,
+    }
+}

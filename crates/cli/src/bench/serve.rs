@@ -1,0 +1,209 @@
+//! `tokentime bench serve`.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::{Map, Value, json};
+use tokentime_formats::{VllmOptions, vllm_console, vllm_result};
+
+use super::serve_args::{Args, Data, Request};
+use super::{only, stand_in};
+use crate::exit::{Exit, Result};
+use crate::output::say;
+use crate::words::Words;
+
+pub(super) fn main(args: &Args, model: Option<&String>) -> Result<Exit> {
+    let (options, saving) = (options(args, model)?, &args.result);
+    let saves = saving.save_result || saving.append_result;
+    if let Some(folder) = saving.result_dir.as_ref().filter(|_| saves) {
+        fs::create_dir_all(folder)
+            .map_err(|error| format!("cannot create --result-dir {}: {error}", folder.display()))?;
+    }
+    let named = saving
+        .result_filename
+        .as_ref()
+        .filter(|_| saves)
+        .map(|name| saving.result_dir.clone().unwrap_or_default().join(name));
+    stand_in(words(args, model)?, &[&named], &|run, _| {
+        let result = vllm_result(run, &options);
+        if saves {
+            let path = named.clone().unwrap_or_else(|| default_path(args, &result));
+            save(&path, &result, saving.append_result)
+                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+            say(&format!("Wrote {}.", path.display()));
+        }
+        Ok(vllm_console(&result))
+    })
+}
+
+fn words(args: &Args, model: Option<&String>) -> Result<Words> {
+    if !args.endpoint.trim_end_matches('/').ends_with("/completions") {
+        return Err(format!(
+            "--endpoint {} is not supported; it must end in /completions",
+            args.endpoint
+        )
+        .into());
+    }
+    let is_chat = args.backend == "openai-chat" || args.endpoint.contains("/chat/completions");
+    let mut words = args.server.words(&args.endpoint, args.served_model_name.as_ref().or(model));
+    words
+        .add("api", if is_chat { "chat" } else { "completions" })
+        .add("requests", args.num_prompts)
+        .add("warmup", args.num_warmups)
+        .add("seed", args.seed)
+        .each("tokenizer", &args.tokenizer)
+        .each("header", &args.request.header)
+        .each("extra-body", body(&args.request)?)
+        .each("slo", args.result.goodput.iter().map(|limit| format!("{limit}ms")))
+        .switch("save-text", args.result.save_detailed)
+        .switch("no-progress", args.disable_tqdm);
+    load(args, &mut words);
+    prompts(&args.data, args.request.ignore_eos, &mut words)?;
+    Ok(words)
+}
+
+fn load(args: &Args, words: &mut Words) {
+    words.each("concurrency", args.max_concurrency);
+    if args.request_rate == f64::INFINITY {
+        words.each("batch", args.max_concurrency.is_none().then_some(args.num_prompts));
+        return;
+    }
+    words.add("rate", args.request_rate).switch("exact-rate", true);
+    match args.burstiness {
+        1.0 => words,
+        f64::INFINITY => words.add("arrival", "constant"),
+        shape => words.add("burstiness", shape),
+    };
+}
+
+fn prompts(data: &Data, ignore_eos: bool, words: &mut Words) -> Result<()> {
+    // benchmark_serving.py read ShareGPT by default.
+    let name = data
+        .dataset_name
+        .as_deref()
+        .unwrap_or(data.dataset_path.as_ref().map_or("random", |_| "sharegpt"));
+    let flags = [
+        ("--dataset-path", data.dataset_path.is_some() && name == "random"),
+        ("--random-input-len", data.random_input_len.is_some() && name != "random"),
+        ("--random-output-len", data.random_output_len.is_some() && name != "random"),
+        ("--random-range-ratio", data.random_range_ratio.is_some() && name != "random"),
+        ("--random-prefix-len", data.random_prefix_len.is_some() && name != "random"),
+        ("--sharegpt-output-len", data.sharegpt_output_len.is_some() && name != "sharegpt"),
+        ("--custom-output-len", data.custom_output_len.is_some() && name != "custom"),
+    ];
+    for (flag, _) in flags.into_iter().filter(|&(_, is_idle)| is_idle) {
+        say(&format!("{flag} has no effect on the {name} dataset, as in vLLM."));
+    }
+    if name == "random" {
+        let range = |own: Option<u32>, default| {
+            range(own.unwrap_or(default), data.random_range_ratio.unwrap_or(0.0))
+        };
+        words
+            .add("input-tokens", range(data.random_input_len, 1024))
+            .add("output-tokens", range(data.output_len.or(data.random_output_len), 128))
+            .each("prefix-tokens", data.random_prefix_len.filter(|&tokens| tokens > 0));
+        return Ok(());
+    }
+    let path =
+        data.dataset_path.as_ref().ok_or(format!("--dataset-name {name} needs --dataset-path"))?;
+    words
+        .add("dataset", path.display())
+        .switch("no-shuffle", data.disable_shuffle)
+        .switch("no-ignore-eos", !ignore_eos);
+    match name {
+        "custom" => {
+            words.add("output-tokens", data.output_len.or(data.custom_output_len).unwrap_or(256))
+        }
+        _ => words
+            .each("output-tokens", data.output_len.or(data.sharegpt_output_len))
+            .add("min-tokens", 4)
+            .add("max-input-tokens", 1024)
+            .add("max-total-tokens", 2048),
+    };
+    Ok(())
+}
+
+/// A ratio of 1, which vLLM now refuses, meant a fixed length up to early 2025.
+fn range(length: u32, ratio: f64) -> String {
+    let (length, ratio) = (f64::from(length), ratio % 1.0);
+    let (low, high) = ((length * (1.0 - ratio)).floor().max(1.0), (length * (1.0 + ratio)).ceil());
+    if low == high { format!("{low}") } else { format!("{low}-{high}") }
+}
+
+fn body(request: &Request) -> Result<Option<Value>> {
+    only("--best-of", request.best_of, 1)?;
+    let given = [
+        ("temperature", json!(request.temperature)),
+        ("top_p", json!(request.top_p)),
+        ("top_k", json!(request.top_k)),
+        ("min_p", json!(request.min_p)),
+        ("frequency_penalty", json!(request.frequency_penalty)),
+        ("presence_penalty", json!(request.presence_penalty)),
+        ("repetition_penalty", json!(request.repetition_penalty)),
+        ("logprobs", json!(request.logprobs)),
+    ];
+    let set = given.into_iter().filter(|(_, value)| !value.is_null());
+    let mut body: Map<String, Value> = set.map(|(name, value)| (name.into(), value)).collect();
+    if let Some(text) = &request.extra_body {
+        body.extend(
+            serde_json::from_str::<Map<_, _>>(text)
+                .map_err(|_| "--extra-body is not a JSON object")?,
+        );
+    }
+    Ok((!body.is_empty()).then(|| body.into()))
+}
+
+fn options(args: &Args, model: Option<&String>) -> Result<VllmOptions> {
+    let pair = |text: &String| {
+        text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()))
+    };
+    Ok(VllmOptions {
+        backend: Some(args.backend.clone()),
+        label: args.result.label.clone(),
+        model: model.cloned(),
+        tokenizer: args.tokenizer.clone(),
+        metadata: args
+            .result
+            .metadata
+            .iter()
+            .map(pair)
+            .collect::<Option<_>>()
+            .ok_or("write each --metadata as KEY=VALUE")?,
+        metrics: args.result.percentile_metrics.clone(),
+        percentiles: args.result.metric_percentiles.clone(),
+        detailed: args.result.save_detailed,
+    })
+}
+
+fn default_path(args: &Args, result: &Value) -> PathBuf {
+    let model =
+        result["model_id"].as_str().and_then(|name| name.rsplit('/').next()).unwrap_or("model");
+    // The name may be the server's.
+    let model: String = model
+        .chars()
+        .map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '_' })
+        .take(100)
+        .collect();
+    let cap = args.max_concurrency.map(|cap| format!("-concurrency{cap}")).unwrap_or_default();
+    let (label, date) = (
+        args.result.label.as_ref().unwrap_or(&args.backend),
+        result["date"].as_str().unwrap_or_default(),
+    );
+    args.result
+        .result_dir
+        .clone()
+        .unwrap_or_default()
+        .join(format!("{label}-{:?}qps{cap}-{model}-{date}.json", args.request_rate))
+}
+
+fn save(path: &PathBuf, result: &Value, appends: bool) -> std::io::Result<()> {
+    let mut file = OpenOptions::new()
+        .create(true)
+        .write(true)
+        .append(appends)
+        .truncate(!appends)
+        .open(path)?;
+    let lead = if file.metadata()?.len() > 0 { "\n" } else { "" };
+    file.write_all(format!("{lead}{result}").as_bytes())
+}

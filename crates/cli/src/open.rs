@@ -1,0 +1,35 @@
+//! Opens whatever a user points `report` or `compare` at: a run of ours, or another tool's file.
+
+use std::path::Path;
+
+use tokentime_record::{Run, is_run_file};
+
+use crate::exit::Result;
+
+/// `FILE#2` is the second run in a file of several.
+pub(crate) fn runs(path: &Path) -> Result<Vec<Run>> {
+    let numbered = path.to_str().filter(|_| !path.exists()).and_then(|text| text.rsplit_once('#'));
+    if let Some((file, Ok(number))) = numbered.map(|(file, number)| (file, number.parse::<usize>()))
+    {
+        let all = runs(file.as_ref())?;
+        let count = all.len();
+        let chosen = all.into_iter().zip(1..).find(|&(_, at)| at == number);
+        return Ok(vec![
+            chosen.ok_or(format!("{file} has runs 1 to {count}, and no run {number}"))?.0,
+        ]);
+    }
+    let is_ours =
+        path.is_dir() || (is_run_file(path) && path.with_file_name("manifest.json").exists());
+    Ok(if is_ours { vec![Run::open(path)?] } else { tokentime_formats::read(path)? })
+}
+
+pub(crate) fn one_run(path: &Path) -> Result<Run> {
+    let [run] = runs(path)?.try_into().map_err(|all: Vec<Run>| {
+        format!(
+            "{0} holds {1} runs; choose one, as in {0}#1 (`tokentime report` lists them)",
+            path.display(),
+            all.len()
+        )
+    })?;
+    Ok(run)
+}

@@ -1,0 +1,32 @@
+//! Puts a `run` command together, for the commands that are made of runs.
+
+use std::fmt::Display;
+
+#[derive(Clone)]
+pub(crate) struct Words(pub(crate) Vec<String>);
+
+impl Words {
+    pub(crate) fn run(url: &str) -> Self {
+        Self(vec!["run".into(), url.into()])
+    }
+
+    pub(crate) fn add(&mut self, flag: &str, value: impl Display) -> &mut Self {
+        self.0.push(format!("--{flag}={value}"));
+        self
+    }
+
+    /// Once for each value, so not at all for `None`.
+    pub(crate) fn each(
+        &mut self,
+        flag: &str,
+        values: impl IntoIterator<Item = impl Display>,
+    ) -> &mut Self {
+        values.into_iter().for_each(|value| _ = self.add(flag, value));
+        self
+    }
+
+    pub(crate) fn switch(&mut self, flag: &str, is_on: bool) -> &mut Self {
+        self.0.extend(is_on.then(|| format!("--{flag}")));
+        self
+    }
+}

@@ -1,0 +1,117 @@
+//! The request manager's lines in a FlexFlow log.
+
+use std::collections::BTreeMap;
+
+use tokentime_record::TextHash;
+
+use super::field;
+use super::record::{Told, run};
+use crate::found::{Found, Skipped, numbered_lines};
+
+const LOGGER: &str = "{RequestManager}:";
+
+/// What one process logged.
+#[derive(Default)]
+struct Process {
+    first_line: u64,
+    /// By id, each with the line that first told of it.
+    requests: BTreeMap<u64, (u64, Told)>,
+    speculates: bool,
+    lacks_times: bool,
+}
+
+pub(crate) fn read_log(text: &str, skipped: &mut Skipped) -> Vec<Found> {
+    let mut processes: Vec<Process> = Vec::new();
+    for (number, line) in numbered_lines(text) {
+        let (prefix, message) = match line.split_once(LOGGER) {
+            Some(parts) => parts,
+            // People paste these lines without their prefix. An output file's have no start.
+            None if is_completion(line) && field(line, "start").is_some() => ("", line),
+            None => continue,
+        };
+        let at_ms = prefix
+            .split_whitespace()
+            .rev()
+            .nth(1)
+            .and_then(|seconds| Some(seconds.parse::<f64>().ok()? * 1e3));
+        if processes.last().is_none_or(|process| process.is_followed_by(message)) {
+            processes.push(Process { first_line: number, ..Process::default() });
+        }
+        processes.last_mut().into_iter().for_each(|process| process.read(number, at_ms, message));
+    }
+    processes.into_iter().filter_map(|process| process.finish(skipped)).collect()
+}
+
+fn is_completion(message: &str) -> bool {
+    message.contains("[Profile] guid(") || message.contains("[Warmup] guid(")
+}
+
+/// The id and the token ids of a `[1000000]New request tokens:` line.
+fn registration(message: &str) -> Option<(u64, &str)> {
+    let (before, ids) = message.split_once("New request tokens:")?;
+    Some((before.trim().trim_matches(['[', ']']).parse().ok()?, ids))
+}
+
+/// The id and the rest of a fork's `Inference req 1000000 completed.` line.
+fn untimed_completion(message: &str) -> Option<(u64, &str)> {
+    let (id, rest) = message.split_once("Inference req ")?.1.split_once(" completed")?;
+    Some((id.parse().ok()?, rest))
+}
+
+impl Process {
+    /// Every process starts its ids afresh, so one that comes again belongs to the next.
+    fn is_followed_by(&self, message: &str) -> bool {
+        let has_ended = |id: f64| {
+            self.requests.get(&(id as u64)).is_some_and(|(_, told)| told.latency.is_some())
+        };
+        registration(message).is_some_and(|(id, _)| self.requests.contains_key(&id))
+            || (is_completion(message) && field(message, "guid").is_some_and(has_ended))
+    }
+
+    fn request(&mut self, id: u64, line: u64) -> &mut Told {
+        &mut self.requests.entry(id).or_insert((line, Told::default())).1
+    }
+
+    fn read(&mut self, line: u64, at_ms: Option<f64>, message: &str) {
+        self.speculates |= message.trim_start().starts_with("Number of Verified Tokens");
+        if let Some((id, ids)) = registration(message) {
+            let (told, ids) = (self.request(id, line), Vec::from_iter(ids.split_whitespace()));
+            (told.registered, told.input, told.prompt) =
+                (at_ms, Some(ids.len() as u32), Some(TextHash::of(&ids.join(","))));
+        } else if let Some((id, rest)) = untimed_completion(message) {
+            let length =
+                |name: &str| rest.split_once(name)?.1.split([',', ')']).next()?.parse().ok();
+            self.lacks_times = true;
+            let told = self.request(id, line);
+            (told.input, told.output) = (length("prompt="), length("response="));
+            told.latency = at_ms.zip(told.registered).map(|(end, start)| end - start);
+        } else if let Some(id) = field(message, "guid") {
+            let length = |name| field(message, name).map(|count| count as u32);
+            if is_completion(message) {
+                self.request(id as u64, line).read_completion(message);
+            } else if let Some(both) = length("final_length").or(length("final length")) {
+                self.speculates |= length("final length").is_some();
+                let told = self.request(id as u64, line);
+                told.input = length("initial_len").or(told.input);
+                told.take_length(Some(both));
+            }
+        }
+    }
+
+    fn finish(self, skipped: &mut Skipped) -> Option<Found> {
+        let (ended, open): (Vec<_>, Vec<_>) =
+            self.requests.into_values().partition(|(_, told)| told.latency >= Some(0.0));
+        open.iter().for_each(|(line, _)| {
+            skipped.add(*line, "a request whose end is not timed in the log")
+        });
+        let all: Vec<Told> = ended.into_iter().map(|(_, told)| told).collect();
+        let mut found = run("FlexFlow log", &all, self.speculates)?.at(self.first_line);
+        if self.lacks_times {
+            found.remark("This fork logs no times, so those of the log lines themselves are used.");
+        }
+        if all.iter().any(|told| told.output.is_none()) {
+            found.lack("Some token counts: they come from the \"New request tokens\" and \"[Done]\" lines.");
+        }
+        Some(found)
+    }
+}

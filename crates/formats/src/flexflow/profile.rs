@@ -1,0 +1,156 @@
+//! The profiling CSVs: one has a row for each token, and the other for each step.
+
+use std::collections::BTreeMap;
+
+use tokentime_input::{Record, Table, column_key};
+use tokentime_record::{Counts, Nanos, Request, RunTime, Status};
+
+use crate::found::{Found, Skipped, success};
+
+type Csv<'a> = Table<&'a [u8]>;
+
+const REQUEST_COLUMNS: [&str; 4] =
+    ["request_guid", "is_warmup_request", "timestamp", "decoding_step_idx"];
+const STEP_COLUMNS: [&str; 5] =
+    ["step_idx", "is_warmup_step", "timestamp", "num_prefilling_tokens", "num_decoding_tokens"];
+const RECEIVED: i64 = -2;
+const ADMITTED: i64 = -1;
+
+pub(crate) fn read_profile(text: &str, skipped: &mut Skipped) -> Vec<Found> {
+    let find = |names: &[&str]| {
+        let is_header = |keys: &[String]| names.iter().all(|name| keys.contains(&column_key(name)));
+        Table::find(text.as_bytes(), is_header).ok().flatten()
+    };
+    match (find(&REQUEST_COLUMNS), find(&STEP_COLUMNS)) {
+        (Some(table), _) => requests(table, skipped),
+        (_, Some(table)) => Vec::from_iter(steps(table, skipped)),
+        _ => Vec::new(),
+    }
+}
+
+/// Hands over each row's numbers in the columns `names`, with what the row tells of its run.
+fn each_row<const N: usize>(
+    mut table: Csv,
+    names: [&str; N],
+    skipped: &mut Skipped,
+    mut visit: impl FnMut([i64; N], &dyn Fn(&'static str) -> Found) -> Result<(), &'static str>,
+) {
+    let columns = names.map(|name| table.column(&[name]));
+    let [model, tp, batch, tokens] = [
+        "llm_model_name",
+        "tensor_parallelism_degree",
+        "max_requests_per_batch",
+        "max_tokens_per_batch",
+    ]
+    .map(|name| table.column(&[name]));
+    while let Ok(Some(row)) = table.row() {
+        let describe = |tool| {
+            let (mut found, size) = (Found::new(tool).at(row.line), |at: Option<usize>| {
+                row.whole(at?)?.try_into().ok()
+            });
+            let engine = &mut found.origin.engine;
+            [engine.tp_size, engine.max_batch_size, engine.max_num_tokens] =
+                [tp, batch, tokens].map(size);
+            found.origin.model = model.map(|at| row.text(at).trim().into());
+            found
+        };
+        let numbers: Option<Vec<i64>> = columns.iter().map(|&at| cell(&row, at?)).collect();
+        let numbers = numbers
+            .and_then(|numbers| numbers.try_into().ok())
+            .ok_or("a row with a number missing");
+        if let Err(why) = numbers.and_then(|numbers| visit(numbers, &describe)) {
+            skipped.add(row.line, why);
+        }
+    }
+}
+
+fn cell(row: &Record, at: usize) -> Option<i64> {
+    let flag = || row.text(at).trim().to_lowercase().parse::<bool>().ok().map(i64::from);
+    row.whole(at).or_else(flag)
+}
+
+fn instant(micros: i64) -> RunTime {
+    RunTime::START + Nanos::from_micros(micros.max(0) as u64)
+}
+
+fn requests(table: Csv, skipped: &mut Skipped) -> Vec<Found> {
+    let mut runs: Vec<(Found, BTreeMap<i64, Request>)> = Vec::new();
+    each_row(table, REQUEST_COLUMNS, skipped, |[id, warmup, micros, step], describe| {
+        // Ids start afresh in each process.
+        if runs.last().is_none_or(|(_, known)| step == RECEIVED && known.contains_key(&id)) {
+            runs.push((describe("FlexFlow request profile"), BTreeMap::new()));
+        }
+        let (at, (_, known)) = (instant(micros), runs.last_mut().ok_or("")?);
+        if step == RECEIVED {
+            known.insert(id, Request { warmup: warmup != 0, ..success(at, at, None, Some(0)) });
+            return Ok(());
+        }
+        add_event(known.get_mut(&id).ok_or("a row of a request that was never received")?, step, at)
+    });
+    runs.into_iter().map(|(found, known)| finish(found, known.into_values().collect())).collect()
+}
+
+fn add_event(request: &mut Request, step: i64, at: RunTime) -> Result<(), &'static str> {
+    let since = at.since(request.end).ok_or("a row whose time goes backward")?;
+    match step {
+        // A request that was evicted is admitted again.
+        ADMITTED if request.first_token.is_some() => return Ok(()),
+        ADMITTED => request.server.queue = at.since(request.due),
+        _ if Some(step) != request.output_tokens.map(i64::from) => {
+            return Err("a token that is out of sequence");
+        }
+        0 => {
+            (request.first_token, request.server.prefill) =
+                (Some(at), request.server.queue.map(|_| since))
+        }
+        _ => request.gaps.push(since.get()),
+    }
+    (request.end, request.streamed) = (at, true);
+    request.output_tokens = Some(request.event_count() as u32);
+    Ok(())
+}
+
+fn finish(mut found: Found, mut requests: Vec<Request>) -> Found {
+    for request in requests.iter_mut().filter(|request| request.first_token.is_none()) {
+        request.status = Status::Unfinished;
+    }
+    found.origin.has_starts = true;
+    found.remark("TTFT runs from when a request was received. FlexFlow's plot script starts at admission, which is our prefill.");
+    found.lack(
+        "The prompts' lengths, and any mark of a request's end: its last row is taken for that.",
+    );
+    found.cover(requests);
+    found
+}
+
+/// A row is stamped at the end of its step.
+fn steps(table: Csv, skipped: &mut Skipped) -> Option<Found> {
+    let (mut found, mut before) = (None::<Found>, None);
+    let (mut seconds, mut decoded) = (0.0, 0.0);
+    each_row(
+        table,
+        STEP_COLUMNS,
+        skipped,
+        |[_, warmup, micros, prefilling, decoding], describe| {
+            let found = found.get_or_insert_with(|| describe("FlexFlow step profile"));
+            let span =
+                before.replace(instant(micros)).and_then(|before| instant(micros).since(before));
+            if let Some(span) = span.filter(|_| warmup == 0 && (prefilling > 0 || decoding > 0)) {
+                (seconds, decoded) = (seconds + span.secs(), decoded + decoding.max(0) as f64);
+                found
+                    .origin
+                    .stated
+                    .steps
+                    .extend((prefilling == 0).then(|| (decoding as u64, span.millis())));
+            }
+            Ok(())
+        },
+    );
+    let mut found = found.filter(|_| seconds > 0.0)?;
+    let stated = &mut found.origin.stated;
+    (stated.duration_s, stated.output_tokens) = (Some(seconds), Some(decoded as u64));
+    found.origin.counts = Counts::None;
+    found.remark("Steps count if they did work after the warm-up; step times leave out those with a prefill. Each request's first token comes from its prefill, and is not among these tokens.");
+    found.lack("Requests and their latencies: those are in inference_request_profiling_*.csv.");
+    Some(found)
+}

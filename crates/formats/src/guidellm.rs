@@ -1,0 +1,122 @@
+//! GuideLLM's `benchmarks.json`, in its form of June 2025 and that of 0.8.
+
+use serde_json::Value;
+use tokentime_record::{
+    Arrival, Detail, Load, PercentileRule, Request, RunTime, Stated, Statistics, Status,
+};
+
+use crate::found::{
+    Found, count, fail, items, positive, seconds, statistics, success, text, total,
+};
+
+pub(crate) fn read(file: &Value) -> Vec<Found> {
+    items(&file["benchmarks"]).iter().filter_map(benchmark).collect()
+}
+
+/// The first of the places where versions keep one thing.
+fn either<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
+    let found =
+        pointers.iter().find_map(|pointer| value.pointer(pointer).filter(|value| !value.is_null()));
+    found.unwrap_or(&Value::Null)
+}
+
+fn benchmark(run: &Value) -> Option<Found> {
+    run["metrics"].get("request_latency")?;
+    let mut found = Found::new("GuideLLM benchmark");
+    let origin = &mut found.origin;
+    origin.model = text(either(run, &["/config/backend/model", "/worker/backend_model"]));
+    origin.load = load(either(run, &["/config/strategy", "/args/strategy"]));
+    (origin.stated, origin.percentiles, origin.has_starts) =
+        (stated(run), PercentileRule::Cumulative, true);
+    let groups = [
+        ("successful", Status::Ok),
+        ("errored", Status::Failed),
+        ("incomplete", Status::Unfinished),
+    ];
+    let group = |(name, status)| {
+        items(&run["requests"][name]).iter().filter_map(move |record| request(record, status))
+    };
+    let mut requests: Vec<Request> = groups.into_iter().flat_map(group).collect();
+    requests.sort_by_key(|request| request.sent);
+    let (kept, ok) =
+        (requests.iter().filter(|one| one.status == Status::Ok).count() as u64, origin.stated.ok);
+    found.remark("Its inter_token_latency is our TPOT. Its time_per_output_token is another figure, and is not used.");
+    if ok.is_none_or(|ok| kept >= ok) && !requests.is_empty() {
+        found.remark("Its request_latency ends with the response, and ours with the last token. It may weight its means by tokens.");
+        found.cover(requests);
+    } else {
+        found.requests = requests;
+        found.remark("Its percentiles are not interpolated, and its latency ends with the response, not the last token.");
+        let all = ok.unwrap_or_default();
+        found.lack(format!("Most requests: it keeps {kept} of {all} successes, so the figures are those of its own summary."));
+    }
+    found.lack("The gaps between tokens.");
+    Some(found)
+}
+
+fn load(strategy: &Value) -> Option<Load> {
+    let open = |arrival| {
+        Some(Load::Open {
+            rate: positive(&strategy["rate"])?,
+            arrival,
+            cap: count(&strategy["max_concurrency"]),
+        })
+    };
+    match strategy["type_"].as_str()? {
+        "synchronous" => Some(Load::Closed { concurrency: 1 }),
+        "concurrent" => Some(Load::Closed { concurrency: count(&strategy["streams"])? }),
+        "constant" => open(Arrival::Constant),
+        "poisson" => open(Arrival::Poisson),
+        _ => None,
+    }
+}
+
+fn stated(run: &Value) -> Stated {
+    let metric = |name: &str| &run["metrics"][name]["successful"];
+    let figures = |name: &str, scale: f64| -> Option<Statistics> {
+        let own = metric(name);
+        let of = |statistic: &str| match statistic {
+            "std" => &own["std_dev"],
+            "p50" => &own["median"],
+            "mean" | "min" | "max" => &own[statistic],
+            _ => &own["percentiles"][statistic],
+        };
+        statistics(|statistic| Some(of(statistic).as_f64()? * scale))
+    };
+    let totals = either(run, &["/metrics/request_totals", "/request_totals"]);
+    Stated {
+        duration_s: positive(&run["duration"]),
+        ok: total(&totals["successful"]).or(total(&metric("request_latency")["count"])),
+        failed: total(&totals["errored"]),
+        unfinished: total(&totals["incomplete"]),
+        input_tokens: total(&metric("prompt_token_count")["total_sum"]),
+        output_tokens: total(&metric("output_token_count")["total_sum"]),
+        requests_per_s: positive(&metric("requests_per_second")["mean"]),
+        output_tokens_per_s: positive(&metric("output_tokens_per_second")["mean"]),
+        mean_concurrency: positive(&metric("request_concurrency")["mean"]),
+        ttft_ms: figures("time_to_first_token_ms", 1.0),
+        tpot_ms: figures("inter_token_latency_ms", 1.0),
+        e2e_ms: figures("request_latency", 1e3),
+        ..Stated::default()
+    }
+}
+
+fn request(record: &Value, status: Status) -> Option<Request> {
+    let instant = |pointers: [&str; 2]| Some(RunTime::START + seconds(either(record, &pointers))?);
+    let sent = instant(["/info/timings/request_start", "/start_time"])?;
+    let last = instant(["/info/timings/last_token_iteration", "/last_token_time"]);
+    let end = last.or(instant(["/info/timings/request_end", "/end_time"]))?;
+    let mut request =
+        success(sent, end, count(&record["prompt_tokens"]), count(&record["output_tokens"]));
+    request.first_token =
+        last.and(instant(["/info/timings/first_token_iteration", "/first_token_time"]));
+    (request.status, request.detail, request.streamed) = (status, Detail::Ends, last.is_some());
+    request.reply = text(&record["output"]);
+    if status == Status::Failed {
+        fail(
+            &mut request,
+            either(record, &["/info/error", "/error"]).as_str().unwrap_or("an error"),
+        );
+    }
+    Some(request)
+}

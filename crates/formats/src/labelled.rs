@@ -1,0 +1,29 @@
+//! Console reports: blocks of `label: value` lines, which a log may have put a prefix on.
+
+use serde_json::Value;
+
+/// What follows `label` and its colon, whatever the letter case.
+pub(crate) fn after<'a>(line: &'a str, label: &str) -> Option<&'a str> {
+    let ends_with_label = |colon: usize| {
+        let before = line[..colon].trim_end().as_bytes();
+        let start = before.len().checked_sub(label.len())?;
+        before[start..].eq_ignore_ascii_case(label.as_bytes()).then(|| line[colon + 1..].trim())
+    };
+    line.match_indices(':').find_map(|(colon, _)| ends_with_label(colon))
+}
+
+/// A number where the text is one, and otherwise the text.
+pub(crate) fn value(text: &str) -> Value {
+    let number = text.parse::<u64>().map(Value::from).ok();
+    let fraction =
+        || text.trim_end_matches('%').parse::<f64>().ok().filter(|number| number.is_finite());
+    number.or_else(|| fraction().map(Value::from)).unwrap_or_else(|| text.into())
+}
+
+/// Without its last line, if that was cut off and so may hold half a number. Reports end in a rule.
+pub(crate) fn whole_lines(text: &str) -> &str {
+    match text.rfind('\n') {
+        Some(end) if !text.trim_end().ends_with('=') && !text.ends_with(' ') => &text[..=end],
+        _ => text,
+    }
+}

@@ -1,0 +1,98 @@
+//! A run's measured requests, for the writers, which need more of each than a row keeps.
+
+use tokentime_analysis::{Analysis, Row, Summary};
+use tokentime_record::{Nanos, PercentileRule, ReadError, Request, Run, Statistics, Status};
+
+pub struct Measured<'a> {
+    pub(crate) summary: &'a Summary,
+    /// None, if the run is only a summary.
+    pub(crate) requests: Vec<Timed<'a>>,
+}
+
+pub(crate) struct Timed<'a> {
+    pub(crate) row: &'a Row,
+    pub(crate) request: Request,
+}
+
+impl<'a> Measured<'a> {
+    pub fn new(run: &Run, analysis: &'a Analysis) -> Result<Self, ReadError> {
+        let mut requests = Vec::new();
+        run.for_each(|request| requests.extend((!request.warmup).then(|| request.clone())))?;
+        requests.sort_by_key(|request| request.index);
+        let pairs = analysis.whole_rows().iter().zip(requests);
+        Ok(Self {
+            summary: &analysis.summary,
+            requests: pairs.map(|(row, request)| Timed { row, request }).collect(),
+        })
+    }
+
+    pub(crate) fn successes(&self) -> impl Iterator<Item = &Timed<'a>> {
+        self.requests.iter().filter(|timed| timed.is_ok())
+    }
+
+    pub(crate) fn sorted(&self, of: impl Fn(&Timed) -> Option<f64>) -> Vec<f64> {
+        let mut values: Vec<f64> = self.successes().filter_map(of).collect();
+        values.sort_unstable_by(f64::total_cmp);
+        values
+    }
+
+    /// The input and output tokens of the successes.
+    pub(crate) fn tokens(&self) -> [Option<u64>; 2] {
+        if self.requests.is_empty() {
+            return [self.summary.tokens.input, self.summary.tokens.output];
+        }
+        let sum = |of: fn(&Row) -> Option<u32>| {
+            self.successes().filter_map(|timed| of(timed.row)).map(u64::from).reduce(|a, b| a + b)
+        };
+        [sum(|row| row.input_tokens), sum(|row| row.output_tokens)]
+    }
+
+    /// A file's own duration is kept, so that its own figures come out again.
+    pub(crate) fn seconds(&self) -> Option<f64> {
+        let stated = self.summary.imported.as_ref().and_then(|file| file.origin.stated.duration_s);
+        stated.or(self.summary.duration_s).filter(|&seconds| seconds > 0.0)
+    }
+
+    /// Requests, output tokens and all tokens a second.
+    pub(crate) fn rates(&self) -> [Option<f64>; 3] {
+        let (own, [input, output]) = (&self.summary.throughput, self.tokens());
+        if self.requests.is_empty() {
+            return [own.requests_per_s, own.output_tokens_per_s, own.total_tokens_per_s];
+        }
+        let both = input.zip(output).map(|(input, output)| input + output);
+        [self.summary.requests.successes(), output, both]
+            .map(|amount| Some(amount? as f64 / self.seconds()?))
+    }
+
+    /// What a summary states, less percentiles that were taken by another rule than `rule`.
+    pub(crate) fn stated(&self, figures: Option<Statistics>, rule: PercentileRule) -> Statistics {
+        let file = self.summary.imported.as_ref().filter(|_| self.requests.is_empty());
+        match file.zip(figures) {
+            Some((file, figures)) if file.origin.percentiles == rule => figures,
+            Some((_, figures)) => {
+                Statistics { p50: None, p90: None, p95: None, p99: None, ..figures }
+            }
+            None => Statistics::default(),
+        }
+    }
+}
+
+impl Timed<'_> {
+    pub(crate) fn is_ok(&self) -> bool {
+        self.row.status == Status::Ok
+    }
+
+    /// First token to last, even if they all came at once.
+    pub(crate) fn decode(&self) -> Option<Nanos> {
+        self.row.last_token.filter(|_| self.is_ok())?.since(self.row.first_token?)
+    }
+
+    pub(crate) fn later_tokens(&self) -> Option<u32> {
+        self.row.output_tokens?.checked_sub(1)
+    }
+
+    /// Both tools divide by n − 1, however many tokens the first event held.
+    pub(crate) fn tpot_ms(&self) -> Option<f64> {
+        Some(self.decode()?.millis() / f64::from(self.later_tokens().filter(|&later| later > 0)?))
+    }
+}

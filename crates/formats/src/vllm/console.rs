@@ -1,0 +1,169 @@
+//! The console block of `vllm bench serve`. It is read into, and written from, a result's keys.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::read_result;
+use crate::found::{Found, Skipped, items, numbered_lines};
+use crate::labelled::{after, value, whole_lines};
+
+const TITLE: &str = "Serving Benchmark Result";
+const WIDTH: usize = 50;
+
+const TOTALS: [(&str, &str); 13] = [
+    ("Successful requests", "completed"),
+    ("Failed requests", "failed"),
+    ("Maximum request concurrency", "max_concurrency"),
+    ("Request rate configured (RPS)", "request_rate"),
+    ("Benchmark duration (s)", "duration"),
+    ("Total input tokens", "total_input_tokens"),
+    ("Total generated tokens", "total_output_tokens"),
+    ("Request throughput (req/s)", "request_throughput"),
+    ("Request goodput (req/s)", "request_goodput"),
+    ("Output token throughput (tok/s)", "output_throughput"),
+    ("Peak output token throughput (tok/s)", "max_output_tokens_per_s"),
+    ("Peak concurrent requests", "max_concurrent_requests"),
+    ("Total token throughput (tok/s)", "total_token_throughput"),
+];
+const SPECULATION: [(&str, &str); 6] = [
+    ("Acceptance rate (%)", "spec_decode_acceptance_rate"),
+    ("Acceptance length", "spec_decode_acceptance_length"),
+    ("Drafts", "spec_decode_num_drafts"),
+    ("Draft tokens", "spec_decode_draft_tokens"),
+    ("Accepted tokens", "spec_decode_accepted_tokens"),
+    ("Verified tokens", "spec_decode_verified_tokens"),
+];
+/// SGLang's, and the lines that vLLM prints before its block.
+const OTHERS: [(&str, &str); 6] = [
+    ("Traffic request rate", "request_rate"),
+    ("Max request concurrency", "max_concurrency"),
+    ("Total generated tokens (retokenized)", "total_output_tokens_retokenized"),
+    ("Concurrency", "concurrency"),
+    ("Accept length", "accept_length"),
+    ("Burstiness factor", "burstiness"),
+];
+/// The key, the name in a row, and the heading.
+pub(super) const METRICS: [(&str, &str, &str); 6] = [
+    ("ttft", "TTFT", "Time to First Token"),
+    ("tpot", "TPOT", "Time per Output Token (excl. 1st token)"),
+    ("itl", "ITL", "Inter-token Latency"),
+    ("e2el", "E2EL", "End-to-end Latency"),
+    ("client_queue_time", "Client Queue Time", "Client-side Queueing"),
+    (
+        "e2el_including_client_queue",
+        "E2EL incl. Client Queue",
+        "Queue-inclusive End-to-end Latency",
+    ),
+];
+const POSITIONS: &str = "spec_decode_per_position_acceptance_rates";
+
+pub(crate) fn read_console(text: &str, skipped: &mut Skipped) -> Vec<Found> {
+    let (mut found, mut result, mut opened) = (Vec::new(), json!({}), None);
+    let mut close = |start: u64, result: &mut Value, is_whole: bool| {
+        if !is_whole {
+            skipped.add(start, "the block that starts here is cut off");
+        }
+        found.extend(read_result(&std::mem::replace(result, json!({}))).map(|run| run.at(start)));
+    };
+    for (number, line) in numbered_lines(whole_lines(text)) {
+        if line.contains(TITLE) {
+            opened.replace(number).into_iter().for_each(|start| close(start, &mut result, false));
+        } else if line.contains(&"=".repeat(WIDTH - 10)) {
+            opened.take().into_iter().for_each(|start| close(start, &mut result, true));
+        } else {
+            read_line(line, opened.is_some(), &mut result);
+        }
+    }
+    opened.into_iter().for_each(|start| close(start, &mut result, false));
+    found
+}
+
+fn read_line(line: &str, in_block: bool, result: &mut Value) {
+    let is_setting = |key: &str| ["request_rate", "max_concurrency", "burstiness"].contains(&key);
+    let labels = TOTALS
+        .iter()
+        .chain(&SPECULATION)
+        .chain(&OTHERS)
+        .filter(|(_, key)| in_block || is_setting(key));
+    // One label may end another, as in "Peak output token throughput".
+    let matches = labels.filter_map(|&(label, key)| Some((label.len(), key, after(line, label)?)));
+    if let Some((_, key, text)) = matches.max() {
+        result[key] = value(text.split(' ').next().unwrap_or_default());
+    } else if let Some((label, text)) = line.rsplit_once(':').filter(|_| in_block) {
+        let Some(number) = value(text.trim()).as_f64() else { return };
+        if let Some(key) = statistic_key(label) {
+            result[key] = number.into();
+        } else if label.contains("Position ") {
+            let positions = result[POSITIONS].take();
+            result[POSITIONS] = Value::from_iter(
+                items(&positions).iter().cloned().chain([(number / 100.0).into()]).take(64),
+            );
+        }
+    }
+}
+
+/// `P99 TTFT (ms)` is `p99_ttft_ms`.
+fn statistic_key(label: &str) -> Option<String> {
+    let label = label.trim_end().strip_suffix(" (ms)")?;
+    let names =
+        METRICS.iter().map(|&(key, name, _)| (key, name)).chain([("e2e_latency", "E2E Latency")]);
+    let (key, rest) =
+        names.into_iter().find_map(|(key, name)| Some((key, label.strip_suffix(name)?)))?;
+    Some(format!("{}_{key}_ms", rest.split_whitespace().next_back()?.to_lowercase()))
+}
+
+/// From the keys of `vllm_result`.
+pub fn vllm_console(result: &Value) -> String {
+    let mut out = format!("{:=^WIDTH$}\n", format!(" {TITLE} "));
+    for (label, key) in TOTALS {
+        let is_optional = ["max_concurrency", "request_rate", "request_goodput"].contains(&key);
+        match &result[key] {
+            // vLLM prints this count with decimals.
+            peak if key == "max_concurrent_requests" => row(&mut out, label, &peak.as_f64().into()),
+            figure if figure.is_number() || !is_optional => row(&mut out, label, figure),
+            _ => {}
+        }
+    }
+    for (metric, name, heading) in METRICS {
+        let ending = format!("_{metric}_ms");
+        let members = result.as_object().into_iter().flatten();
+        let own = members.filter_map(|(key, figure)| Some((key.strip_suffix(&ending)?, figure)));
+        for (statistic, figure) in
+            own.filter(|(statistic, _)| *statistic != "std" && !statistic.contains('_'))
+        {
+            if statistic == "mean" {
+                _ = writeln!(out, "{heading:-^WIDTH$}");
+            }
+            let mut letters = statistic.chars();
+            let first = letters.next().unwrap_or_default().to_ascii_uppercase();
+            row(&mut out, &format!("{first}{} {name} (ms)", letters.as_str()), figure);
+        }
+    }
+    if let Some(positions) = result.get(POSITIONS) {
+        _ = writeln!(out, "{:-^WIDTH$}", "Speculative Decoding");
+        SPECULATION.iter().for_each(|(label, key)| row(&mut out, label, &result[key]));
+        out.push_str(if items(positions).is_empty() {
+            ""
+        } else {
+            "Per-position acceptance (%):\n"
+        });
+        for (position, share) in items(positions).iter().enumerate() {
+            row(
+                &mut out,
+                &format!("  Position {position}"),
+                &share.as_f64().map(|share| share * 100.0).into(),
+            );
+        }
+    }
+    out + &"=".repeat(WIDTH) + "\n"
+}
+
+fn row(out: &mut String, label: &str, figure: &Value) {
+    let shown = match (figure.as_u64(), figure.as_f64()) {
+        (Some(count), _) => count.to_string(),
+        (_, Some(number)) => format!("{number:.2}"),
+        _ => "n/a".into(),
+    };
+    _ = writeln!(out, "{:<40} {shown:<10}", format!("{label}:"));
+}

@@ -1,0 +1,129 @@
+//! The summary in a result of `vllm bench serve` or of SGLang's benchmark.
+
+use serde_json::Value;
+use tokentime_record::{Arrival, Counts, Load, Stated, Statistics};
+
+use super::requests;
+use crate::found::{Found, count, items, positive, statistics, text, total};
+
+pub(crate) fn read_result(result: &Value) -> Option<Found> {
+    let has = |key: &str| result.get(key).is_some();
+    if !has("completed") || !(has("duration") || has("output_throughput")) {
+        return None;
+    }
+    let is_sglang = ["total_output_tokens_retokenized", "mean_e2e_latency_ms", "server_info"]
+        .into_iter()
+        .any(has);
+    let mut found = Found::new(if is_sglang { "SGLang benchmark" } else { "vLLM bench serve" });
+    let (origin, server) = (&mut found.origin, &result["server_info"]);
+    origin.model = text(&result["model_id"]).or(text(&server["model_path"]));
+    origin.engine.learn(server);
+    origin.load = load(result);
+    origin.stated = stated(result);
+    if origin.stated.failed.is_none() {
+        origin.counts = Counts::Successes;
+    }
+    requests::add(result, &mut found);
+    remarks(result, is_sglang, &mut found);
+    Some(found)
+}
+
+fn load(result: &Value) -> Option<Load> {
+    let cap = count(&result["max_concurrency"]).filter(|&cap| cap > 0);
+    let arrival = match result["burstiness"].as_f64() {
+        _ if result["burstiness"] == "inf" => Arrival::Constant,
+        Some(burstiness) if burstiness != 1.0 => Arrival::Gamma { burstiness },
+        _ => Arrival::Poisson,
+    };
+    match (&result["request_rate"], cap) {
+        _ if !result["ramp_up_strategy"].is_null() => None,
+        (rate, Some(concurrency)) if rate == "inf" || rate.is_null() => {
+            Some(Load::Closed { concurrency })
+        }
+        (rate, None) if rate == "inf" => Some(Load::Waves {
+            size: count(&result["num_prompts"]).or(count(&result["completed"]))?,
+        }),
+        (rate, cap) => Some(Load::Open { rate: positive(rate)?, arrival, cap }),
+    }
+}
+
+fn figures(result: &Value, metric: &str) -> Option<Statistics> {
+    let of = |name: &str| result[format!("{name}_{metric}_ms")].as_f64();
+    statistics(|name| of(name).or(of("median").filter(|_| name == "p50")))
+}
+
+fn stated(result: &Value) -> Stated {
+    let either = |keys: [&str; 2]| keys.into_iter().find_map(|key| positive(&result[key]));
+    let (ok, output_tokens) = (total(&result["completed"]), total(&result["total_output_tokens"]));
+    let spec = |name: &str| result[format!("spec_decode_{name}")].as_f64();
+    // SGLang gives only its server's mean of tokens a step.
+    let steps =
+        || Some(output_tokens?.checked_sub(ok?)? as f64 / positive(&result["accept_length"])?);
+    let mut stated = Stated {
+        duration_s: positive(&result["duration"]),
+        ok,
+        failed: total(&result["failed"])
+            .or_else(|| total(&result["num_prompts"])?.checked_sub(ok?)),
+        input_tokens: total(&result["total_input_tokens"]).filter(|&tokens| tokens > 0),
+        output_tokens: output_tokens.filter(|&tokens| tokens > 0),
+        requests_per_s: either(["request_throughput", "request_inthroughput"]),
+        output_tokens_per_s: positive(&result["output_throughput"]),
+        total_tokens_per_s: either(["total_token_throughput", "total_throughput"]),
+        mean_concurrency: positive(&result["concurrency"]),
+        ttft_ms: figures(result, "ttft"),
+        tpot_ms: figures(result, "tpot"),
+        itl_ms: figures(result, "itl"),
+        e2e_ms: figures(result, "e2el").or(figures(result, "e2e_latency")),
+        client_wait_ms: figures(result, "client_queue_time"),
+        draft_steps: spec("num_drafts").filter(|&steps| steps > 0.0).or_else(steps),
+        drafted_tokens: spec("draft_tokens"),
+        accepted_tokens: spec("accepted_tokens"),
+        acceptance_by_position: items(&result["spec_decode_per_position_acceptance_rates"])
+            .iter()
+            .filter_map(Value::as_f64)
+            .collect(),
+        ..Stated::default()
+    };
+    if is_oldest(result) {
+        stated.per_token_ms = stated.tpot_ms.take();
+    }
+    stated
+}
+
+/// About 0.3, the only version with this misspelling.
+fn is_oldest(result: &Value) -> bool {
+    result.get("request_inthroughput").is_some()
+}
+
+fn remarks(result: &Value, is_sglang: bool, found: &mut Found) {
+    let zeros: Vec<String> = ["ttft", "tpot", "itl", "e2el"]
+        .into_iter()
+        .filter(|metric| result[format!("mean_{metric}_ms")].as_f64() == Some(0.0))
+        .map(str::to_uppercase)
+        .collect();
+    let predates_2026 = result.get("failed").is_none() && !is_sglang;
+    let remarks = [
+        (!zeros.is_empty()).then(|| format!("Its {} of 0 means \"not measured\", and is left out.", zeros.join(", "))),
+        is_oldest(result).then(|| "This version's \"TPOT\" is the whole latency over the tokens, so it is given as that.".into()),
+        positive(&result["max_output_tokens_per_s"]).map(|peak| {
+            format!("Its peak of {peak} tokens/s counts chunks, not tokens, in whole seconds, and is not used.")
+        }),
+        positive(&result["max_concurrent_requests"]).map(|peak| {
+            format!("Its peak of {peak} requests counts all that touch one second, and is not used.")
+        }),
+        (predates_2026 && result["backend"] == "openai-chat").then(|| {
+            "Up to 2025 its chat client took the empty role chunk for the first token, so TTFT may be too low.".into()
+        }),
+        (is_sglang && found.origin.stated.itl_ms.is_some()).then(|| {
+            "Against SGLang's own API, its ITL is a chunk's gap divided over the chunk's tokens.".into()
+        }),
+        found.origin.stated.draft_steps.map(|_| {
+            "Its speculation figures are the whole server's, and include other clients' requests.".into()
+        }),
+    ];
+    found.origin.remarks.extend(remarks.into_iter().flatten());
+    if found.requests.is_empty() {
+        let flag = if is_sglang { "--output-details" } else { "--save-detailed" };
+        found.lack(format!("Each request's times, which intervals, the batch view and most findings need: run it with {flag}."));
+    }
+}

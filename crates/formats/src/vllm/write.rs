@@ -1,0 +1,223 @@
+//! The result of `vllm bench serve`, under vLLM's formulas.
+
+use serde_json::{Map, Value, json};
+use tokentime_analysis::{Distribution, Summary, linear_percentile};
+use tokentime_record::{
+    Api, Arrival, Counts, Load, Nanos, PercentileRule, RunTime, Slo, SloMetric, Statistics,
+};
+
+use super::console::METRICS;
+use crate::timed::{Measured, Timed};
+
+pub struct VllmOptions {
+    /// By default, the name that vLLM has for the run's API.
+    pub backend: Option<String>,
+    pub label: Option<String>,
+    /// By default, the model that was asked for.
+    pub model: Option<String>,
+    pub tokenizer: Option<String>,
+    pub metadata: Vec<(String, String)>,
+    /// By the names in `VllmOptions::metric_names`.
+    pub metrics: Vec<String>,
+    /// From 0 to 100.
+    pub percentiles: Vec<f64>,
+    /// With the arrays of `--save-detailed`.
+    pub detailed: bool,
+}
+
+impl VllmOptions {
+    pub fn metric_names() -> [&'static str; 6] {
+        METRICS.map(|(name, ..)| name)
+    }
+}
+
+impl Default for VllmOptions {
+    fn default() -> Self {
+        let metrics = ["ttft", "tpot", "itl", "e2el"].map(String::from).into();
+        Self {
+            backend: None,
+            label: None,
+            model: None,
+            tokenizer: None,
+            metadata: Vec::new(),
+            metrics,
+            percentiles: vec![99.0],
+            detailed: true,
+        }
+    }
+}
+
+pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
+    let parts = [
+        setting(run.summary, options),
+        totals(run),
+        arrays(run, options.detailed),
+        speculation(run.summary),
+    ];
+    let members = parts.into_iter().filter_map(|part| match part {
+        Value::Object(members) => Some(members),
+        _ => None,
+    });
+    let mut result: Map<String, Value> = members.flatten().collect();
+    let has_cap = !result["max_concurrency"].is_null();
+    for metric in VllmOptions::metric_names() {
+        let is_asked = options.metrics.iter().any(|name| name == metric);
+        if is_asked && (has_cap || !metric.contains("client_queue")) {
+            result.extend(statistics(run, metric, &options.percentiles));
+        }
+    }
+    result.into()
+}
+
+fn setting(summary: &Summary, options: &VllmOptions) -> Value {
+    let (run, file) = (&summary.run, summary.imported.as_ref());
+    let own = if run.workload.api == Api::Chat { "openai-chat" } else { "openai" };
+    let backend = options.backend.as_deref().or(file.is_none().then_some(own));
+    let (rate, burstiness, cap) =
+        match file.map_or(Some(run.workload.load), |file| file.origin.load) {
+            None => (Value::Null, Value::Null, None),
+            Some(Load::Open { rate, arrival, cap }) => match arrival {
+                Arrival::Constant => (rate.into(), "inf".into(), cap),
+                Arrival::Poisson => (rate.into(), 1.0.into(), cap),
+                Arrival::Gamma { burstiness } => (rate.into(), burstiness.into(), cap),
+            },
+            Some(Load::Waves { size }) if u64::from(size) >= summary.requests.total => {
+                ("inf".into(), 1.0.into(), None)
+            }
+            Some(load) => ("inf".into(), 1.0.into(), load.places()),
+        };
+    let model = options.model.as_ref().or(run.server.model.as_ref());
+    let mut setting = json!({
+        "date": run.started_at.get(..19).map(|time| time.replace(['-', ':'], "").replace('T', "-")),
+        "endpoint_type": backend,
+        "backend": backend,
+        "label": options.label,
+        "model_id": model,
+        "tokenizer_id": options.tokenizer.as_ref().or(model),
+        "num_prompts": (summary.requests.known == Counts::All).then_some(summary.requests.total),
+    });
+    options.metadata.iter().for_each(|(key, value)| setting[key] = value.as_str().into());
+    (setting["request_rate"], setting["burstiness"], setting["max_concurrency"]) =
+        (rate, burstiness, cap.into());
+    setting
+}
+
+fn totals(run: &Measured) -> Value {
+    let (summary, [input, output], [requests, outputs, tokens]) =
+        (run.summary, run.tokens(), run.rates());
+    let (counts, slos) = (&summary.requests, &summary.run.slos);
+    let good = run.successes().filter(|timed| slos.iter().all(|&slo| meets(timed, slo))).count();
+    let seconds = run.seconds().filter(|_| !slos.is_empty() && !run.requests.is_empty());
+    json!({
+        "duration": run.seconds(),
+        "completed": counts.successes(),
+        "failed": (counts.known == Counts::All).then(|| counts.total - counts.ok),
+        "total_input_tokens": input,
+        "total_output_tokens": output,
+        "request_throughput": requests,
+        "request_goodput": seconds.map(|seconds| good as f64 / seconds),
+        "output_throughput": outputs,
+        "total_token_throughput": tokens,
+        "max_output_tokens_per_s": summary.throughput.peak_output_tokens_per_s,
+        "max_concurrent_requests": summary.concurrency.peak,
+        // Seconds of audio transcribed a second, of which there are none.
+        "rtfx": 0.0,
+    })
+}
+
+/// vLLM counts from the send, and knows three kinds of limit.
+fn meets(timed: &Timed, slo: Slo) -> bool {
+    match slo.metric {
+        SloMetric::Ttft => timed.row.ttft().is_some_and(|ttft| ttft <= slo.limit),
+        SloMetric::E2e => timed.row.e2e().is_some_and(|e2e| e2e <= slo.limit),
+        SloMetric::Tpot => timed.tpot_ms().unwrap_or(0.0) <= slo.limit.millis(),
+        SloMetric::FirstAnswer | SloMetric::Itl => true,
+    }
+}
+
+fn arrays(run: &Measured, detailed: bool) -> Value {
+    if run.requests.is_empty() {
+        return Value::Null;
+    }
+    let each = |of: &dyn Fn(&Timed) -> Value| Value::from_iter(run.requests.iter().map(of));
+    let spans = |of: fn(&Timed) -> Option<Nanos>| each(&|timed| of(timed).map(Nanos::secs).into());
+    let mut arrays = json!({"latencies": spans(|timed| timed.row.e2e()), "queue_times": spans(|timed| timed.row.client_wait())});
+    if !detailed {
+        return arrays;
+    }
+    arrays["input_lens"] = each(&|timed| timed.request.input_tokens.into());
+    arrays["output_lens"] =
+        each(&|timed| if timed.is_ok() { timed.row.output_tokens.into() } else { 0.into() });
+    arrays["ttfts"] = spans(|timed| timed.row.ttft());
+    arrays["itls"] =
+        each(&|timed| timed.request.gaps.iter().map(|&gap| Nanos::new(gap).secs()).collect());
+    arrays["start_times"] =
+        spans(|timed| timed.row.sent.filter(|_| timed.row.has_start)?.since(RunTime::START));
+    arrays["generated_texts"] = each(&|timed| timed.request.reply.clone().into());
+    arrays["errors"] = each(&|timed| match &timed.row.error {
+        Some(failure) => failure.message.as_str().into(),
+        None if timed.is_ok() => "".into(),
+        None => json!(timed.row.status),
+    });
+    if run
+        .requests
+        .iter()
+        .any(|timed| timed.request.server.queue.or(timed.request.server.prefill).is_some())
+    {
+        arrays["server_queue_times"] = spans(|timed| timed.request.server.queue);
+        arrays["server_ttfts"] = spans(|timed| timed.request.server.prefill);
+    }
+    arrays
+}
+
+fn speculation(summary: &Summary) -> Value {
+    let Some(figures) =
+        summary.speculation.as_ref().filter(|figures| figures.drafted_tokens.is_some())
+    else {
+        return Value::Null;
+    };
+    json!({
+        "spec_decode_acceptance_rate": figures.acceptance_rate.map(|share| share * 100.0),
+        "spec_decode_acceptance_length": figures.acceptance_length,
+        "spec_decode_num_drafts": figures.draft_steps,
+        "spec_decode_draft_tokens": figures.drafted_tokens,
+        "spec_decode_accepted_tokens": figures.accepted_tokens,
+        "spec_decode_verified_tokens": null,
+        "spec_decode_per_position_acceptance_rates": figures.acceptance_by_position.as_deref().unwrap_or_default(),
+    })
+}
+
+/// The sorted milliseconds of the successes, and what a summary states instead.
+fn values(run: &Measured, metric: &str) -> (Vec<f64>, Option<Statistics>) {
+    let known = &run.summary.known_ms;
+    let spans = |of: fn(&Timed) -> Option<Nanos>| run.sorted(|timed| of(timed).map(Nanos::millis));
+    match metric {
+        "ttft" => (spans(|timed| timed.row.ttft()), known.ttft),
+        "tpot" => (run.sorted(|timed| timed.tpot_ms()), known.tpot),
+        "e2el" => (spans(|timed| timed.row.e2e()), known.e2e),
+        "client_queue_time" => (spans(|timed| timed.row.client_wait()), known.client_wait),
+        "e2el_including_client_queue" => (spans(|timed| timed.row.e2e_from_due()), None),
+        _ => {
+            let gaps = run.successes().flat_map(|timed| &timed.request.gaps);
+            let mut gaps: Vec<f64> = gaps.map(|&gap| Nanos::new(gap).millis()).collect();
+            gaps.sort_unstable_by(f64::total_cmp);
+            (gaps, known.itl)
+        }
+    }
+}
+
+fn statistics(run: &Measured, metric: &str, percentiles: &[f64]) -> Vec<(String, Value)> {
+    let (sorted, stated) = values(run, metric);
+    let all = Distribution::of(sorted.iter().copied())
+        .map_or(run.stated(stated, PercentileRule::Linear), Into::into);
+    let percentile = |&share: &f64| {
+        let stated = [(50.0, all.p50), (90.0, all.p90), (95.0, all.p95), (99.0, all.p99)];
+        let stated =
+            stated.into_iter().find(|&(known, _)| known == share).and_then(|(_, figure)| figure);
+        (format!("p{share}"), linear_percentile(&sorted, share / 100.0).or(stated))
+    };
+    let fixed = [("mean", all.mean), ("median", all.p50), ("std", all.std)]
+        .map(|(name, figure)| (name.to_owned(), figure));
+    let named = fixed.into_iter().chain(percentiles.iter().map(percentile));
+    named.map(|(name, figure)| (format!("{name}_{metric}_ms"), figure.into())).collect()
+}

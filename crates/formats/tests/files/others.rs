@@ -1,0 +1,44 @@
+use serde_json::json;
+
+use crate::*;
+
+#[test]
+fn aiperf_records_under_old_and_new_names() {
+    let metrics = |ttft: &str| json!({ttft: {"value": 20e6, "unit": "ns"}, "request_latency": {"value": 100.0, "unit": "ms"}, "output_sequence_length": {"value": 5}});
+    let lines = [
+        json!({"metadata": {"timestamp_ns": 1_700_000_000_000_000_000u64}, "metrics": metrics("ttft")}),
+        json!({"metadata": {"request_start_ns": 1_700_000_000_900_000_000u64}, "metrics": metrics("time_to_first_token")}),
+        json!({"metadata": {"request_start_ns": 1_699_999_999_000_000_000u64, "benchmark_phase": "warmup"}, "metrics": metrics("ttft")}),
+        json!({"metadata": {"request_start_ns": 1_700_000_000_000_000_000u64}, "error": {"code": 429, "message": "busy"}}),
+    ];
+    let got = summary(&read(lines.map(|line| format!("{line}\n")).concat())[0]);
+    expect(
+        &got,
+        &[
+            ("/requests/ok", 2.0),
+            ("/errors/0/http_status", 429.0),
+            ("/duration_s", 1.0),
+            ("/latency_ms/ttft/max", 20.0),
+            ("/latency_ms/tpot/mean", 20.0),
+        ],
+    );
+}
+
+#[test]
+fn guidellm_requests_count_only_when_all_are_there() {
+    let old = json!({"start_time": 1.7e9, "first_token_time": 1.7e9 + 0.25, "last_token_time": 1.7e9 + 1.25, "end_time": 1.7e9 + 2.0, "output_tokens": 5});
+    let new = json!({"output_tokens": 5, "info": {"timings": {"request_start": 1.7e9, "first_token_iteration": 1.7e9 + 0.25, "last_token_iteration": 1.7e9 + 1.25}}});
+    let file = |request: &Value, total: u32| {
+        let metrics = json!({"request_totals": {"successful": total}, "request_latency": {"successful": {"mean": 2.0}}});
+        json!({"benchmarks": [{"metrics": metrics, "requests": {"successful": [request]}}]})
+    };
+    for request in [&old, &new] {
+        let got = summary(&read(file(request, 1))[0]);
+        assert!((got["latency_ms"]["tpot"]["mean"].as_f64().unwrap() - 250.0).abs() < 1e-3);
+        expect(&got, &[("/latency_ms/e2e/mean", 1250.0)]);
+    }
+    expect(
+        &summary(&read(file(&old, 9))[0]),
+        &[("/requests/ok", 9.0), ("/latency_ms/e2e/mean", 2000.0), ("/latency_ms/tpot", ABSENT)],
+    );
+}

@@ -1,0 +1,140 @@
+//! A CSV file with any usual separator, whose header may stand under a title.
+
+use std::io::{self, BufRead, Read};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const MAX_TITLE_LINES: u64 = 20;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+pub struct Table<R> {
+    columns: Vec<String>,
+    rows: csv::Reader<R>,
+    header_line: u64,
+    separator: u8,
+}
+
+pub struct Record {
+    /// Counted from 1, in the whole file.
+    pub line: u64,
+    cells: csv::StringRecord,
+    separator: u8,
+}
+
+/// A column's name without its letter case, spaces and punctuation.
+pub fn column_key(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text)
+}
+
+impl<R: BufRead> Table<R> {
+    /// `None` unless `is_header` accepts the column keys of one of the first lines.
+    pub fn find(mut text: R, is_header: impl Fn(&[String]) -> bool) -> io::Result<Option<Self>> {
+        for header_line in 1..=MAX_TITLE_LINES {
+            let mut line = Vec::new();
+            text.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
+            for separator in SEPARATORS {
+                let cells = reader(&line[..], separator).into_byte_records().flatten().next();
+                let keys =
+                    cells.iter().flatten().map(|cell| column_key(&String::from_utf8_lossy(cell)));
+                let columns: Vec<String> = keys.collect();
+                if is_header(&columns) {
+                    return Ok(Some(Self {
+                        columns,
+                        rows: reader(text, separator),
+                        header_line,
+                        separator,
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    /// The position of the first of `names` that the table has.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.columns.iter().position(|key| *key == column_key(name)))
+    }
+
+    /// The next row that is neither empty nor the header again.
+    pub fn row(&mut self) -> io::Result<Option<Record>> {
+        let mut cells = csv::ByteRecord::new();
+        while self.rows.read_byte_record(&mut cells)? {
+            let is_empty = cells.iter().all(|cell| cell.trim_ascii().is_empty());
+            let keys = cells.iter().map(|cell| column_key(&String::from_utf8_lossy(cell)));
+            if is_empty || keys.eq(self.columns.iter().map(String::as_str)) {
+                continue;
+            }
+            let line = self.header_line + cells.position().map_or(0, csv::Position::line);
+            let cells = csv::StringRecord::from_byte_record(cells).map_err(|_| {
+                io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+            })?;
+            return Ok(Some(Record { line, cells, separator: self.separator }));
+        }
+        Ok(None)
+    }
+}
+
+impl Record {
+    /// Empty for a column that the row is too short to have.
+    pub fn text(&self, column: usize) -> &str {
+        self.cells.get(column).unwrap_or_default()
+    }
+
+    /// Up to its last cell that is not empty.
+    pub fn width(&self) -> usize {
+        (0..self.cells.len()).rfind(|&at| !self.text(at).trim().is_empty()).map_or(0, |at| at + 1)
+    }
+
+    /// A number that cannot have a fraction, so that any separator in it groups thousands.
+    pub fn whole(&self, column: usize) -> Option<i64> {
+        let text = self.text(column).trim().replace('−', "-");
+        let groups: Vec<&str> =
+            text.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+        let leads = groups[0].trim_start_matches('-');
+        let is_grouped = groups.len() > 1
+            && leads.len() <= 3
+            && groups[1..].iter().all(|group| group.len() == 3);
+        match groups[..] {
+            // `1.000` is a thousand to some and one to others.
+            [_, "000"] if is_grouped && (text.contains('.') || self.separator != b',') => None,
+            _ if is_grouped => groups.concat().parse().ok(),
+            // A spreadsheet that shows `1.2E+07` has thrown digits away.
+            _ if text.contains(['e', 'E']) => None,
+            _ => self
+                .number(column)
+                .filter(|number| number.fract() == 0.0)
+                .map(|number| number as i64),
+        }
+    }
+
+    /// A comma is a decimal point where it does not separate the columns.
+    pub fn number(&self, column: usize) -> Option<f64> {
+        let text = self.text(column).trim().replace('−', "-");
+        let text = if self.separator == b',' { text } else { text.replace(',', ".") };
+        text.parse().ok().filter(|number: &f64| number.is_finite())
+    }
+}
+
+#[test]
+fn finds_the_header_and_reads_local_numbers() {
+    let text = "Export\r\n\r\nTime;Request Tokens\r\n1,5;1.234\r\n;\r\n2;12,0\r\n3;1.000\r\n";
+    let is_header = |keys: &[String]| keys.contains(&"time".into());
+    let mut table = Table::find(text.as_bytes(), is_header).unwrap().unwrap();
+    assert_eq!(table.column(&["request_tokens"]), Some(1));
+    let rows = std::iter::from_fn(|| table.row().unwrap()).map(|row| (row.number(0), row.whole(1)));
+    assert_eq!(
+        Vec::from_iter(rows),
+        [(Some(1.5), Some(1234)), (Some(2.0), Some(12)), (Some(3.0), None)]
+    );
+}

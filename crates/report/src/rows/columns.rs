@@ -1,0 +1,116 @@
+//! The columns of the table of requests, which every form of it shares.
+
+use serde::Serialize;
+use serde_json::Value;
+use tokentime_analysis::{Analysis, Row, Summary};
+use tokentime_record::{CountSource, Nanos, RunTime};
+
+pub(super) struct Line<'a> {
+    row: &'a Row,
+    summary: &'a Summary,
+    /// The first request's due time.
+    zero: RunTime,
+    /// Its run's place in a file of several, from 1.
+    run: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Column {
+    Count(fn(&Line) -> Option<u64>),
+    Number(fn(&Line) -> Option<f64>),
+    Text(fn(&Line) -> Option<String>),
+    Flag(fn(&Line) -> Option<bool>),
+}
+
+use Column::{Count, Flag, Number, Text};
+
+pub(super) const COLUMNS: &[(&str, Column)] = &[
+    ("index", Count(|line| Some(line.row.index))),
+    ("status", Text(|line| word(line.row.status))),
+    ("input_tokens", Count(|line| wide(line.row.input_tokens))),
+    ("output_tokens", Count(|line| wide(line.row.output_tokens))),
+    ("ttft_ms", Number(|line| ms(line.row.ttft()))),
+    ("tpot_ms", Number(|line| line.row.tpot_ms())),
+    ("e2e_ms", Number(|line| ms(line.row.e2e()))),
+    ("queue_ms", Number(|line| Some(line.row.queue?.0.millis()))),
+    ("prefill_ms", Number(|line| Some(line.row.prefill?.0.millis()))),
+    ("first_answer_ms", Number(|line| ms(line.row.time_to_answer()))),
+    ("client_wait_ms", Number(|line| ms(line.row.client_wait()))),
+    ("connect_ms", Number(|line| ms(line.row.connect))),
+    ("due_ms", Number(|line| line.row.has_due.then(|| line.row.due.past(line.zero).millis()))),
+    ("sent_ms", Number(|line| ms(line.row.sent.filter(|_| line.row.has_start)?.since(line.zero)))),
+    ("wave", Count(|line| wide(line.row.wave))),
+    ("token_events", Count(|line| wide(line.row.has_events.then_some(line.row.events)))),
+    ("token_source", Text(|line| line.row.output_tokens.and(word(line.token_source())))),
+    ("cached_tokens", Count(|line| wide(line.row.cached_tokens))),
+    ("prompt_hash", Text(|line| word(line.row.prompt_hash))),
+    ("reply_hash", Text(|line| word(line.row.reply_hash))),
+    ("error_kind", Text(|line| word(line.row.error.as_ref()?.kind))),
+    ("error", Text(|line| Some(line.row.error.as_ref()?.message.clone()))),
+    ("simulated", Flag(|line| Some(line.summary.simulated))),
+    ("queue_source", Text(|line| word(line.row.queue?.1))),
+    ("prefill_source", Text(|line| word(line.row.prefill?.1))),
+    ("outside_ms", Number(|line| ms(line.row.outside()))),
+    ("decode_ms", Number(|line| ms(line.row.decode()))),
+    ("longest_gap_ms", Number(|line| ms(line.row.longest_gap()))),
+    ("ttft_from_due_ms", Number(|line| ms(line.row.ttft_from_due()))),
+    ("e2e_from_due_ms", Number(|line| ms(line.row.e2e_from_due()))),
+    ("meets_slos", Flag(|line| line.row.meets_slos)),
+    ("steps", Count(|line| wide(line.steps()))),
+    ("tokens_per_step", Number(|line| line.steps().and(line.row.tokens_per_step()))),
+    ("step_ms", Number(|line| Some(line.row.decode()?.millis() / f64::from(line.steps()?)))),
+    ("drafted_tokens", Count(|line| wide(line.row.drafts().0))),
+    ("accepted_tokens", Count(|line| wide(line.row.drafts().1))),
+    ("acceptance_rate", Number(|line| line.acceptance_rate())),
+    ("per_token_ms", Number(|line| line.row.per_token_ms())),
+    ("run", Count(|line| line.run)),
+];
+
+fn ms(span: Option<Nanos>) -> Option<f64> {
+    span.map(Nanos::millis)
+}
+
+fn wide(count: Option<u32>) -> Option<u64> {
+    count.map(u64::from)
+}
+
+fn word(value: impl Serialize) -> Option<String> {
+    serde_json::to_value(value).ok()?.as_str().map(String::from)
+}
+
+impl Line<'_> {
+    fn token_source(&self) -> CountSource {
+        if self.row.is_estimated { CountSource::Estimated } else { CountSource::Server }
+    }
+
+    /// Absent in a run without speculation.
+    fn steps(&self) -> Option<u32> {
+        self.summary.speculation.as_ref().and(self.row.steps())
+    }
+
+    fn acceptance_rate(&self) -> Option<f64> {
+        let (drafted, accepted) = self.row.drafts();
+        Some(f64::from(accepted?) / f64::from(drafted.filter(|&count| count > 0)?))
+    }
+}
+
+impl Column {
+    pub(super) fn value(self, line: &Line) -> Value {
+        match self {
+            Count(of) => of(line).into(),
+            Number(of) => of(line).into(),
+            Text(of) => of(line).into(),
+            Flag(of) => of(line).into(),
+        }
+    }
+}
+
+pub(super) fn lines(runs: &[Analysis]) -> impl Iterator<Item = Line<'_>> {
+    runs.iter().zip(1..).flat_map(|(Analysis { rows, summary }, number)| {
+        let (zero, run) = (
+            rows.iter().map(|row| row.due).min().unwrap_or_default(),
+            (runs.len() > 1).then_some(number),
+        );
+        rows.iter().map(move |row| Line { row, summary, zero, run })
+    })
+}

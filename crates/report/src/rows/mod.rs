@@ -1,0 +1,49 @@
+//! A row for each measured request, as JSON Lines, CSV or Parquet.
+
+mod columns;
+mod parquet;
+
+use std::io::{self, Write};
+
+use serde::Serializer;
+use serde_json::Value;
+use tokentime_analysis::Analysis;
+
+pub(crate) use self::parquet::write_parquet;
+use crate::printable;
+use columns::{COLUMNS, lines};
+
+pub(crate) fn write_jsonl(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
+    lines(runs).try_for_each(|line| {
+        let members = COLUMNS.iter().map(|(name, column)| (name, column.value(&line)));
+        serde_json::Serializer::new(&mut *out).collect_map(members)?;
+        writeln!(out)
+    })
+}
+
+pub(crate) fn write_csv(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
+    let failed = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    let mut table = csv::Writer::from_writer(out);
+    table.write_record(COLUMNS.iter().map(|(name, _)| name)).map_err(failed)?;
+    for line in lines(runs) {
+        table
+            .write_record(COLUMNS.iter().map(|(_, column)| cell(column.value(&line))))
+            .map_err(failed)?;
+    }
+    table.flush()
+}
+
+fn cell(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A spreadsheet would run a cell that starts like a formula.
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", printable(&text))
+        }
+        Value::String(text) => printable(&text),
+        other => other.to_string(),
+    }
+}
