@@ -27,7 +27,9 @@ def test_duckdb_and_pandas_open_a_run_as_it_is(measure, simulator):
     assert pandas.read_json(path, lines=True).output_tokens.sum() == 21 * 5
 
 
-def test_duckdb_reads_the_parquet_table_as_it_reads_the_csv(measure, simulator, tokentime, tmp_path):
+def test_duckdb_reads_the_parquet_table_as_it_reads_the_csv(
+    measure, simulator, tokentime, tmp_path
+):
     measure(f"{simulator} --requests 20 --output-tokens 5")
     tables = []
     for form in ["parquet", "csv"]:

@@ -31,7 +31,7 @@ pub use compare::{Change, Comparison, Gain, Replies, Verdict, compare};
 pub use conduct::Conduct;
 pub use distribution::{Distribution, linear_percentile};
 pub use errors::ErrorGroup;
-pub use findings::{Code, Finding, Severity, without_flags};
+pub use findings::{Code, Finding, Severity, shell_line, without_flags};
 pub use gpu::Gpu;
 pub use imported::{Difference, Imported};
 pub use interval::Metric;

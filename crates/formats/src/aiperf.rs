@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tokentime_record::{
-    Arrival, Counts, Detail, Load, Nanos, Request, RunTime, Stated, Statistics, Status,
+    Arrival, Detail, Load, Nanos, Request, RunTime, Stated, Statistics, Status,
 };
 
 use crate::found::{
@@ -124,9 +124,7 @@ pub(crate) fn read_summary(file: &Value) -> Option<Found> {
         e2e_ms: figures(&["request_latency"]),
         ..Stated::default()
     };
-    if found.origin.stated.ok.is_none() {
-        found.origin.counts = Counts::None;
-    }
+
     found.remark("Its inter_token_latency is our TPOT, and its inter_chunk_latency our ITL.");
     found.lack("Each request's times, which intervals, the batch view and most findings need: give its profile_export.jsonl.");
     Some(found)

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 use tokentime_record::{
-    CountSource, Ending, Entry, ErrorKind, Failure, Manifest, Nanos, Origin, Request, Run, RunTime,
-    Statistics, Status,
+    CountSource, Counts, Ending, Entry, ErrorKind, Failure, Manifest, Nanos, Origin, Request, Run,
+    RunTime, Statistics, Status,
 };
 
 const MAX_MESSAGE: usize = 300;
@@ -40,6 +40,9 @@ impl Found {
     pub(crate) fn into_run(mut self, file: &str, skipped: &[String]) -> Run {
         self.origin.file = file.into();
         self.origin.skipped.extend_from_slice(skipped);
+        if !self.origin.covers_run && self.origin.stated.ok.is_none() {
+            self.origin.counts = Counts::None;
+        }
         self.start_the_clock();
         let mut manifest = Manifest::default();
         manifest.workload.load = self.origin.load.unwrap_or_default();

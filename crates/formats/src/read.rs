@@ -35,6 +35,10 @@ pub fn read(path: &Path) -> Result<Vec<Run>, ImportError> {
     if bytes.contains(&0x1b) {
         bytes = strip_ansi_escapes::strip(bytes);
     }
+    // Beside newlines, a lone carriage return is a progress bar's, and would put line numbers off.
+    if !bytes.contains(&b'\n') {
+        bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
     let text = String::from_utf8_lossy(&bytes);
     let (found, skipped) = recognise(&text);
     if found.is_empty() {
@@ -84,8 +88,9 @@ fn json(text: &str, skipped: &mut Skipped) -> Vec<Found> {
         cut_at
             .into_iter()
             .for_each(|line| skipped.add(line, "cut off, so the rest of that value is missing"));
-        if aiperf::is_record(&value) {
-            records.add(line, &value, skipped);
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        if items.first().is_some_and(aiperf::is_record) {
+            items.iter().for_each(|record| records.add(line, record, skipped));
             continue;
         }
         let runs = runs_in(&value, line, skipped);

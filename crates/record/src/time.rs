@@ -112,6 +112,7 @@ impl fmt::Display for Nanos {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.secs() {
             secs if secs < 1.0 => write!(f, "{}ms", self.millis()),
+            secs if secs >= 7200.0 && secs % 3600.0 == 0.0 => write!(f, "{}h", secs / 3600.0),
             secs if secs >= 120.0 && secs % 60.0 == 0.0 => write!(f, "{}m", secs / 60.0),
             secs => write!(f, "{secs}s"),
         }

@@ -11,9 +11,20 @@ const NEVER_REPEATED: [&str; 5] = ["--skip", "--out", "--output", "--seed", "--a
 /// The run's command without the flags in `replaced`, and with `added`.
 pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String {
     let kept = without_flags(&run.command, &[replaced, &NEVER_REPEATED].concat());
-    let quoted: Vec<_> =
-        kept.into_iter().map(|word| shlex::try_quote(word).unwrap_or_default()).collect();
-    format!("{} {added}", quoted.join(" ")).trim().into()
+    format!("{} {added}", shell_line(kept)).trim().into()
+}
+
+/// The words as one would type them to a shell.
+pub fn shell_line<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+    let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+    // An equals sign means something to a shell only in the first word.
+    let shown = |word: &String| match word.split_once('=') {
+        Some((flag, value)) if flag.starts_with("--") => {
+            format!("{}={}", quote(flag), quote(value))
+        }
+        _ => quote(word),
+    };
+    Vec::from_iter(words.into_iter().map(shown)).join(" ")
 }
 
 /// The words of a command line, less `flags`, which all take a value.

@@ -190,11 +190,14 @@ fn default_path(args: &Args, result: &Value) -> PathBuf {
         args.result.label.as_ref().unwrap_or(&args.backend),
         result["date"].as_str().unwrap_or_default(),
     );
-    args.result
-        .result_dir
-        .clone()
-        .unwrap_or_default()
-        .join(format!("{label}-{:?}qps{cap}-{model}-{date}.json", args.request_rate))
+    let stem = format!("{label}-{:?}qps{cap}-{model}-{date}", args.request_rate);
+    let path = |ending: String| {
+        args.result.result_dir.clone().unwrap_or_default().join(format!("{stem}{ending}.json"))
+    };
+    // Two runs may start within a second.
+    let mut names =
+        [String::new()].into_iter().chain((2..).map(|number| format!("-{number}"))).map(path);
+    names.find(|path| !path.exists()).unwrap_or_default()
 }
 
 fn save(path: &PathBuf, result: &Value, appends: bool) -> std::io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tokentime_input::{Record, Table, column_key};
-use tokentime_record::{Counts, Nanos, Request, RunTime, Status};
+use tokentime_record::{Nanos, Request, RunTime, Status};
 
 use crate::found::{Found, Skipped, success};
 
@@ -149,7 +149,6 @@ fn steps(table: Csv, skipped: &mut Skipped) -> Option<Found> {
     let mut found = found.filter(|_| seconds > 0.0)?;
     let stated = &mut found.origin.stated;
     (stated.duration_s, stated.output_tokens) = (Some(seconds), Some(decoded as u64));
-    found.origin.counts = Counts::None;
     found.remark("Steps count if they did work after the warm-up; step times leave out those with a prefill. Each request's first token comes from its prefill, and is not among these tokens.");
     found.lack("Requests and their latencies: those are in inference_request_profiling_*.csv.");
     Some(found)

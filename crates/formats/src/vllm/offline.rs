@@ -44,7 +44,7 @@ fn throughput(result: &Value) -> Option<Found> {
     (stated.duration_s, stated.ok) =
         (positive(&result["elapsed_time"]), total(&result["num_requests"]));
     stated.output_tokens_per_s = positive(&result["output_tokens_per_second"]);
-    found.origin.counts = stated.ok.map_or(Counts::None, |_| Counts::Successes);
+    found.origin.counts = Counts::Successes;
     found.remark("Its tokens a second count input and output together.");
     found.lack(
         "Every latency: all requests were handed over at once, and only the whole was timed.",

@@ -29,6 +29,7 @@ fn a_file_reads_alike_however_it_was_saved() {
         for bytes in [
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
             utf16,
+            text.replace('\n', "\r").into_bytes(),
             format!("\x1b[1mstarting\x1b[0m\n{text}").into_bytes(),
         ] {
             assert_eq!(summary(&try_read(bytes).unwrap()[0])["latency_ms"], want, "{text}");
@@ -43,7 +44,10 @@ fn what_comes_before_a_cut_is_used_and_the_cut_is_told() {
     let got = summary(&read(cut)[0]);
     expect(&got, &[("/requests/ok", 2.0)]);
     assert_eq!(got["complete"], false);
-    mentions(&got["imported"]["skipped"], &format!("line {}: cut off", cut.trim_end().lines().count()));
+    mentions(
+        &got["imported"]["skipped"],
+        &format!("line {}: cut off", cut.trim_end().lines().count()),
+    );
 
     let text = vllm::queued().to_string();
     let got = summary(&read(&text[..text.find("itls").unwrap() + 80])[0]);

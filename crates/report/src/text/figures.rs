@@ -119,12 +119,7 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
             "end to end over tokens",
             all.tpot.is_none() && all.per_token.is_some(),
         ),
-        (
-            "Client wait",
-            all.client_wait,
-            "due to sent",
-            is_ours || all.client_wait.is_some(),
-        ),
+        ("Client wait", all.client_wait, "due to sent", is_ours || all.client_wait.is_some()),
         (
             "From due",
             all.e2e_from_due,
