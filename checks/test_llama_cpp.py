@@ -65,3 +65,29 @@ def test_five_at_once_on_one_slot_is_called_queueing(llama, measure):
     order = sorted(run.requests, key=lambda request: request["first_token_ns"])
     work = [(r["server"]["prefill_ns"] + r["server"]["decode_ns"]) / 1e6 for r in order]
     assert latency["queue"]["mean"] == pytest.approx(mean(sum(work[:n]) for n in range(5)), rel=0.1)
+
+
+def test_a_conversation_shows_the_prefix_cache_by_turn(measure, llama):
+    run = measure(f"{llama.url} --turns 3 --requests 2 --input-tokens 100 --output-tokens 8")
+    turns = run.summary["groups"]
+    print([(t["input_tokens_per_request"], t["cached_tokens_per_request"]) for t in turns])
+    assert turns[0]["cached_tokens_per_request"] < 40
+    for earlier, later in zip(turns, turns[1:], strict=False):
+        assert later["cached_tokens_per_request"] >= earlier["input_tokens_per_request"]
+    assert "warm-cache" not in [finding["code"] for finding in run.summary["findings"]]
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic"])
+def test_other_apis_count_as_the_server_does(measure, llama, api):
+    before = llama.counter("tokens_predicted_total")
+    run = measure(f"{llama.url} --api {api} --requests 3 --warmup 0 --output-tokens 12")
+    assert run.summary["tokens"]["output"] == llama.counter("tokens_predicted_total") - before
+    assert run.summary["tokens"]["source"] == "server"
+    assert all(len(r["gaps_ns"]) >= r["output_tokens"] - 3 for r in run.requests)
+
+
+def test_the_servers_count_can_be_aimed_at(measure, llama):
+    run = measure(
+        f"{llama.url} --input-tokens 200 --include-template --requests 3 --output-tokens 2"
+    )
+    assert [r["input_tokens"] for r in run.requests] == [200] * 3

@@ -1,5 +1,7 @@
 """Our prompts and files, as other libraries read them."""
 
+import json
+
 import duckdb
 import pandas
 import pytest
@@ -37,3 +39,13 @@ def test_duckdb_reads_the_parquet_table_as_it_reads_the_csv(
         columns = "index, status, ttft_ms, queue_ms, simulated, error"
         tables.append(duckdb.sql(f"select {columns} from '{tmp_path}/rows.{form}'").fetchall())
     assert tables[0] == tables[1] and len(tables[0]) == 20
+
+
+@pytest.mark.parametrize("codec", ["snappy", "zstd", "gzip"])
+def test_a_parquet_dataset_that_duckdb_wrote(tokentime, tmp_path, codec):
+    turns = "[{'from': 'human', 'value': 'Why?'}, {'from': 'gpt', 'value': '12345678'}]"
+    rows = f"select {turns} as conversations"
+    duckdb.sql(f"copy ({rows}) to '{tmp_path}/d' (format parquet, compression {codec})")
+    shown = json.loads(tokentime("run --dataset d --tokenizer none --dry-run --format json"))
+    body = shown["first_body"]
+    assert (body["messages"][0]["content"], body["max_tokens"]) == ("Why?", 2)

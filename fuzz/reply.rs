@@ -3,13 +3,13 @@
 
 #![no_main]
 
-use tokentime_record::{ErrorKind, Reads, Request};
-use tokentime_wire::{Reply, Stamp};
+use tokentime_record::{Api, ErrorKind, Reads, Request};
+use tokentime_wire::{APIS, Reply, Stamp};
 
 const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
 
-fn decode(wire: &[u8], size: usize) -> (Option<ErrorKind>, Request) {
-    let mut reply = Reply::new(4, true);
+fn decode(api: Api, wire: &[u8], size: usize) -> (Option<ErrorKind>, Request) {
+    let mut reply = Reply::new(4, true).speaking(api, true);
     let outcome = wire.chunks(size).find_map(|read| reply.feed(read, Stamp::default()));
     let kind = outcome.unwrap_or_else(|| reply.close()).result.err().map(|failure| failure.kind);
     let mut request = Request::default();
@@ -20,7 +20,8 @@ fn decode(wire: &[u8], size: usize) -> (Option<ErrorKind>, Request) {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&size, rest)) = input.split_first() else { return };
     let wire = if rest.starts_with(b"HTTP") { rest.into() } else { [HEAD, rest].concat() };
-    let (kind, request) = decode(&wire, wire.len());
-    assert_eq!(decode(&wire, usize::from(size % 64) + 1), (kind, request.clone()));
-    assert!(kind.is_some() || request.output_tokens.is_some_and(|tokens| tokens > 0));
+    let api = APIS[usize::from(size >> 5)];
+    let (kind, request) = decode(api, &wire, wire.len());
+    assert_eq!(decode(api, &wire, usize::from(size % 32) + 1), (kind, request.clone()));
+    assert!(kind.is_some() || api == Api::Embeddings || request.output_tokens > Some(0));
 });

@@ -6,10 +6,12 @@ mod batch;
 mod breakdown;
 mod compare;
 mod conduct;
+mod cost;
 mod distribution;
 mod errors;
 mod findings;
 mod gpu;
+mod groups;
 mod imported;
 mod interval;
 mod latencies;
@@ -22,6 +24,7 @@ mod speculation;
 mod stalls;
 mod steady;
 mod summary;
+mod sweep;
 mod timeline;
 
 pub use audit::{ClockSource, Timing};
@@ -29,20 +32,23 @@ pub use batch::{Batch, StepTime, Wave};
 pub use breakdown::{Breakdown, Part, Share, Source};
 pub use compare::{Change, Comparison, Gain, Replies, Verdict, compare};
 pub use conduct::Conduct;
+pub use cost::Cost;
 pub use distribution::{Distribution, linear_percentile};
 pub use errors::ErrorGroup;
 pub use findings::{Code, Finding, Severity, shell_line, without_flags};
 pub use gpu::Gpu;
+pub use groups::Group;
 pub use imported::{Difference, Imported};
 pub use interval::Metric;
 pub use latencies::Latencies;
 pub use row::Row;
 pub use server::ServerView;
-pub use slo::{Objective, SloResult};
+pub use slo::{Objective, SloResult, misses};
 pub use speculation::Speculation;
 pub use stalls::Stalls;
 pub use steady::Steady;
 pub use summary::{Concurrency, Requests, Summary, Throughput, Tokens};
+pub use sweep::{Point, Shortfall, Sweep, next_setting};
 
 use tokentime_record::{ReadError, Run};
 
@@ -71,6 +77,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
     slo::judge(&mut scan.rows, &run.manifest.slos);
     let mut summary = Summary::new(run, &scan, server, split);
     run.origin.iter().for_each(|origin| imported::apply(origin, &mut summary));
+    summary.cost = Cost::of(&summary);
     summary.findings = findings::all(&summary, &scan);
     Ok(Analysis { summary, rows: sample.unwrap_or(scan.rows) })
 }

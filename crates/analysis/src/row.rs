@@ -17,6 +17,10 @@ const CLOCK_SHARE: f64 = 1.02;
 pub struct Row {
     pub index: u64,
     pub wave: Option<u32>,
+    pub target: Option<u16>,
+    pub conversation: Option<u32>,
+    pub turn: Option<u16>,
+    pub shared_tokens: Option<u32>,
     pub status: Status,
     pub error: Option<Arc<Failure>>,
     /// Its instants are on the run's clock, and `due` is more than a copy of `sent`. Some files lack these.
@@ -37,8 +41,8 @@ pub struct Row {
     pub(crate) later_tokens: u32,
     pub(crate) flow: Flow,
     pub(crate) drafting: Drafting,
-    pub(crate) asked_input_tokens: Option<u32>,
-    pub(crate) asked_output_tokens: Option<u32>,
+    pub asked_input_tokens: Option<u32>,
+    pub asked_output_tokens: Option<u32>,
     pub input_tokens: Option<u32>,
     pub output_tokens: Option<u32>,
     pub cached_tokens: Option<u32>,
@@ -68,6 +72,10 @@ impl Row {
         let mut row = Self {
             index: request.index,
             wave: request.wave.map(|wave| wave as u32),
+            target: request.target,
+            conversation: request.conversation.map(|number| number as u32),
+            turn: request.turn,
+            shared_tokens: request.shared_tokens,
             status: request.status,
             error,
             has_start: origin.is_none_or(|origin| origin.has_starts),

@@ -1,7 +1,7 @@
 //! Attainment and goodput. Latencies count from when a request was due.
 
 use serde::Serialize;
-use tokentime_record::{Entry, Nanos, Run, RunTime, Slo, SloMetric};
+use tokentime_record::{Entry, Nanos, Request, Run, RunTime, Slo, SloMetric};
 
 use crate::Row;
 use crate::distribution::ratio;
@@ -57,6 +57,12 @@ fn meets(row: &Row, slo: Slo) -> Option<bool> {
                 <= Some(slo.limit),
         ),
     }
+}
+
+/// Whether a request that has ended missed an objective.
+pub fn misses(request: &Request, slos: &[Slo]) -> bool {
+    let row = Row::new(request, None, Nanos::new(u64::MAX), None);
+    slos.iter().any(|&slo| meets(&row, slo) == Some(false))
 }
 
 pub(crate) fn judge(rows: &mut [Row], slos: &[Slo]) {

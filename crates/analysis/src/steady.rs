@@ -1,7 +1,7 @@
 //! Figures for the middle of a run, after the load has built up and before it drains.
 
 use serde::Serialize;
-use tokentime_record::{Load, Nanos, RunTime};
+use tokentime_record::{Load, Nanos, RunTime, Workload};
 
 use crate::distribution::median;
 use crate::scan::Scan;
@@ -26,14 +26,16 @@ pub struct Steady {
 }
 
 impl Steady {
-    /// The window opens at the first send after a usual request's time, and closes at the last send.
-    pub(crate) fn of(load: Load, scan: &Scan) -> Option<Self> {
+    /// The window opens at the first send after any ramp and a usual request's time, and closes at the last send.
+    pub(crate) fn of(workload: &Workload, scan: &Scan) -> Option<Self> {
         let (rows, (start, _)) =
-            (&scan.rows, scan.span.filter(|_| !matches!(load, Load::Waves { .. }))?);
+            (&scan.rows, scan.span.filter(|_| !matches!(workload.load, Load::Waves { .. }))?);
         let usual =
             Nanos::from_millis_f64(median(rows.iter().filter_map(Row::e2e).map(Nanos::millis))?)?;
+        let ramp = workload.ramp.map_or(Nanos::ZERO, |ramp| ramp.span);
         let sends = || rows.iter().filter_map(|row| row.sent);
-        let (from, to) = (sends().filter(|&sent| sent >= start + usual).min()?, sends().max()?);
+        let (from, to) =
+            (sends().filter(|&sent| sent >= start + ramp + usual).min()?, sends().max()?);
         let seconds =
             to.since(from).filter(|&length| length >= usual && length > Nanos::ZERO)?.secs();
         let inside = || rows.iter().filter(move |row| row.counts() && row.sent >= Some(from));

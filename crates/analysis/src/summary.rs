@@ -11,8 +11,8 @@ use crate::distribution::{mean, ratio};
 use crate::interval::Spread;
 use crate::scan::Scan;
 use crate::{
-    Batch, Breakdown, Conduct, ErrorGroup, Finding, Gpu, Imported, Latencies, Metric, Row,
-    ServerView, SloResult, Speculation, Stalls, Steady, Timing, errors, stalls,
+    Batch, Breakdown, Conduct, Cost, ErrorGroup, Finding, Gpu, Group, Imported, Latencies, Metric,
+    Row, ServerView, SloResult, Speculation, Stalls, Steady, Timing, errors, groups, stalls,
 };
 
 const SCHEMA: u32 = 1;
@@ -43,6 +43,8 @@ pub struct Summary {
     /// 95% intervals of means; absent with too little data.
     pub intervals: BTreeMap<Metric, Option<[f64; 2]>>,
     pub breakdown: Breakdown,
+    pub groups: Vec<Group>,
+    pub cost: Option<Cost>,
     pub steady: Option<Steady>,
     pub stalls: Option<Stalls>,
     pub slo: Option<SloResult>,
@@ -94,6 +96,8 @@ pub struct Tokens {
     /// Means over the successful requests.
     pub input_per_request: Option<f64>,
     pub output_per_request: Option<f64>,
+    /// The prompts' own length, before any chat template.
+    pub asked_input_per_request: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -130,7 +134,8 @@ impl Summary {
         let failures = rows.iter().filter_map(|row| row.error.as_deref());
         Self {
             schema: SCHEMA,
-            complete: conduct.ending == Some(Ending::Done) && conduct.damaged_lines == 0,
+            complete: matches!(conduct.ending, Some(Ending::Done | Ending::Hopeless))
+                && conduct.damaged_lines == 0,
             simulated: run.manifest.server.simulated,
             duration_s: seconds,
             errors: errors::group(
@@ -156,7 +161,9 @@ impl Summary {
             latency_ms,
             itl_percentile_error: scan.itl_error,
             breakdown: split.breakdown,
-            steady: Steady::of(run.manifest.workload.load, scan),
+            groups: groups::all(&run.manifest, rows, seconds),
+            cost: None,
+            steady: Steady::of(&run.manifest.workload, scan),
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),
             slo: SloResult::of(run, rows, seconds),
             speculation: Speculation::of(run, scan, server.as_ref()),
@@ -213,6 +220,7 @@ impl Tokens {
             estimated_requests,
             input_per_request: each(|row| row.input_tokens),
             output_per_request: each(|row| row.output_tokens),
+            asked_input_per_request: each(|row| row.asked_input_tokens),
         }
     }
 }

@@ -4,6 +4,7 @@ mod ab;
 mod bench;
 mod calibrate;
 mod compare;
+mod config;
 mod engine;
 mod exit;
 mod open;
@@ -14,6 +15,7 @@ mod run;
 mod signals;
 mod sim;
 mod slo;
+mod sweep;
 mod words;
 
 use std::process::ExitCode;
@@ -47,6 +49,8 @@ enum Command {
     Compare(compare::Args),
     /// Run servers on the same prompts in interleaved rounds, then compare them
     Ab(Box<ab::Args>),
+    /// Run a series of loads, or search for the highest that meets the SLOs
+    Sweep(Box<sweep::Args>),
     /// Stand in for `vllm bench` and `trtllm-bench`, with their flags and their output
     Bench(Box<bench::Args>),
     /// Serve a simulated engine on 127.0.0.1
@@ -55,26 +59,34 @@ enum Command {
     Calibrate(calibrate::Args),
 }
 
-fn parse() -> Cli {
-    let matches =
-        Cli::command().mut_subcommand("bench", bench::with_both_spellings).try_get_matches();
-    matches
-        .map_err(bench::name_the_flag)
-        .and_then(|matches| Cli::from_arg_matches(&matches))
-        .unwrap_or_else(|error| error.exit())
+/// The command, and its words after the program's name, with what `--config` adds.
+fn parse() -> exit::Result<(Command, Vec<String>)> {
+    let cli = Cli::command().mut_subcommand("bench", bench::with_both_spellings);
+    let typed: Vec<String> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let (matches, words) = match config::expand(&cli, &typed)? {
+        Some(words) => {
+            (cli.try_get_matches_from(["tokentime".to_owned()].iter().chain(&words)), words)
+        }
+        None => (cli.try_get_matches(), typed),
+    };
+    let parsed =
+        matches.map_err(bench::name_the_flag).and_then(|matches| Cli::from_arg_matches(&matches));
+    Ok((parsed.unwrap_or_else(|error| error.exit()).command, words))
 }
 
 fn main() -> ExitCode {
     tokentime_net::make_room_for_files();
-    let result = match parse().command {
-        Command::Run(args) => run::main(&args),
+    let result = parse().and_then(|(command, words)| match command {
+        Command::Run(args) => run::main(&args, words),
         Command::Report(args) => report::main(&args),
         Command::Compare(args) => compare::main(&args),
-        Command::Ab(args) => ab::main(&args),
+        Command::Ab(args) => ab::main(&args, &words),
+        Command::Sweep(args) => sweep::main(&args, &words),
         Command::Bench(args) => bench::main(&args),
         Command::Sim(args) => sim::main(&args),
         Command::Calibrate(args) => calibrate::main(&args),
-    };
+    });
     let exit = result.unwrap_or_else(|error| {
         output::say(&format!("error: {error}"));
         exit::Exit::Unusable

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tokentime_record::{Run, is_run_file};
+use tokentime_record::{Run, names_a_run};
 
 use crate::exit::Result;
 
@@ -18,9 +18,7 @@ pub(crate) fn runs(path: &Path) -> Result<Vec<Run>> {
             chosen.ok_or(format!("{file} has runs 1 to {count}, and no run {number}"))?.0,
         ]);
     }
-    let is_ours =
-        path.is_dir() || (is_run_file(path) && path.with_file_name("manifest.json").exists());
-    Ok(if is_ours { vec![Run::open(path)?] } else { tokentime_formats::read(path)? })
+    Ok(if names_a_run(path) { vec![Run::open(path)?] } else { tokentime_formats::read(path)? })
 }
 
 pub(crate) fn one_run(path: &Path) -> Result<Run> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use tokentime_analysis::Analysis;
 use tokentime_formats::Measured;
-use tokentime_record::Run;
+use tokentime_record::{Run, SweepFolder};
 use tokentime_report::{Format, printable};
 
 use crate::exit::Result;
@@ -67,22 +67,40 @@ impl OutputArgs {
         self.format == FormatName::TrtllmOutputs
     }
 
+    /// `None` for another tool's format.
+    fn own(&self) -> Option<Format> {
+        match self.format {
+            FormatName::Text => Some(Format::Text),
+            FormatName::Json => Some(Format::Json),
+            FormatName::Jsonl => Some(Format::Jsonl),
+            FormatName::Csv => Some(Format::Csv),
+            FormatName::Parquet => Some(Format::Parquet),
+            _ => None,
+        }
+    }
+
     pub(crate) fn write(&self, runs: &[Run], analyses: &[Analysis]) -> Result<()> {
-        let format = match self.format {
-            FormatName::Text => Format::Text,
-            FormatName::Json => Format::Json,
-            FormatName::Jsonl => Format::Jsonl,
-            FormatName::Csv => Format::Csv,
-            FormatName::Parquet => Format::Parquet,
-            theirs => {
-                let each = runs
-                    .iter()
-                    .zip(analyses)
-                    .map(|(run, analysis)| foreign(theirs, &Measured::new(run, analysis)?));
-                return deliver_text(self.output.as_deref(), &each.collect::<Result<String>>()?);
-            }
+        let Some(format) = self.own() else {
+            let each = runs
+                .iter()
+                .zip(analyses)
+                .map(|(run, analysis)| foreign(self.format, &Measured::new(run, analysis)?));
+            return deliver_text(self.output.as_deref(), &each.collect::<Result<String>>()?);
         };
         deliver(self.output.as_deref(), |out| tokentime_report::write(analyses, format, out))
+    }
+
+    /// The format, for `what` is not a single run and so has only some.
+    pub(crate) fn plain(&self, what: &str) -> Result<Format> {
+        let format = self.own().filter(|&format| format != Format::Parquet);
+        Ok(format.ok_or(format!("{what} is written as text, json, jsonl or csv"))?)
+    }
+
+    pub(crate) fn deliver(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        deliver(self.output.as_deref(), write)
     }
 }
 
@@ -140,8 +158,9 @@ pub(crate) fn deliver(
 pub(crate) fn check_destination(file: Option<&Path>, run_folder: &Path) -> Result<()> {
     let Some(path) = file else { return Ok(()) };
     let folder = std::path::absolute(path)?.with_file_name("");
-    let in_run =
-        folder == std::path::absolute(run_folder)? || folder.join("manifest.json").is_file();
+    let in_run = folder == std::path::absolute(run_folder)?
+        || folder.join("manifest.json").is_file()
+        || SweepFolder::is_at(&folder);
     if in_run && tokentime_record::is_run_file(path) {
         return Err(format!(
             "--output {} would overwrite part of a run; choose another name",

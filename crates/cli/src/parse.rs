@@ -30,6 +30,16 @@ pub(crate) fn bound(text: &str) -> Result<Bound, String> {
     }
 }
 
+/// `10m..20m`; either end may be left out.
+pub(crate) fn window(text: &str) -> Result<(Nanos, Option<Nanos>), String> {
+    let (from, to) = text.split_once("..").ok_or("write it like 10m..20m, 10m.. or ..20m")?;
+    let end = |text: &str| Some(text).filter(|text| !text.trim().is_empty()).map(span).transpose();
+    match (end(from)?.unwrap_or_default(), end(to)?) {
+        (from, Some(to)) if to <= from => Err("it must end after it starts".into()),
+        window => Ok(window),
+    }
+}
+
 /// A number from `least` to `most`.
 pub(crate) fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use tokentime_analysis::analyse;
-use tokentime_record::Run;
+use tokentime_record::{Run, SweepFolder};
 
 use crate::engine::EngineArgs;
 use crate::exit::{Exit, Result};
@@ -13,7 +13,7 @@ use crate::slo::SloArgs;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The folder of a run, or another tool's result, log or console output; FILE#2 is its second run
+    /// The folder of a run or a sweep, or another tool's result, log or console output; FILE#2 is its second run
     path: PathBuf,
     #[command(flatten)]
     slo: SloArgs,
@@ -33,6 +33,9 @@ Examples:
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     args.output.check(&args.path)?;
+    if SweepFolder::is_at(&args.path) {
+        return crate::sweep::print(&SweepFolder::open(&args.path)?, &args.slo, &args.output);
+    }
     let mut runs = crate::open::runs(&args.path)?;
     for server in runs.iter_mut().map(|run| &mut run.manifest.server) {
         server.engine = server.engine.or(&args.engine.given());
@@ -42,12 +45,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
 
 /// A live run is reported from its folder too, so the two reports cannot differ.
 pub(crate) fn print(mut runs: Vec<Run>, slo: &SloArgs, output: &OutputArgs) -> Result<Exit> {
-    for run in &mut runs {
-        if !slo.slos.is_empty() {
-            run.manifest.slos = slo.slos.clone();
-        }
-        slo.check(&run.manifest.slos)?;
-    }
+    runs.iter_mut().try_for_each(|run| slo.apply(&mut run.manifest))?;
     let analyses = runs.iter().map(analyse).collect::<std::result::Result<Vec<_>, _>>()?;
     output.write(&runs, &analyses)?;
     let summaries = || analyses.iter().map(|analysis| &analysis.summary);

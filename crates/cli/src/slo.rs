@@ -1,7 +1,7 @@
 //! The flags that set objectives, shared by `run` and `report`.
 
 use tokentime_analysis::Summary;
-use tokentime_record::{Slo, SloMetric};
+use tokentime_record::{Manifest, Slo, SloMetric};
 
 use crate::exit::Result;
 use crate::parse;
@@ -15,10 +15,22 @@ pub(crate) struct SloArgs {
     pub(crate) slos: Vec<Slo>,
     /// Exit with 1 unless this share of requests, such as 99%, meets every --slo
     #[arg(long, value_name = "SHARE", value_parser = parse::share)]
-    fail_under: Option<f64>,
+    pub(crate) fail_under: Option<f64>,
+    /// What the deployment costs, to get the cost of a million tokens
+    #[arg(long, value_name = "PRICE", value_parser = parse::within(0.0, 1e12))]
+    pub(crate) price_per_hour: Option<f64>,
 }
 
 impl SloArgs {
+    /// Puts what was given in the place of what a stored run has.
+    pub(crate) fn apply(&self, run: &mut Manifest) -> Result<()> {
+        if !self.slos.is_empty() {
+            run.slos = self.slos.clone();
+        }
+        run.price_per_hour = self.price_per_hour.or(run.price_per_hour);
+        self.check(&run.slos)
+    }
+
     pub(crate) fn check(&self, slos: &[Slo]) -> Result<()> {
         if self.fail_under.is_some() && slos.is_empty() {
             return Err("--fail-under needs an objective; add one such as --slo ttft=200ms".into());

@@ -1,6 +1,8 @@
 //! Users' files as they are really saved. What the contents mean is left to the caller.
 
 mod json;
+mod rows;
+mod stream;
 mod table;
 
 use std::fs::File;
@@ -10,6 +12,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use json::{Piece, json_pieces, starts_like_json};
+pub use rows::{InputError, Row, for_each_row, member};
 pub use table::{Record, Table, column_key};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];

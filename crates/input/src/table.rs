@@ -33,12 +33,27 @@ fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
         .from_reader(text)
 }
 
+/// Up to a newline, or a carriage return as old Macs wrote it.
+pub(crate) fn read_line(mut text: impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    loop {
+        let waiting = text.fill_buf()?;
+        let end = memchr::memchr2(b'\n', b'\r', waiting)
+            .map(|at| at + 1 + usize::from(waiting[at..].starts_with(b"\r\n")));
+        let length = end.unwrap_or(waiting.len());
+        line.extend(&waiting[..length]);
+        text.consume(length);
+        if end.is_some() || length == 0 {
+            return Ok(());
+        }
+    }
+}
+
 impl<R: BufRead> Table<R> {
     /// `None` unless `is_header` accepts the column keys of one of the first lines.
     pub fn find(mut text: R, is_header: impl Fn(&[String]) -> bool) -> io::Result<Option<Self>> {
         for header_line in 1..=MAX_TITLE_LINES {
             let mut line = Vec::new();
-            text.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line)?;
+            read_line(text.by_ref().take(MAX_HEADER_BYTES), &mut line)?;
             for separator in SEPARATORS {
                 let cells = reader(&line[..], separator).into_byte_records().flatten().next();
                 let keys =
@@ -57,7 +72,7 @@ impl<R: BufRead> Table<R> {
         Ok(None)
     }
 
-    pub fn columns(&self) -> &[String] {
+    pub(crate) fn columns(&self) -> &[String] {
         &self.columns
     }
 
@@ -92,38 +107,49 @@ impl Record {
     }
 
     /// Up to its last cell that is not empty.
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         (0..self.cells.len()).rfind(|&at| !self.text(at).trim().is_empty()).map_or(0, |at| at + 1)
     }
 
-    /// A number that cannot have a fraction, so that any separator in it groups thousands.
     pub fn whole(&self, column: usize) -> Option<i64> {
-        let text = self.text(column).trim().replace('−', "-");
-        let groups: Vec<&str> =
-            text.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
-        let leads = groups[0].trim_start_matches('-');
-        let is_grouped = groups.len() > 1
-            && leads.len() <= 3
-            && groups[1..].iter().all(|group| group.len() == 3);
-        match groups[..] {
-            // `1.000` is a thousand to some and one to others.
-            [_, "000"] if is_grouped && (text.contains('.') || self.separator != b',') => None,
-            _ if is_grouped => groups.concat().parse().ok(),
-            // A spreadsheet that shows `1.2E+07` has thrown digits away.
-            _ if text.contains(['e', 'E']) => None,
-            _ => self
-                .number(column)
-                .filter(|number| number.fract() == 0.0)
-                .map(|number| number as i64),
-        }
+        whole(self.text(column), self.may_have_decimal_commas())
     }
 
-    /// A comma is a decimal point where it does not separate the columns.
-    pub fn number(&self, column: usize) -> Option<f64> {
-        let text = self.text(column).trim().replace('−', "-");
-        let text = if self.separator == b',' { text } else { text.replace(',', ".") };
-        text.parse().ok().filter(|number: &f64| number.is_finite())
+    pub(crate) fn may_have_decimal_commas(&self) -> bool {
+        self.separator != b','
     }
+}
+
+/// A number that cannot have a fraction, so that any separator in it groups thousands.
+pub(crate) fn whole(text: &str, decimal_commas: bool) -> Option<i64> {
+    if let Ok(plain) = text.parse() {
+        return Some(plain);
+    }
+    let text = text.trim().replace('−', "-");
+    let groups: Vec<&str> = text.split([',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+    let is_grouped = groups.len() > 1
+        && groups[0].trim_start_matches('-').len() <= 3
+        && groups[1..].iter().all(|group| group.len() == 3);
+    match groups[..] {
+        // `1.000` is a thousand to some and one to others.
+        [_, "000"]
+            if is_grouped && (text.contains('.') || (decimal_commas && text.contains(','))) =>
+        {
+            None
+        }
+        _ if is_grouped => groups.concat().parse().ok(),
+        // A spreadsheet that shows `1.2E+07` has thrown digits away.
+        _ if text.contains(['e', 'E']) => None,
+        _ => number(&text, decimal_commas)
+            .filter(|number| number.fract() == 0.0)
+            .map(|number| number as i64),
+    }
+}
+
+pub(crate) fn number(text: &str, decimal_commas: bool) -> Option<f64> {
+    let text = text.trim().replace('−', "-");
+    let text = if decimal_commas { text.replace(',', ".") } else { text };
+    text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 #[test]
@@ -132,7 +158,8 @@ fn finds_the_header_and_reads_local_numbers() {
     let is_header = |keys: &[String]| keys.contains(&"time".into());
     let mut table = Table::find(text.as_bytes(), is_header).unwrap().unwrap();
     assert_eq!(table.column(&["request_tokens"]), Some(1));
-    let rows = std::iter::from_fn(|| table.row().unwrap()).map(|row| (row.number(0), row.whole(1)));
+    let rows = std::iter::from_fn(|| table.row().unwrap())
+        .map(|row| (number(row.text(0), true), row.whole(1)));
     assert_eq!(
         Vec::from_iter(rows),
         [(Some(1.5), Some(1234)), (Some(2.0), Some(12)), (Some(3.0), None)]

@@ -63,7 +63,7 @@ pub struct TlsClient {
 
 impl TlsClient {
     /// Trusts the certificates in `authority`, or else the system's roots.
-    pub fn new(host: &str, authority: Option<&Path>) -> Result<Self, TlsError> {
+    pub fn new(host: &str, authority: Option<&Path>, http2: bool) -> Result<Self, TlsError> {
         let name =
             ServerName::try_from(host.to_owned()).map_err(|_| TlsError::Name(host.into()))?;
         let builder = ClientConfig::builder_with_provider(provider())
@@ -73,7 +73,7 @@ impl TlsClient {
             None => builder.with_platform_verifier()?,
         };
         let mut config = builder.with_no_client_auth();
-        config.alpn_protocols = vec![b"http/1.1".into()];
+        config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
         Ok(Self { config: config.into(), name })
     }
 

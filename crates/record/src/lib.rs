@@ -11,6 +11,7 @@ mod request;
 mod run;
 mod slo;
 mod store;
+mod sweep;
 mod time;
 mod watched;
 
@@ -19,7 +20,8 @@ pub use hash::TextHash;
 pub use lengths::Lengths;
 pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
-    Api, Arrival, Bound, Client, FORMAT_VERSION, Load, Manifest, Prompts, Server, Workload,
+    Api, Arrival, Bound, Cancel, Client, Conversations, FORMAT_VERSION, Load, Manifest, Prefixes,
+    Prompts, Ramp, Server, Workload,
 };
 pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
@@ -28,6 +30,7 @@ pub use request::{
 };
 pub use run::{Damage, Run};
 pub use slo::{Slo, SloMetric};
-pub use store::{ReadError, RunWriter, WriteError, is_run_file};
+pub use store::{ReadError, RunWriter, WriteError, is_run_file, names_a_run};
+pub use sweep::{Axis, Begun, Search, Setting, SweepFolder, SweepPlan};
 pub use time::{Nanos, RunTime};
 pub use watched::{GpuSample, ServedRequest, ServerCounts, ServerSample};

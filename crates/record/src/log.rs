@@ -47,6 +47,8 @@ pub enum Ending {
     Interrupted,
     /// No request could succeed, for the reason in `error`.
     GaveUp,
+    /// So many requests had missed the SLOs that the rest could not make up for it.
+    Hopeless,
 }
 
 /// How one measuring thread fared over about a second of the measured phase.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Engine, Lengths, Nanos, Slo};
+use crate::{Engine, Lengths, Nanos, Slo, TextHash};
 
 /// The version of the run folder that this build writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -17,14 +17,21 @@ pub struct Manifest {
     pub started_at: String,
     /// The command line, with secrets hidden.
     pub command: Vec<String>,
+    /// Where it was typed, which its relative paths start from.
+    pub directory: Option<String>,
     pub seed: u64,
     pub server: Server,
+    /// Each URL and model that requests took turns among, if there were several. `server` is the first.
+    #[serde(default)]
+    pub targets: Vec<Server>,
     pub workload: Workload,
     pub client: Client,
     /// What the user was told while the run was set up.
     pub notes: Vec<String>,
     #[serde(default)]
     pub slos: Vec<Slo>,
+    /// What the deployment costs, in any currency.
+    pub price_per_hour: Option<f64>,
     /// A recent run beside this one that sent the same prompts to the same server.
     pub repeats_run: Option<String>,
 }
@@ -59,6 +66,44 @@ pub struct Workload {
     pub ignore_eos: bool,
     /// Sampling options and extra fields sent with each request.
     pub body: Map<String, Value>,
+    pub ramp: Option<Ramp>,
+    pub cancel: Option<Cancel>,
+    pub conversations: Option<Conversations>,
+    #[serde(default)]
+    pub http2: bool,
+}
+
+/// The load rises evenly from `from` to its full rate or concurrency.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ramp {
+    pub from: f64,
+    #[serde(rename = "span_ns")]
+    pub span: Nanos,
+}
+
+/// This share of requests is dropped, this long after being sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cancel {
+    pub share: f64,
+    #[serde(rename = "after_ns")]
+    pub after: Nanos,
+}
+
+/// The load and its bound then count conversations.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conversations {
+    pub turns: u32,
+    #[serde(rename = "think_ns")]
+    pub think: Nanos,
+}
+
+/// A start that prompts share on purpose, on top of their own length.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prefixes {
+    pub tokens: u32,
+    pub pool: u32,
+    /// The share of prompts that take one from the pool; the rest get one of their own.
+    pub hits: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +112,19 @@ pub enum Api {
     #[default]
     Chat,
     Completions,
+    Responses,
+    Embeddings,
+    /// Anthropic's Messages.
+    Anthropic,
+    Sglang,
+    Ollama,
+    Flexflow,
+}
+
+impl std::fmt::Display for Api {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +160,8 @@ impl Default for Load {
 pub enum Arrival {
     Constant,
     Poisson,
+    /// As they were recorded; the rate is their mean.
+    Trace,
     /// Gaps from a gamma distribution of this shape: below 1 is burstier than Poisson.
     Gamma {
         burstiness: f64,
@@ -136,8 +196,15 @@ pub struct Prompts {
     pub skip: Option<u64>,
     /// Prompts were sent as lists of token ids.
     pub token_ids: bool,
-    /// A start that prompts share on purpose, on top of their own length.
-    pub prefix_tokens: Option<u32>,
+    pub prefixes: Option<Prefixes>,
+    /// The file that gives each request its time and its lengths.
+    pub trace: Option<String>,
+    /// Of the system prompt.
+    pub system_hash: Option<TextHash>,
+    /// In each prompt.
+    pub images: u32,
+    /// `input_tokens` is the server's count, with its chat template.
+    pub includes_template: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
             request.move_times(shift);
             (request.index, request.wave) =
                 (request.index + first_index, request.wave.map(|wave| wave + first_wave));
+            request.conversation = request.conversation.map(|number| number + first_index);
             end = end.max(request.end);
             requests.push(request);
         }
@@ -47,6 +48,13 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
         .map_or((Ending::Interrupted, None), |(ending, error)| (ending, error.cloned()));
     log.push(Entry::End { at: end, ending, error });
     let mut manifest = rounds[0].manifest.clone();
-    manifest.workload.bound.requests = Some(requests.len() as u64);
+    let begun = requests.iter().filter(|request| request.turn <= Some(1)).count();
+    manifest.workload.bound.requests = Some(begun as u64);
+    // So that the command repeats the whole, and not its first round.
+    manifest
+        .command
+        .iter_mut()
+        .filter(|word| word.starts_with("--requests="))
+        .for_each(|word| *word = format!("--requests={begun}"));
     Ok(Some(Run::new(manifest, log, requests)))
 }

@@ -14,6 +14,17 @@ pub struct Request {
     #[serde(default)]
     pub warmup: bool,
     pub wave: Option<u64>,
+    /// Its place among the manifest's `targets`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<u64>,
+    /// From 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u16>,
+    /// Where prefixes are shared on purpose, how much of its start an earlier request had too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_tokens: Option<u32>,
     pub status: Status,
     pub error: Option<Failure>,
     #[serde(rename = "due_ns")]

@@ -2,7 +2,9 @@
 
 mod calibration;
 mod comparison;
+mod preview;
 mod rows;
+mod sweep;
 mod text;
 mod words;
 
@@ -12,8 +14,12 @@ use tokentime_analysis::Analysis;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use comparison::Document;
+pub use preview::{Planned, Preview};
+pub use sweep::{describe_point, write_sweep};
 pub use text::explanation_only;
-pub use words::{describe_bound, describe_load, describe_prompts, number, printable};
+pub use words::{
+    describe_bound, describe_load, describe_prompts, describe_traffic, number, printable,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -1,6 +1,6 @@
 //! Phrases and numbers that reports and progress messages share.
 
-use tokentime_record::{Arrival, Bound, Lengths, Load, Prompts};
+use tokentime_record::{Arrival, Bound, Lengths, Load, Prompts, Workload};
 
 pub(crate) const SIMULATED: &str = "These figures come from the simulator, not from a real model.";
 
@@ -61,12 +61,33 @@ pub fn describe_load(load: Load) -> String {
             let spacing = match arrival {
                 Arrival::Constant => "evenly spaced".into(),
                 Arrival::Poisson => "Poisson".into(),
+                Arrival::Trace => "a trace's mean".into(),
                 Arrival::Gamma { burstiness } => format!("gamma, burstiness {burstiness}"),
             };
             let cap = cap.map(|cap| format!(", at most {} at a time", whole(cap.into())));
             format!("{rate} requests/s ({spacing}){}", cap.unwrap_or_default())
         }
     }
+}
+
+/// The load with its ramp, its conversations and its cancellations.
+pub fn describe_traffic(workload: &Workload) -> String {
+    let load = describe_load(workload.load);
+    let parts = [
+        Some(if workload.conversations.is_some() {
+            load.replace("request", "conversation")
+        } else {
+            load
+        }),
+        workload.ramp.map(|ramp| format!("reached from {} over {}", ramp.from, ramp.span)),
+        workload
+            .conversations
+            .map(|talk| format!("up to {} turns with {} to think", talk.turns, talk.think)),
+        workload
+            .cancel
+            .map(|cancel| format!("{} dropped after {}", percent(cancel.share), cancel.after)),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }
 
 pub fn describe_bound(bound: Bound) -> String {
@@ -96,14 +117,28 @@ pub fn describe_prompts(prompts: &Prompts) -> String {
         (None, Some(length), None) => {
             format!("synthetic, about {length} (estimated: no tokenizer)")
         }
-        (None, None, _) => "synthetic".into(),
+        (None, None, _) => prompts
+            .trace
+            .as_ref()
+            .map_or("synthetic".into(), |trace| format!("synthetic, with the lengths in {trace}")),
     };
-    let prefix = prompts
-        .prefix_tokens
-        .map(|tokens| format!(", after a shared prefix of {}", whole(tokens.into())));
-    let replies =
-        prompts.output_tokens.as_ref().map_or("as long as the file's".into(), |lengths| {
-            format!("of {}", describe_lengths(lengths))
-        });
-    format!("{source}{}; replies {replies}", prefix.unwrap_or_default())
+    let additions = [
+        prompts.includes_template.then(|| ", chat template included".into()),
+        prompts.prefixes.map(|own| {
+            format!(
+                ", after a prefix of {} ({} from a pool of {})",
+                whole(own.tokens.into()),
+                percent(own.hits),
+                own.pool
+            )
+        }),
+        prompts.system_hash.map(|_| ", after a system prompt".into()),
+        (prompts.images > 0).then(|| format!(", with {}", counted(prompts.images.into(), "image"))),
+    ];
+    let replies = match &prompts.output_tokens {
+        Some(lengths) => format!("; replies of {}", describe_lengths(lengths)),
+        None if prompts.dataset.is_some() => "; replies as long as the file's".into(),
+        None => String::new(),
+    };
+    format!("{source}{}{replies}", String::from_iter(additions.into_iter().flatten()))
 }

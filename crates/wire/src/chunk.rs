@@ -13,6 +13,12 @@ pub(crate) struct Chunk<'a> {
     /// The first; more than one is never asked for.
     pub(crate) choice: Option<Choice<'a>>,
     pub(crate) is_error: bool,
+    /// The API's own mark of the end, where it has no `[DONE]`.
+    pub(crate) is_last: bool,
+    /// It is a whole answer, of a kind that has no tokens.
+    pub(crate) is_result: bool,
+    /// Its text may repeat all that came before.
+    pub(crate) may_repeat: bool,
     pub(crate) input_tokens: Option<u32>,
     /// The server's count of the output so far.
     pub(crate) output_tokens: Option<u32>,
@@ -50,9 +56,9 @@ impl<'a> Told<'a> {
 
 #[derive(Default)]
 pub(crate) struct Choice<'a> {
-    reasoning: Raw<'a>,
-    answer: Raw<'a>,
-    structured: Raw<'a>,
+    pub(crate) reasoning: Raw<'a>,
+    pub(crate) answer: Raw<'a>,
+    pub(crate) structured: Raw<'a>,
     pub(crate) has_role: bool,
     pub(crate) finish_reason: Option<&'a str>,
     pub(crate) token_ids: u32,
@@ -67,17 +73,17 @@ pub(crate) enum Channel {
 }
 
 /// Some gateways write a count as `12.0`, or as -1 for "unknown".
-fn count(value: Raw) -> Option<u32> {
+pub(crate) fn count(value: Raw) -> Option<u32> {
     value.number().filter(|n| (0.0..=f64::from(u32::MAX)).contains(n)).map(|n| n as u32)
 }
 
 /// Ollama puts all-zero usage on every event, so zero means "not told".
-fn positive(value: Raw) -> Option<u32> {
+pub(crate) fn positive(value: Raw) -> Option<u32> {
     count(value).filter(|&n| n > 0)
 }
 
 /// Takes a value, and keeps it if `read` makes something of it.
-fn set<'a, T>(
+pub(crate) fn set<'a, T>(
     field: &mut Option<T>,
     cursor: &mut Cursor<'a>,
     read: impl Fn(Raw<'a>) -> Option<T>,
@@ -86,7 +92,7 @@ fn set<'a, T>(
     Ok(())
 }
 
-fn set_time(
+pub(crate) fn set_time(
     server: &mut ServerFigures,
     field: fn(&mut ServerFigures) -> &mut Option<Nanos>,
     millis: Option<f64>,
@@ -97,7 +103,7 @@ fn set_time(
 }
 
 /// SGLang's figures, in seconds.
-fn read_meta_info<'a>(told: &mut Told<'a>, cursor: &mut Cursor<'a>) -> Walked {
+pub(crate) fn read_meta_info<'a>(told: &mut Told<'a>, cursor: &mut Cursor<'a>) -> Walked {
     let (mut queue, mut began, mut ended) = (None, None, None);
     cursor.object(|key, cursor| match key {
         "queue_time" => set(&mut queue, cursor, Raw::number),
@@ -134,7 +140,7 @@ impl<'a> Chunk<'a> {
         Ok(())
     }
 
-    fn read_usage(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+    pub(crate) fn read_usage(&mut self, cursor: &mut Cursor<'a>) -> Walked {
         cursor.object(|key, cursor| match key {
             "prompt_tokens" => set(&mut self.input_tokens, cursor, positive),
             "completion_tokens" => set(&mut self.output_tokens, cursor, positive),
@@ -147,7 +153,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// llama.cpp's figures. Its `prompt_n` leaves out the cached tokens.
-    fn read_timings(&mut self, cursor: &mut Cursor<'a>) -> Walked {
+    pub(crate) fn read_timings(&mut self, cursor: &mut Cursor<'a>) -> Walked {
         let (server, mut uncached, mut made) = (&mut self.told.server, None, None);
         cursor.object(|key, cursor| match key {
             "cache_n" => set(&mut server.cached_tokens, cursor, count),
@@ -185,7 +191,7 @@ impl<'a> Chunk<'a> {
 }
 
 /// Keeps the first value that has content: some servers send the same output under two names.
-fn keep<'a>(field: &mut Raw<'a>, cursor: &mut Cursor<'a>) -> Walked {
+pub(crate) fn keep<'a>(field: &mut Raw<'a>, cursor: &mut Cursor<'a>) -> Walked {
     let value = cursor.raw()?;
     if field.0.is_empty() && value.has_content() {
         *field = value;
@@ -225,7 +231,7 @@ impl<'a> Choice<'a> {
         }
     }
 
-    fn read_message(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Walked {
+    pub(crate) fn read_message(&mut self, key: &str, cursor: &mut Cursor<'a>) -> Walked {
         match key {
             "role" => cursor.raw().map(|role| self.has_role = role.has_content()),
             "content" | "refusal" => keep(&mut self.answer, cursor),
@@ -261,9 +267,14 @@ fn parts(value: &Value, channel: Channel, emit: &mut impl FnMut(Channel, &str)) 
         Value::String(text) => emit(channel, text),
         Value::Array(items) => items.iter().for_each(|item| parts(item, channel, emit)),
         Value::Object(_) => {
+            let channel = if value["type"] == "reasoning" { Channel::Reasoning } else { channel };
             parts(&value["thinking"], Channel::Reasoning, emit);
             parts(&value["summary"], channel, emit);
             parts(&value["text"], channel, emit);
+            parts(&value["content"], channel, emit);
+            if matches!(value["type"].as_str(), Some("tool_use" | "function_call")) {
+                emit(Channel::Structured, "call");
+            }
         }
         _ => {}
     }

@@ -40,7 +40,7 @@ fn message_in(value: &Value) -> Option<String> {
         Value::Object(fields) => match (fields.get("loc"), fields.get("msg")) {
             // FastAPI's validation errors, without their echo of the request.
             (Some(place), Some(Value::String(text))) => Some(format!("{text} at {place}")),
-            _ => ["message", "error", "detail", "msg"]
+            _ => ["message", "error", "detail", "msg", "response"]
                 .iter()
                 .find_map(|key| message_in(fields.get(*key)?)),
         },

@@ -37,6 +37,7 @@ impl<'a> Raw<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Cursor<'a> {
     text: &'a str,
     at: usize,

@@ -1,6 +1,7 @@
-//! Bytes and time in, events out: HTTP/1.1, server-sent events and the OpenAI API.
+//! Bytes and time in, events out: HTTP/1.1, server-sent events and the servers' APIs.
 //! Sockets and clocks belong to the caller.
 
+mod api;
 mod chunk;
 mod complaint;
 mod counting;
@@ -15,6 +16,7 @@ mod request;
 mod sse;
 mod trace;
 
+pub use api::{APIS, Dialect, Framing, Input, Takes};
 pub use complaint::refusal;
 pub use metrics::{MetricsReader, dcgm_samples, served_requests};
 pub use reply::{Outcome, Reply, Stamp};

@@ -1,12 +1,12 @@
 //! Follows one generation response from its first byte to its outcome.
 
-use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
+use tokentime_record::{Api, ErrorKind, Failure, Nanos, RunTime};
 
 use crate::chunk::Chunk;
 use crate::events::Mark;
 use crate::http::{Head, Parser, Part};
 use crate::json::Invalid;
-use crate::{MAX_EVENT_BYTES, Trace, complaint, sse};
+use crate::{Dialect, Framing, MAX_EVENT_BYTES, Trace, complaint, sse};
 
 const MAX_REPLY_BYTES: u64 = 1 << 30;
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
@@ -43,6 +43,8 @@ pub struct Outcome {
 
 enum Body {
     Stream(sse::Decoder),
+    /// JSON Lines, with the line that has yet to end.
+    Lines(Vec<u8>),
     Document(Vec<u8>),
     Refusal(Box<Head>, Vec<u8>),
 }
@@ -56,6 +58,7 @@ impl Default for Body {
 
 #[derive(Default)]
 pub struct Reply {
+    api: Api,
     http: Parser,
     body: Body,
     keeps_alive: bool,
@@ -71,6 +74,20 @@ pub struct Reply {
 impl Reply {
     pub fn new(expected_tokens: u32, keep_text: bool) -> Self {
         Self { trace: Trace::new(expected_tokens, keep_text), ..Self::default() }
+    }
+
+    /// For another API than OpenAI's chat or completions. `stream` is what was asked for.
+    pub fn speaking(self, api: Api, stream: bool) -> Self {
+        let has_lines = stream && Dialect::of(api).framing == Framing::Lines;
+        Self { api, body: if has_lines { Body::Lines(Vec::new()) } else { self.body }, ..self }
+    }
+
+    pub fn keep_answer(&mut self) {
+        self.trace.answer = Some(String::new());
+    }
+
+    pub fn trace(&self) -> &Trace {
+        &self.trace
     }
 
     /// Takes the bytes of one read. Gives the outcome once there is one.
@@ -181,11 +198,28 @@ impl Reply {
                 first => self.trace.streamed = first.is_some(),
             }
         }
-        let (trace, done, stamp) = (&mut self.trace, &mut self.done, self.last);
+        let (api, trace, done, stamp) = (self.api, &mut self.trace, &mut self.done, self.last);
         match &mut self.body {
             Body::Stream(decoder) => decoder.feed(bytes, |event, rest| {
-                read_event(trace, done, event, stamp.at, stamp.slack_of(rest + following))
+                read_event(api, trace, done, event, stamp.at, stamp.slack_of(rest + following))
             }),
+            Body::Lines(line) => {
+                trace.streamed = true;
+                while let Some(end) = memchr::memchr(b'\n', bytes) {
+                    append(line, &bytes[..end], MAX_EVENT_BYTES)?;
+                    bytes = &bytes[end + 1..];
+                    *done = *done
+                        || read_line(
+                            api,
+                            trace,
+                            line,
+                            stamp.at,
+                            stamp.slack_of(bytes.len() + following),
+                        )?;
+                    line.clear();
+                }
+                append(line, bytes, MAX_EVENT_BYTES)
+            }
             Body::Document(body) => append(body, bytes, MAX_EVENT_BYTES),
             Body::Refusal(_, body) => append(body, bytes, MAX_REFUSAL_BYTES),
         }
@@ -194,7 +228,7 @@ impl Reply {
     /// `is_whole` says whether the HTTP message reached its proper end.
     fn conclude(&mut self, is_whole: bool) -> Result<(), Failure> {
         let truncated = |message| Err(Failure::new(ErrorKind::Truncated, message));
-        let (trace, done, last) = (&mut self.trace, &mut self.done, self.last);
+        let (api, trace, done, last) = (self.api, &mut self.trace, &mut self.done, self.last);
         match &mut self.body {
             Body::Refusal(head, body) => return Err(complaint::refusal(head, body)),
             _ if trace.headers.is_none() => {
@@ -203,11 +237,17 @@ impl Reply {
             Body::Document(_) if !is_whole => {
                 return truncated("the connection closed before the reply was whole");
             }
-            Body::Document(body) => read_json(trace, body, last.at, Nanos::ZERO)?,
+            Body::Document(body) => _ = read_json(api, trace, body, last.at, Nanos::ZERO)?,
+            Body::Lines(_) if *done => {}
+            Body::Lines(line) => match read_line(api, trace, line, last.at, last.slack_of(0)) {
+                Ok(true) => {}
+                Err(failure) if failure.kind != ErrorKind::Protocol => return Err(failure),
+                _ => return truncated("the stream ended before its last line"),
+            },
             Body::Stream(_) if is_whole && !trace.streamed && !self.labelled_stream => {}
             Body::Stream(decoder) => {
                 let rest = decoder
-                    .finish(|event| read_event(trace, done, event, last.at, last.slack_of(0)));
+                    .finish(|event| read_event(api, trace, done, event, last.at, last.slack_of(0)));
                 // A last event that does not parse was cut off; one that reports an error counts.
                 rest.or_else(|failure| {
                     if failure.kind == ErrorKind::Protocol { Ok(()) } else { Err(failure) }
@@ -246,6 +286,7 @@ fn append(body: &mut Vec<u8>, bytes: &[u8], limit: usize) -> Result<(), Failure>
 }
 
 fn read_event(
+    api: Api,
     trace: &mut Trace,
     done: &mut bool,
     event: sse::Event,
@@ -261,17 +302,34 @@ fn read_event(
         }
         // Gateways keep a stream alive with these.
         b"" | b"ping" | b"keep-alive" => Ok(()),
-        data => read_json(trace, data, at, slack),
+        data => read_json(api, trace, data, at, slack).map(|is_last| *done = is_last),
     }
 }
 
-fn read_json(trace: &mut Trace, data: &[u8], at: RunTime, slack: Nanos) -> Result<(), Failure> {
+fn read_line(
+    api: Api,
+    trace: &mut Trace,
+    line: &[u8],
+    at: RunTime,
+    slack: Nanos,
+) -> Result<bool, Failure> {
+    if line.trim_ascii().is_empty() { Ok(false) } else { read_json(api, trace, line, at, slack) }
+}
+
+/// Says whether the reply is now over.
+fn read_json(
+    api: Api,
+    trace: &mut Trace,
+    data: &[u8],
+    at: RunTime,
+    slack: Nanos,
+) -> Result<bool, Failure> {
     // The SSE standard replaces invalid UTF-8, which some servers send for half a character.
     let text = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
     let mut chunk = Chunk::default();
-    match chunk.read(&text) {
+    match (Dialect::of(api).read)(&mut chunk, &text) {
         Ok(()) if chunk.is_error => Err(stream_error(data)),
-        Ok(()) => trace.absorb(&chunk, at, slack),
+        Ok(()) => trace.absorb(&chunk, at, slack).map(|()| chunk.is_last),
         Err(Invalid(at)) => {
             Err(protocol(format!("not a JSON object (at byte {at}): {}", complaint::message(data))))
         }

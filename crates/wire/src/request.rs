@@ -3,6 +3,11 @@
 use serde_json::{Map, Value, json};
 use tokentime_record::{Api, Failure};
 
+use crate::{Dialect, Framing, Input};
+
+/// Options that go with the limit, where an API keeps that in an object of its own.
+const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
+
 /// A field that we add ourselves, and can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -19,7 +24,7 @@ pub enum Field {
 }
 
 impl Field {
-    const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
@@ -68,6 +73,14 @@ impl Fields {
         self.0 = self.0 & !(1 << field as u8) | u8::from(wanted) << field as u8;
     }
 
+    pub fn within(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn all() -> Self {
+        Self(u8::MAX)
+    }
+
     /// The fields of this set that `failure` objects to.
     pub fn refused_by(self, failure: &Failure) -> Vec<Field> {
         if !matches!(failure.http_status, Some(400 | 422)) {
@@ -87,23 +100,32 @@ impl Fields {
 /// Everything in a request's body but its prompt and its output limit.
 #[derive(Clone, Debug)]
 pub struct BodyTemplate {
-    /// Members that every request has, each followed by a comma.
+    api: Api,
+    /// Members that every request has, each followed by a comma. It leaves the API's nest open.
     fixed: String,
     /// The optional fields to start a run with.
     pub fields: Fields,
 }
 
+fn listed(members: &Map<String, Value>) -> String {
+    members.iter().map(|(name, value)| format!("{}:{value},", json!(name))).collect()
+}
+
 impl BodyTemplate {
     /// `extra` is the user's own: its fields replace ours and are never dropped.
     pub fn new(
+        api: Api,
         model: Option<&str>,
         stream: bool,
         extra: &Map<String, Value>,
         mut fields: Fields,
     ) -> Self {
-        let mut members = Map::new();
-        members.extend(model.map(|model| ("model".into(), model.into())));
-        members.insert("stream".into(), stream.into());
+        let (dialect, mut members) = (Dialect::of(api), Map::new());
+        members.extend(
+            model.filter(|_| dialect.has_model).map(|model| ("model".into(), model.into())),
+        );
+        members
+            .extend((dialect.framing != Framing::None).then(|| ("stream".into(), stream.into())));
         members.extend(extra.clone());
         for field in Field::ALL {
             let suits = match field {
@@ -111,56 +133,50 @@ impl BodyTemplate {
                 Field::MetaInfo => !stream,
                 _ => stream,
             };
-            if extra.contains_key(field.name()) || !suits {
+            if extra.contains_key(field.name()) || !suits || !dialect.has_field(field) {
                 fields.set(field, false);
             }
         }
-        let fixed =
-            members.iter().map(|(name, value)| format!("{}:{value},", json!(name))).collect();
-        Self { fixed, fields }
+        let nested = dialect.nest.map(|name| {
+            let mut inner = members
+                .shift_remove(name)
+                .and_then(|own| own.as_object().cloned())
+                .unwrap_or_default();
+            inner.extend(SAMPLING.iter().filter_map(|name| members.shift_remove_entry(*name)));
+            format!("\"{name}\":{{{}", listed(&inner))
+        });
+        Self { api, fixed: listed(&members) + &nested.unwrap_or_default(), fields }
     }
 
     /// The start of a body, which the text of `prompt_fields` completes.
     pub fn opening(&self, fields: Fields, output_tokens: u32) -> String {
+        let dialect = Dialect::of(self.api);
         let optional = |field, text| if fields.has(field) { text } else { "" };
         let usage = match fields.has(Field::ContinuousUsage) {
             true => r#""stream_options":{"include_usage":true,"continuous_usage_stats":true},"#,
             false => r#""stream_options":{"include_usage":true},"#,
         };
+        let is_renamed = dialect.has_field(Field::MaxTokens) && !fields.has(Field::MaxTokens);
+        let limit = dialect.limit.map(|name| {
+            let name = if is_renamed { "max_completion_tokens" } else { name };
+            format!("\"{name}\":{output_tokens}{},", dialect.nest.map_or("", |_| "}"))
+        });
         format!(
-            "{{{}{}{}{}{}\"{}\":{output_tokens},",
+            "{{{}{}{}{}{}{}",
             self.fixed,
             optional(Field::StreamOptions, usage),
             optional(Field::TimingsPerToken, r#""timings_per_token":true,"#),
             optional(Field::MetaInfo, r#""return_meta_info":true,"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
-            if fields.has(Field::MaxTokens) { "max_tokens" } else { "max_completion_tokens" },
+            limit.unwrap_or_default(),
         )
     }
 }
 
-/// The end of a body: the prompt, as the given messages or token ids, or else as `text` from the user.
-pub fn prompt_fields(
-    api: Api,
-    text: &str,
-    messages: Option<&Value>,
-    ids: Option<&[u32]>,
-) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len() + 64);
-    let (open, close) = match (api, messages) {
-        (Api::Completions, _) => (r#""prompt":"#, "}"),
-        (Api::Chat, Some(_)) => (r#""messages":"#, "}"),
-        (Api::Chat, None) => (r#""messages":[{"role":"user","content":"#, "}]}"),
-    };
-    out.extend_from_slice(open.as_bytes());
-    let written = match (api, messages, ids) {
-        (Api::Chat, Some(messages), _) => serde_json::to_writer(&mut out, messages),
-        (Api::Completions, _, Some(ids)) => serde_json::to_writer(&mut out, ids),
-        _ => serde_json::to_writer(&mut out, text),
-    };
-    written.expect("JSON values and strings always serialise to memory");
-    out.extend_from_slice(close.as_bytes());
-    out
+/// The end of a body: the members that hold the prompt, and the closing brace.
+pub fn prompt_fields(api: Api, input: Input) -> Vec<u8> {
+    // A copy takes no more room than it needs, and thousands are held at once.
+    (Dialect::of(api).prompt)(&input).to_string().as_bytes()[1..].to_vec()
 }
 
 #[cfg(test)]
@@ -169,17 +185,12 @@ mod tests {
 
     use super::*;
 
-    fn all() -> Fields {
-        let mut fields = Fields::default();
-        Field::ALL.into_iter().for_each(|field| fields.set(field, true));
-        fields
-    }
-
     fn body(api: Api, stream: bool, extra: Value) -> Value {
-        let template = BodyTemplate::new(Some("m"), stream, extra.as_object().unwrap(), all());
+        let template =
+            BodyTemplate::new(api, Some("m"), stream, extra.as_object().unwrap(), Fields::all());
         let text = [
             template.opening(template.fields, 9).into_bytes(),
-            prompt_fields(api, "a \"b\"", None, None),
+            prompt_fields(api, Input { text: "a \"b\"", ..Input::default() }),
         ];
         serde_json::from_slice(&text.concat()).unwrap()
     }
@@ -224,7 +235,7 @@ mod tests {
                 message: message.into(),
                 http_status: Some(status),
             };
-            assert_eq!(all().refused_by(&failure), want, "{message}");
+            assert_eq!(Fields::all().refused_by(&failure), want, "{message}");
         }
     }
 }

@@ -49,6 +49,9 @@ pub struct Trace {
     hash: TextHash,
     text_bytes: u64,
     text: Option<String>,
+    /// The text without its reasoning, where a conversation goes on.
+    pub(crate) answer: Option<String>,
+    is_result: bool,
 }
 
 impl Trace {
@@ -67,6 +70,7 @@ impl Trace {
         if self.id.is_none() {
             self.id = chunk.id.filter(|id| id.len() <= 200).map(String::from);
         }
+        self.is_result |= chunk.is_result;
         self.input_tokens = chunk.input_tokens.or(self.input_tokens);
         if chunk.told.server != ServerFigures::default() {
             self.server = chunk.told.server.or(self.server);
@@ -106,10 +110,18 @@ impl Trace {
     fn read_choice(&mut self, chunk: &Chunk, at: RunTime) -> Kind {
         let Some(choice) = &chunk.choice else { return Kind::Count };
         let mut has_output = false;
-        choice.output(|channel, piece| {
-            has_output = true;
-            self.add_output(channel, piece, at);
-        });
+        if chunk.may_repeat {
+            let mut text = String::new();
+            choice.output(|_, piece| text.push_str(piece));
+            let fresh = self.unseen(&text);
+            has_output = !fresh.is_empty();
+            has_output.then(|| self.add_output(Channel::Answer, fresh, at));
+        } else {
+            choice.output(|channel, piece| {
+                has_output = true;
+                self.add_output(channel, piece, at);
+            });
+        }
         self.outputs += u32::from(has_output);
         let had_finished = self.finish_reason.is_some();
         if let Some(reason) = choice.finish_reason {
@@ -126,9 +138,18 @@ impl Trace {
         }
     }
 
+    /// `text`, less the reply so far if it starts with that.
+    fn unseen<'a>(&self, text: &'a str) -> &'a str {
+        let parts = text.split_at_checked(self.text_bytes as usize);
+        parts.filter(|(seen, _)| TextHash::of(seen) == self.hash).map_or(text, |(_, fresh)| fresh)
+    }
+
     fn add_output(&mut self, channel: Channel, piece: &str, at: RunTime) {
         if self.first_answer.is_none() && self.is_answer(channel, piece) {
             self.first_answer = Some(at);
+        }
+        if let Some(answer) = self.answer.as_mut().filter(|_| channel == Channel::Answer) {
+            answer.push_str(piece);
         }
         // A tool call's JSON holds random ids and framing, which are not the model's text.
         if channel != Channel::Structured {
@@ -158,7 +179,7 @@ impl Trace {
     }
 
     pub(crate) fn generated_anything(&self) -> bool {
-        self.outputs > 0 || self.told > 0
+        self.outputs > 0 || self.told > 0 || self.is_result
     }
 
     /// A copy with only the events after `mark`, which is then moved past them.
@@ -170,9 +191,25 @@ impl Trace {
             finish_reason: None,
             histogram: None,
             text: None,
+            answer: None,
             text_bytes: 0,
             ..*self
         }
+    }
+
+    /// What a reader saw of the reply: not its reasoning, whether that had a field or tags.
+    pub fn answer(&self) -> &str {
+        let text = self.answer.as_deref().unwrap_or_default();
+        match text.rsplit_once("</think>") {
+            Some((_, after)) => after.trim_start(),
+            None if text.trim_start().starts_with("<think>") => "",
+            None => text,
+        }
+    }
+
+    /// The server's counts of the prompt and of the reply, as far as it has told them.
+    pub fn counts(&self) -> (Option<u32>, u32) {
+        (self.input_tokens, self.told.max(self.outputs))
     }
 
     pub fn has_events(&self) -> bool {
@@ -217,7 +254,7 @@ impl Trace {
         match (counted.told, counted.untold) {
             (Some(told), 0) => Some((told, CountSource::Server)),
             (Some(told), untold) => Some((told.saturating_add(untold), CountSource::Estimated)),
-            (None, 0) => None,
+            (None, 0) => self.is_result.then_some((0, CountSource::Server)),
             (None, _) => {
                 let long = !self.streamed || self.text_bytes > LONG_EVENT_BYTES * u64::from(events);
                 let by_size = long.then_some(self.text_bytes.div_ceil(BYTES_PER_TOKEN) as u32);

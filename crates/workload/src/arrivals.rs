@@ -1,7 +1,7 @@
 //! The schedule of an open loop. It knows no clock.
 
 use rand_distr::{Distribution, Gamma};
-use tokentime_record::{Arrival, Nanos};
+use tokentime_record::{Arrival, Nanos, Ramp};
 
 use crate::{Choice, random};
 
@@ -18,13 +18,42 @@ pub fn stretched(rate: f64, arrival: Arrival, seed: u64, count: u64) -> Schedule
     )
 }
 
+/// Moves arrivals made at `rate` so that the rate rises to that over the ramp.
+pub fn ramped(arrivals: Schedule, rate: f64, ramp: Ramp) -> Schedule {
+    let (span, slope) = (ramp.span.secs(), (rate - ramp.from) / ramp.span.secs());
+    let within = span * rate.midpoint(ramp.from);
+    Box::new(arrivals.map(move |at| {
+        // The time by which the ramp has brought as many requests: from × t + slope × t² / 2.
+        let count = at.secs() * rate;
+        let seconds = match count {
+            0.0 => 0.0,
+            _ if count < within => {
+                2.0 * count / (ramp.from + (ramp.from.powi(2) + 2.0 * slope * count).sqrt())
+            }
+            _ => span + (count - within) / rate,
+        };
+        Nanos::new((seconds * 1e9).round() as u64)
+    }))
+}
+
+/// When each place of a closed loop opens. There is always one at the start.
+pub fn openings(places: u32, ramp: Ramp) -> Schedule {
+    let first = (ramp.from as u32).clamp(1, places);
+    let share = move |place: u32| {
+        f64::from(place.saturating_sub(first)) / f64::from((places - first).max(1))
+    };
+    Box::new(
+        (1..=places).map(move |place| Nanos::new((ramp.span.get() as f64 * share(place)) as u64)),
+    )
+}
+
 /// When each request is due, counted from the first, at a mean of `rate` a second.
 ///
 /// # Panics
 /// If the burstiness is not positive and finite.
 pub fn arrival_times(rate: f64, arrival: Arrival, seed: u64) -> impl Iterator<Item = Nanos> + Send {
     let shape = match arrival {
-        Arrival::Constant => None,
+        Arrival::Constant | Arrival::Trace => None,
         Arrival::Poisson => Some(1.0),
         Arrival::Gamma { burstiness } => Some(burstiness),
     };

@@ -2,37 +2,24 @@
 
 mod arrivals;
 mod dataset;
+mod dressing;
 mod lengths;
+mod prompt;
 mod synthetic;
 mod tokenizer;
+mod trace;
 mod words;
 
-pub use arrivals::{Schedule, arrival_times, stretched};
-pub use dataset::{Dataset, DatasetError, Limits, Selection};
+pub use arrivals::{Schedule, arrival_times, openings, ramped, stretched};
+pub use dataset::{Columns, Dataset, DatasetError, Limits, Selection};
+pub use dressing::{Dressing, Images};
+pub use prompt::Prompt;
 pub use synthetic::{Shape, Synthetic};
 pub use tokenizer::{LocalTokenizer, Tokenizer, TokenizerError};
+pub use trace::{Trace, TraceError};
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Prompt {
-    /// The whole prompt as plain text.
-    pub text: String,
-    /// The chat messages, where the prompt is more than one message from the user.
-    pub messages: Option<serde_json::Value>,
-    /// Sent instead of the text, which then only spells them.
-    pub token_ids: Option<Vec<u32>>,
-    pub input_tokens: u32,
-    pub output_tokens: u32,
-}
-
-impl Prompt {
-    fn of_ids(ids: Vec<u32>) -> Self {
-        let text = ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
-        Self { text, input_tokens: ids.len() as u32, token_ids: Some(ids), ..Self::default() }
-    }
-}
 
 /// An endless supply of prompts.
 pub type PromptStream = Box<dyn Iterator<Item = Result<Prompt, TokenizerError>> + Send>;
@@ -46,6 +33,8 @@ enum Choice {
     Order,
     InputLength,
     OutputLength,
+    Prefix,
+    Image,
 }
 
 fn random(seed: u64, choice: Choice, index: u64) -> ChaCha8Rng {
@@ -54,4 +43,14 @@ fn random(seed: u64, choice: Choice, index: u64) -> ChaCha8Rng {
         part.copy_from_slice(&value.to_le_bytes());
     }
     ChaCha8Rng::from_seed(key)
+}
+
+/// Whether item `number` is among an evenly spread `share` of all. Multiples of an irrational `step`
+/// fall in step with no round robin, and with no other choice that has another.
+fn is_among(number: u64, share: f64, step: f64) -> bool {
+    ((number + 1) as f64 * step).fract() < share
+}
+
+pub fn is_cancelled(number: u64, share: f64) -> bool {
+    is_among(number, share, std::f64::consts::SQRT_2)
 }

@@ -1,8 +1,6 @@
 use serde_json::json;
 use tokentime_workload::*;
 
-const IN_ORDER: Selection = Selection { most: None, seed: None };
-
 fn open(bytes: impl AsRef<[u8]>, selection: Selection) -> Result<Dataset, DatasetError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
@@ -28,7 +26,7 @@ fn sharegpt_gives_the_first_human_turn_and_the_length_of_its_reply() {
         {"id": "a_8", "conversations": [turn("gpt", "earlier"), turn("human", "Why?")]},
         {"id": "b", "conversations": []},
     ]);
-    let dataset = open(format!("{file:#}"), IN_ORDER).unwrap();
+    let dataset = open(format!("{file:#}"), Selection::default()).unwrap();
     assert_eq!(dataset.skipped, 1);
     assert_eq!(prompts(dataset), [("Hi".into(), 2), ("Why?".into(), 99)]);
 }
@@ -51,7 +49,7 @@ fn json_lines_read_alike_however_they_were_saved() {
         ),
     ] {
         assert_eq!(
-            prompts(open(bytes, IN_ORDER).unwrap()),
+            prompts(open(bytes, Selection::default()).unwrap()),
             [("é".into(), 5), ("b".into(), 99)],
             "{name}"
         );
@@ -60,15 +58,20 @@ fn json_lines_read_alike_however_they_were_saved() {
 
 #[test]
 fn a_bad_file_is_refused_with_its_line_and_cause() {
-    let deep = "[".repeat(10_000);
+    let deep = format!("{{\"a\":{}", "[".repeat(10_000));
     for (text, want) in [
         ("{\"prompt\": \"a\"}\n{\"prompt\": \"b", "line 2"),
-        ("{\"prompt\": \"a\"}\n{\"prompt\": \"b\", \"max_tokens\": -1}", "not -1 at line 2"),
-        ("{\"question\": \"a\"}", "has no prompts"),
+        (
+            "{\"prompt\": \"a\"}\n{\"prompt\": \"b\", \"max_tokens\": -1}",
+            "line 2: the output length must be",
+        ),
+        ("{\"title\": \"a\"}", "has no prompts: its entries have title"),
+        ("prompt,max_tokens\na,1\nb,c,2", "line 3: it has 3 cells"),
+        ("[{\"prompt\": \"a\"},", "cut off"),
         ("", "has no prompts"),
         (&deep, "recursion limit"),
     ] {
-        let message = open(text, IN_ORDER).err().unwrap().to_string();
+        let message = open(text, Selection::default()).err().unwrap().to_string();
         assert!(message.contains(want), "{message}");
     }
 }
@@ -76,10 +79,80 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
 #[test]
 fn a_sample_comes_from_the_whole_file_and_follows_the_seed() {
     let file: String = (0..1000).map(|n| format!("{{\"prompt\": \"{n:03}\"}}\n")).collect();
-    let sample =
-        |seed| prompts(open(&file, Selection { most: Some(100), seed: Some(seed) }).unwrap());
+    let sample = |seed| {
+        prompts(
+            open(&file, Selection { most: Some(100), seed: Some(seed), ..Selection::default() })
+                .unwrap(),
+        )
+    };
     assert_eq!(sample(1), sample(1));
     assert_ne!(sample(1), sample(2));
     let late = sample(1).iter().filter(|(text, _)| text.as_str() >= "500").count();
     assert!((30..=70).contains(&late), "{late} of 100 are from the second half");
+}
+
+#[test]
+fn every_shape_of_file_gives_the_same_prompt() {
+    let reply = "12345678";
+    let files = [
+        json!({"conversations": [{"role": "human", "content": "Hi, you"}, {"role": "gpt", "content": reply}]}).to_string(),
+        json!({"conversation": [{"human": "Hi, you", "assistant": reply}]}).to_string(),
+        json!({"conversations": {"from": ["system", "human", "gpt"], "value": ["S", "Hi, you", reply]}}).to_string(),
+        json!({"custom_id": "1", "body": {"messages": [{"role": "user", "content": "Hi, you"}], "max_tokens": 2}}).to_string(),
+        json!({"turns": ["Hi, you", "More"], "max_new_tokens": 2}).to_string(),
+        json!({"Question": "Hi, you", "answer": reply}).to_string(),
+        "id,prompt,output_tokens\n1,\"Hi, you\",2\n".into(),
+        "My prompts\r\n\r\nID;Prompt;Output Tokens\r\n;;\r\n1;Hi, you;2,0\r\n".into(),
+        "messages\tresponse\n[{\"role\": \"user\", \"content\": \"Hi, you\"}]\t12345678\n".into(),
+    ];
+    for file in files {
+        assert_eq!(
+            prompts(open(&file, Selection::default()).unwrap()),
+            [("Hi, you".into(), 2)],
+            "{file}"
+        );
+    }
+    assert_eq!(
+        prompts(open("Hi, you\n\n[1] More\n", Selection::default()).unwrap()),
+        [("Hi, you".into(), 99), ("[1] More".into(), 99)]
+    );
+    let columns = Columns { prompt: Some("Ask".into()), output: Some("n".into()) };
+    assert_eq!(
+        prompts(
+            open("text,ask,n\nno,Hi,5\n", Selection { columns, ..Selection::default() }).unwrap()
+        ),
+        [("Hi".into(), 5)]
+    );
+}
+
+#[test]
+fn entries_that_straddle_the_readers_window_are_whole() {
+    let file = json!(Vec::from_iter(
+        (0..50).map(|n| json!({"prompt": "é".repeat(n * 1001 + 1), "max_tokens": n + 1}))
+    ))
+    .to_string();
+    let got = prompts(open(file, Selection::default()).unwrap());
+    assert!(
+        got.len() == 50
+            && got
+                .iter()
+                .all(|(text, tokens)| text.len() == 2 * ((*tokens as usize - 1) * 1001 + 1))
+    );
+}
+
+#[test]
+fn a_conversation_takes_the_users_turns_and_the_lengths_of_the_replies() {
+    let turns =
+        [("human", "a"), ("gpt", "1234"), ("human", "b"), ("gpt", "12345678"), ("human", "c")];
+    let file =
+        json!({"conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))})
+            .to_string();
+    let dataset = open(file, Selection { later_turns: 1, ..Selection::default() }).unwrap();
+    let first = dataset.stream(None, None, 99, 0, None).unwrap().next().unwrap().unwrap();
+    let second = first.clone().next_turn("real", 1).unwrap();
+    assert_eq!(
+        (first.output_tokens, second.output_tokens, second.text.as_str()),
+        (1, 2, "a\n\nreal\n\nb")
+    );
+    assert_eq!(second.next_turn("real", 1), None);
 }

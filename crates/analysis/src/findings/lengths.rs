@@ -54,8 +54,11 @@ pub(super) fn mismatch(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let prompts = &summary.run.workload.prompts;
     // A dataset's lengths without a tokenizer are only guesses.
     let is_known = prompts.dataset.is_none() || prompts.tokenizer.is_some();
-    let inputs =
-        means(scan, |row| row.input_tokens.zip(row.asked_input_tokens)).filter(|_| is_known);
+    let has_more = prompts.system_hash.is_some() || prompts.images > 0 || prompts.includes_template;
+    let inputs = means(scan, |row| {
+        row.input_tokens.zip(row.asked_input_tokens).filter(|_| row.turn <= Some(1))
+    })
+    .filter(|_| is_known);
     let (what, (got, asked), advice) = match (inputs, means(scan, outputs)) {
         (_, Some(pair @ (got, asked))) if got > asked * (1.0 + TOLERANCE) + 1.0 => {
             ("Replies", pair, "The server ignored the limit: try the other --limit-field.")
@@ -65,11 +68,15 @@ pub(super) fn mismatch(summary: &Summary, scan: &Scan) -> Option<Finding> {
             pair,
             "The server may be cutting them to fit its context, or counts with another tokenizer: check both.",
         ),
-        (Some(pair @ (got, asked)), _) if got > asked * (1.0 + TOLERANCE) + TEMPLATE_TOKENS => (
-            "Prompts",
-            pair,
-            "Give --tokenizer the model's own, and look for a long system prompt in its chat template.",
-        ),
+        (Some(pair @ (got, asked)), _)
+            if !has_more && got > asked * (1.0 + TOLERANCE) + TEMPLATE_TOKENS =>
+        {
+            (
+                "Prompts",
+                pair,
+                "Give --tokenizer the model's own, and look for a long system prompt in its chat template.",
+            )
+        }
         _ => return None,
     };
     let message = format!(

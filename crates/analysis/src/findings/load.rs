@@ -18,7 +18,12 @@ const DRIFT: f64 = 1.3;
 
 pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let Load::Open { rate: asked, cap, .. } = summary.run.workload.load else { return None };
-    let sent = || scan.rows.iter().filter_map(|row| Some((row.due, row.sent?)));
+    let sent = || {
+        scan.rows
+            .iter()
+            .filter(|row| row.turn <= Some(1))
+            .filter_map(|row| Some((row.due, row.sent?)))
+    };
     let ((first_due, first_sent), (last_due, last_sent)) = (sent().next()?, sent().next_back()?);
     let (planned, taken) = (last_due.past(first_due), last_sent.past(first_sent));
     let (wait, unsent) = (summary.latency_ms.client_wait?, summary.conduct.unsent_requests);
@@ -51,7 +56,8 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
 
 /// Suggests a rate safely under what was managed.
 fn slower(finding: Finding, summary: &Summary, managed: Option<f64>) -> Finding {
-    let command = managed.filter(|&managed| managed > 0.0).map(|managed| {
+    let has_rate = summary.run.workload.prompts.trace.is_none();
+    let command = managed.filter(|&managed| managed > 0.0 && has_rate).map(|managed| {
         next::command(&summary.run, &["--rate"], &format!("--rate {}", rate(managed * 0.8)))
     });
     Finding { next: command, ..finding }
@@ -84,9 +90,14 @@ fn turned_away(summary: &Summary) -> Option<Finding> {
 
 fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let Load::Open { rate: asked, .. } = summary.run.workload.load else { return None };
+    let (asked, rising) = (
+        if summary.run.workload.prompts.trace.is_some() { rate(asked) } else { asked },
+        summary.run.workload.ramp.map_or("", |_| "a ramp up to "),
+    );
     // A request that was cut off before its first token has waited only as long as it could.
     let wait = |row: &Row| Some((row.sent?, row.ttft().or(row.e2e())?.millis()));
-    let waits: Vec<_> = scan.rows.iter().filter_map(wait).collect();
+    let waits: Vec<_> =
+        scan.rows.iter().filter(|row| row.turn <= Some(1)).filter_map(wait).collect();
     let quarter = |number: usize| {
         let part = &waits[waits.len() * number / 4..waits.len() * (number + 1) / 4];
         Some((part.get(part.len() / 2)?.0, median(part.iter().map(|&(_, wait)| wait))?))
@@ -101,7 +112,7 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
         || ratio(summary.throughput.output_tokens_per_s?, summary.tokens.output_per_request?);
     let served = by_tokens().or(summary.throughput.requests_per_s)?;
     let message = format!(
-        "The server did not keep up: {asked} requests/s arrived and it served about {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower --rate.",
+        "The server did not keep up: {rising}{asked} requests/s arrived and it served about {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower --rate.",
         rate(served),
         time(first),
         time(last),
@@ -113,7 +124,12 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
 }
 
 pub(super) fn not_steady(summary: &Summary, scan: &Scan) -> Option<Finding> {
-    let steady = summary.steady.as_ref()?;
+    // A trace changes its own load, and a conversation its own lengths.
+    let workload = &summary.run.workload;
+    let steady = summary
+        .steady
+        .as_ref()
+        .filter(|_| workload.prompts.trace.is_none() && workload.conversations.is_none())?;
     let rows: Vec<&Row> = scan.rows.iter().filter(|row| steady.holds(row)).collect();
     let third = Some(rows.len() / 3).filter(|&third| third >= MIN_FOR_A_TREND / 2)?;
     // In an open loop, chance bursts move latencies for as long as a few requests last.

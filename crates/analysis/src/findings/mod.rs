@@ -39,6 +39,8 @@ pub enum Code {
     NotComparable,
     SpeculationLoses,
     SyntheticSpeculation,
+    SearchCapped,
+    SloNotMet,
 }
 
 impl fmt::Display for Code {

@@ -3,14 +3,26 @@
 use tokentime_record::Manifest;
 
 /// The flags that give a load its shape.
-pub(super) const LOAD: [&str; 5] =
-    ["--concurrency", "--rate", "--arrival", "--burstiness", "--batch"];
+pub(super) const LOAD: [&str; 10] = [
+    "--concurrency",
+    "--rate",
+    "--arrival",
+    "--burstiness",
+    "--batch",
+    "--ramp",
+    "--ramp-from",
+    "--trace",
+    "--trace-speed",
+    "--trace-window",
+];
+
 /// A new run needs a new folder and fresh prompts, and stored secrets are only placeholders.
 const NEVER_REPEATED: [&str; 5] = ["--skip", "--out", "--output", "--seed", "--api-key"];
 
 /// The run's command without the flags in `replaced`, and with `added`.
 pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String {
-    let kept = without_flags(&run.command, &[replaced, &NEVER_REPEATED].concat());
+    let mut kept = without_flags(&run.command, &[replaced, &NEVER_REPEATED].concat());
+    kept.retain(|word| *word != "--exact-rate" || added.contains("--rate"));
     format!("{} {added}", shell_line(kept)).trim().into()
 }
 

@@ -42,19 +42,30 @@ pub(super) fn warm_cache(summary: &Summary, scan: &Scan) -> Option<Finding> {
 
 /// The cached share of the prompts themselves: every request shares the chat template.
 fn told_share(summary: &Summary, scan: &Scan) -> Option<(f64, Source)> {
-    let answered = || scan.rows.iter().filter(|row| row.counts() && row.input_tokens.is_some());
+    // A later turn is meant to find its history cached, as a shared prefix is.
+    let answered = || {
+        scan.rows
+            .iter()
+            .filter(|row| row.counts() && row.input_tokens.is_some() && row.turn <= Some(1))
+    };
+    let shared = mean(answered().map(|row| f64::from(row.shared_tokens.unwrap_or(0))))?;
     let input = mean(answered().filter_map(|row| row.input_tokens).map(f64::from))?;
     let own = mean(answered().filter_map(|row| row.asked_input_tokens).map(f64::from))
         .unwrap_or(input)
         .min(input);
-    let scraped =
-        || summary.server.as_ref().filter(|server| !server.other_traffic)?.prefix_hit_rate;
+    let scraped = || {
+        summary
+            .server
+            .as_ref()
+            .filter(|server| !server.other_traffic && summary.run.workload.conversations.is_none())?
+            .prefix_hit_rate
+    };
     let (cached, source) = match mean(answered().filter_map(|row| row.cached_tokens).map(f64::from))
     {
         Some(cached) => (cached, Source::Server),
         None => (scraped()? * input, Source::Prometheus),
     };
-    let beyond_template = cached - (input - own);
+    let beyond_template = cached - (input - own) - shared;
     Some((
         ratio(if beyond_template > CHANCE_TOKENS { beyond_template } else { 0.0 }, own)?.min(1.0),
         source,
@@ -71,7 +82,8 @@ fn repeats(summary: &Summary, scan: &Scan) -> Option<(f64, String)> {
     }
     // A prompt of a few tokens must repeat, and is too short to cache.
     let long = scan.rows.iter().filter(|row| {
-        row.asked_input_tokens.is_none_or(|tokens| f64::from(tokens) > CHANCE_TOKENS)
+        row.shared_tokens.is_none()
+            && row.asked_input_tokens.is_none_or(|tokens| f64::from(tokens) > CHANCE_TOKENS)
     });
     let hashes: Vec<_> = long.filter_map(|row| row.prompt_hash).collect();
     let distinct = hashes.iter().collect::<std::collections::HashSet<_>>().len();

@@ -1,5 +1,6 @@
 //! Simulated runs with known causes, on a made-up clock, and what the analysis makes of them.
 
+mod capacity;
 mod cases;
 mod comparing;
 mod intervals;

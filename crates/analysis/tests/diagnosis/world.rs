@@ -7,7 +7,7 @@ use tokentime_analysis::analyse;
 use tokentime_record::*;
 use tokentime_sim::{BLOCK_TOKENS, Config, Engine, Job, Timing, Token};
 use tokentime_wire::MetricsReader;
-use tokentime_workload::arrival_times;
+use tokentime_workload::{Schedule, arrival_times, stretched};
 
 pub(crate) const MS: fn(u64) -> Nanos = Nanos::from_millis;
 
@@ -34,6 +34,7 @@ pub(crate) struct World {
     /// The most that the network adds to each step's tokens.
     pub(crate) jitter: Nanos,
     pub(crate) seed: u64,
+    pub(crate) has_exact_rate: bool,
 }
 
 pub(crate) struct Played {
@@ -80,6 +81,7 @@ impl World {
             slowdown: 1.0,
             jitter: Nanos::ZERO,
             seed: 0,
+            has_exact_rate: false,
         }
     }
 
@@ -112,9 +114,17 @@ impl World {
         Played { manifest, log, requests, true_queue_ms, preemptions: engine.stats().preemptions }
     }
 
+    fn arrivals(&self, rate: f64, arrival: Arrival) -> Schedule {
+        match self.has_exact_rate {
+            true => stretched(rate, arrival, self.seed, self.lengths.len() as u64),
+            false => Box::new(arrival_times(rate, arrival, self.seed)),
+        }
+    }
+
     fn drive(&self, engine: &mut Engine) -> (Vec<Request>, Vec<Token>) {
         let arrivals: Vec<RunTime> = match self.load {
-            Load::Open { rate, arrival, .. } => arrival_times(rate, arrival, self.seed)
+            Load::Open { rate, arrival, .. } => self
+                .arrivals(rate, arrival)
                 .take(self.lengths.len())
                 .map(|at| RunTime::START + at)
                 .collect(),

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
-use tokentime_record::{Bound, Nanos};
+use tokentime_record::{Api, Bound, Nanos};
 
 use crate::compare::Judging;
 use crate::parse;
-use crate::run::{ApiName, PromptArgs, RequestArgs};
+use crate::run::{PromptArgs, RequestArgs, api_names};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,6 +59,9 @@ pub(crate) struct Args {
     /// The new folder for each arm's run [default: a dated one under tokentime-runs/]
     #[arg(long, value_name = "DIR")]
     pub(super) out: Option<PathBuf>,
+    /// Take settings from a TOML file; flags override them
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Stop each started server after its turn, when they do not fit together
     #[arg(long)]
     pub(super) one_at_a_time: bool,
@@ -78,8 +81,8 @@ struct ForEachRun {
     #[arg(long)]
     model: Option<String>,
     /// The endpoint to load [default: chat]
-    #[arg(long, value_enum)]
-    api: Option<ApiName>,
+    #[arg(long, value_parser = api_names())]
+    api: Option<Api>,
     /// Fail a request that has not ended this long after it was sent [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = parse::positive_span)]
     timeout: Option<Nanos>,

@@ -50,7 +50,7 @@ impl Arm {
         let Some(text) = self.command.as_ref().filter(|_| self.running.is_none()) else {
             return Ok(false);
         };
-        let route = Route::new(self.url.parse()?, None, &[], None)?;
+        let route = Route::new(self.url.parse()?, None, &[], None, false)?;
         let mut client = Client::new(route.into())?;
         if identify(&mut client).is_ok() {
             return Err(format!(

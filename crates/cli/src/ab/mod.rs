@@ -23,6 +23,7 @@ use result::Point;
 
 struct Session<'a> {
     args: &'a Args,
+    words: &'a [String],
     signals: Signals,
     arms: Vec<Arm>,
     folder: PathBuf,
@@ -32,7 +33,7 @@ struct Session<'a> {
     points: Vec<Point>,
 }
 
-pub(crate) fn main(args: &Args) -> Result<Exit> {
+pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
     let folder = args.out.clone().unwrap_or_else(|| run::dated_folder(SystemTime::now()));
     RunWriter::check_unused(&folder)?;
     check_destination(args.judging.output.as_deref(), &folder)?;
@@ -41,6 +42,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let mut session = Session {
         args,
+        words,
         signals: Signals::patient()?,
         arms,
         folder,
@@ -148,13 +150,13 @@ impl Session<'_> {
         }
         say(title);
         let (args, words) = self.round_args(arm, flags)?;
-        let measured = run::measure(&args, words, out, &self.signals, false)?;
+        let measured = run::measure(&args, words, out, &self.signals, run::Manner::default())?;
         self.arms[arm].check_alive()?;
         if self.args.one_at_a_time {
             self.arms[arm].stop();
         }
         Ok(match measured? {
-            Finished::Done => Exit::Done,
+            Finished::Done | Finished::Hopeless => Exit::Done,
             Finished::Interrupted => Exit::Interrupted,
             Finished::GaveUp(_) => Exit::Failed,
         })
@@ -162,9 +164,12 @@ impl Session<'_> {
 
     /// The `run` command of one turn: what was typed for every run, and the turn's own flags.
     fn round_args(&self, arm: usize, flags: Vec<String>) -> Result<(run::Args, Vec<String>)> {
-        let typed: Vec<String> = run::typed_words()
+        let typed: Vec<String> = self
+            .words
+            .iter()
             .skip(1)
-            .filter(|word| !self.args.arms.contains(word) && word != "--one-at-a-time")
+            .filter(|word| !self.args.arms.contains(word) && *word != "--one-at-a-time")
+            .cloned()
             .collect();
         let shared = without_flags(&typed, &args::OWN_FLAGS).into_iter().cloned();
         let words: Vec<String> = ["run".into(), self.arms[arm].url.clone()]

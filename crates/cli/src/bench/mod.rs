@@ -143,7 +143,7 @@ pub(crate) fn with_both_spellings(command: Command) -> Command {
 
 /// A flag of the original tool is no typing mistake, so it gets no guess at what was meant.
 pub(crate) fn name_the_flag(error: clap::Error) -> clap::Error {
-    let is_bench = run::typed_words().next().is_some_and(|word| word == "bench");
+    let is_bench = std::env::args_os().nth(1).is_some_and(|word| word == "bench");
     match error
         .get(ContextKind::InvalidArg)
         .filter(|_| is_bench && error.kind() == ErrorKind::UnknownArgument)

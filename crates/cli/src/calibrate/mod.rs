@@ -42,7 +42,7 @@ pub(crate) struct Args {
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     let signals = Signals::install()?;
     let interrupt = signals.defer();
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let cores = crate::run::cores();
     let mut result = Calibration {
         schema: 1,
         cores,

@@ -31,9 +31,13 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
         + tokens(&workload.prompts.input_tokens) * BYTES_PER_INPUT_TOKEN
         + tokens(&workload.prompts.output_tokens) * BYTES_PER_OUTPUT_TOKEN;
     let memory = streams * each + certain_requests(workload) * BYTES_PER_REQUEST;
-    Limits::of_this_machine().check(streams, files_each(args), memory)?;
+    Limits::of_this_machine().check(
+        streams,
+        files_each(args) * args.url.len().max(1) as u64,
+        memory,
+    )?;
 
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let cores = cores();
     let useful = match workload.load {
         Load::Open { rate, .. } => rate / RATE_PER_WORKER,
         _ => streams as f64 / STREAMS_PER_WORKER,
@@ -46,13 +50,17 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
     })
 }
 
+pub(crate) fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
 pub(super) fn max_connections(args: &Args) -> usize {
     Limits::of_this_machine().max_connections(files_each(args))
 }
 
 /// The built-in simulator holds the other end of each connection.
 fn files_each(args: &Args) -> u64 {
-    if args.url.is_some() { 1 } else { 2 }
+    if args.url.is_empty() { 2 } else { 1 }
 }
 
 /// The requests that the run will make whatever the server's speed.

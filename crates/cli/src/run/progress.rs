@@ -40,8 +40,7 @@ impl<'a> Display<'a> {
 
     fn share_done(&self, progress: &Progress) -> f64 {
         let bound = self.workload.bound;
-        let by_count =
-            bound.requests.map_or(0.0, |most| (progress.ok + progress.failed) as f64 / most as f64);
+        let by_count = bound.requests.map_or(0.0, |most| progress.ended as f64 / most as f64);
         let by_time = bound.duration.map_or(0.0, |most| progress.elapsed.secs() / most.secs());
         if progress.warmup { 0.0 } else { by_count.max(by_time).min(1.0) }
     }

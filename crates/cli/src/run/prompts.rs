@@ -1,141 +1,147 @@
-//! Chooses the tokenizer and the prompts of a run.
+//! Chooses the tokenizer, and makes a run's phases: their prompts and their schedules.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tokentime_engine::{Client, ServerTokenizer, hub_tokenizer};
-use tokentime_record::{Lengths, Manifest};
+use tokentime_engine::{Client, Phase, ServerTokenizer};
+use tokentime_record::{Arrival, Lengths, Load, Manifest, Workload};
 use tokentime_workload::{
-    Dataset, Limits, LocalTokenizer, PromptStream, Selection, Shape, Synthetic, Tokenizer,
+    Dataset, PromptStream, Schedule, Shape, Synthetic, Tokenizer, arrival_times, openings, ramped,
+    stretched,
 };
 
 use super::args::Args;
+use super::sources::{Sources, limits, wanted};
 use super::target::Target;
-use super::workload::{BUILTIN, DEFAULT_TOKENS};
+use super::workload::DEFAULT_TOKENS;
 use crate::exit::Result;
 
-/// Entries read for each that is wanted, when some will be dropped for their length.
-const SPARE: u64 = 10;
+const SERVER: &str = "the server's tokenizer";
 /// Counting more before a run would take too long.
 const MAX_WITHIN_LIMITS: u64 = 10_000;
-const SERVER: &str = "the server's tokenizer";
 
-/// What can be read before the server is asked anything, so that a bad file is told first.
-pub(super) struct Sources {
-    dataset: Option<Dataset>,
-    pub(super) local: Option<Arc<dyn Tokenizer>>,
-}
+type Counter = Option<Arc<dyn Tokenizer>>;
 
-impl Sources {
-    pub(super) fn load(args: &Args, seed: u64) -> Result<Self> {
-        let selection = Selection {
-            most: wanted(args)
-                .map(|most| if limits(args).is_some() { most * SPARE + 1000 } else { most }),
-            seed: (!args.prompts.no_shuffle).then_some(seed),
-        };
-        let open = |path: &PathBuf| {
-            if path == Path::new(BUILTIN) {
-                Dataset::builtin(selection)
-            } else {
-                Dataset::open(path, selection)
-            }
-        };
-        let dataset = args.prompts.dataset.as_ref().map(open).transpose()?;
-        let local = match args.prompts.tokenizer.as_deref() {
-            None | Some("server" | "none") => None,
-            Some(path) if Path::new(path).exists() => Some(LocalTokenizer::open(path.as_ref())?),
-            Some(name) => Some(LocalTokenizer::open(&hub_tokenizer(name)?)?),
-        };
-        Ok(Self { dataset, local: local.map(|tokenizer| Arc::new(tokenizer) as _) })
+/// The warm-up and the measurement. What was chosen is written into `manifest`.
+pub(super) fn phases(
+    sources: Sources,
+    args: &Args,
+    target: &Target,
+    template: Option<Arc<OnceLock<i64>>>,
+    manifest: &mut Manifest,
+) -> Result<[Phase; 2]> {
+    let (shape, seed, skip) = (
+        Shape { template, ..shape(&manifest.workload) },
+        manifest.seed,
+        args.load.skip.unwrap_or(0),
+    );
+    let mut tokenizer =
+        if shape.token_ids { sources.local } else { tokenizer(sources.local, args, target)? };
+    let recorded = sources.trace.as_ref().map(|trace| trace.schedule());
+    // A synthetic warm-up neither uses up a file's prompts nor leaves them in a cache.
+    let mut maker =
+        Arc::new(Synthetic::new(seed, tokenizer.clone().filter(|_| sources.dataset.is_none()))?);
+    if maker.tokenizes_each_prompt() && args.prompts.tokenizer.is_none() {
+        // Fitting every prompt would load the server that is being measured.
+        (maker, tokenizer) = (Arc::new(Synthetic::new(seed, None)?), None);
     }
-
-    pub(super) fn has_token_ids(&self, args: &Args) -> bool {
-        args.prompts.token_ids || self.dataset.as_ref().is_some_and(Dataset::has_token_ids)
-    }
-
-    /// The prompts of the warm-up and of the measurement. What was chosen is written into `manifest`.
-    pub(super) fn into_streams(
-        self,
-        args: &Args,
-        target: &Target,
-        manifest: &mut Manifest,
-    ) -> Result<[PromptStream; 2]> {
-        let prompts = &manifest.workload.prompts;
-        let mut tokenizer =
-            if prompts.token_ids { self.local.clone() } else { self.tokenizer(args, target)? };
-        let or_default =
-            |lengths: &Option<Lengths>| lengths.clone().unwrap_or(Lengths::Fixed(DEFAULT_TOKENS));
-        let shape = Shape {
-            prefix_tokens: prompts.prefix_tokens.unwrap_or(0),
-            token_ids: prompts.token_ids,
-            ..Shape::new(or_default(&prompts.input_tokens), or_default(&prompts.output_tokens))
-        };
-        let (skip, seed) = (args.load.skip.unwrap_or(0), manifest.seed);
-        let synthetic = |tokenizer| Synthetic::new(seed, tokenizer).map(Arc::new);
-        let (warmup, measured) = match self.dataset {
-            // A synthetic warm-up neither uses up the file's prompts nor leaves them in a cache.
-            Some(dataset) => {
-                tokenizer = tokenizer.filter(|tokenizer| dataset.suits(&**tokenizer, wanted(args)));
-                (synthetic(None)?, from_dataset(dataset, tokenizer.clone(), args, manifest)?)
-            }
-            None => {
-                let mut maker = synthetic(tokenizer.clone())?;
-                if maker.tokenizes_each_prompt() && args.prompts.tokenizer.is_none() {
-                    // Fitting every prompt would load the server that is being measured.
-                    (maker, tokenizer) = (synthetic(None)?, None);
-                }
-                (maker.clone(), maker.stream(false, skip, shape.clone()))
-            }
-        };
-        manifest.workload.prompts.tokenizer =
-            tokenizer.map(|tokenizer| match &args.prompts.tokenizer {
-                Some(name) if tokenizer.is_local() => name.clone(),
-                _ => SERVER.into(),
-            });
-        Ok([warmup.stream(true, skip, shape), measured])
-    }
-
-    fn tokenizer(&self, args: &Args, target: &Target) -> Result<Option<Arc<dyn Tokenizer>>> {
-        let choice = args.prompts.tokenizer.as_deref();
-        if !matches!(choice, None | Some("server")) {
-            return Ok(self.local.clone());
+    let measured = match (sources.dataset, sources.trace) {
+        (Some(dataset), _) => {
+            tokenizer = tokenizer.filter(|tokenizer| dataset.suits(&**tokenizer, wanted(args)));
+            from_dataset(dataset, tokenizer.clone(), args, manifest)?
         }
-        match ServerTokenizer::new(Client::new(target.route.clone())?, target.model.as_deref()) {
-            Ok(tokenizer) => Ok(Some(Arc::new(tokenizer))),
-            Err(_) if choice.is_none() => Ok(None),
-            Err(failure) => Err(format!(
-                "the server's /tokenize failed: {failure}; give --tokenizer a file or a hub name"
-            )
-            .into()),
+        (_, Some(trace)) => {
+            manifest.notes.extend((trace.empty > 0).then(|| format!("Left out {} of the trace's rows: no input or no output, as a failed request has.", trace.empty)));
+            trace.prompts(maker.clone(), skip, shape.token_ids)
         }
+        _ => maker.clone().stream(false, skip, shape.clone()),
+    };
+    let workload = &mut manifest.workload;
+    workload.prompts.tokenizer = tokenizer.map(|tokenizer| match &args.prompts.tokenizer {
+        Some(name) if tokenizer.is_local() => name.clone(),
+        _ => SERVER.into(),
+    });
+    let warmup = maker.stream(true, skip, Shape { turns: 1, template: None, ..shape });
+    Ok([
+        Phase {
+            warmup: true,
+            bound: workload.warmup,
+            prompts: sources.dressing.clone().put_on(warmup, seed),
+            schedule: arrivals(workload.load, seed, None),
+        },
+        Phase {
+            warmup: false,
+            bound: workload.bound,
+            prompts: sources.dressing.put_on(measured, seed),
+            schedule: recorded.or(schedule(args, workload, seed)),
+        },
+    ])
+}
+
+fn shape(Workload { prompts, conversations, .. }: &Workload) -> Shape {
+    let or_default =
+        |lengths: &Option<Lengths>| lengths.clone().unwrap_or(Lengths::Fixed(DEFAULT_TOKENS));
+    Shape {
+        prefixes: prompts.prefixes,
+        token_ids: prompts.token_ids,
+        turns: conversations.map_or(1, |talk| talk.turns),
+        ..Shape::new(or_default(&prompts.input_tokens), or_default(&prompts.output_tokens))
     }
 }
 
-/// How many of a dataset's entries the run can use.
-fn wanted(args: &Args) -> Option<u64> {
-    args.load.requests.filter(|_| args.load.skip.is_none())
-}
-
-fn limits(args: &Args) -> Option<Limits> {
-    let flags = &args.prompts;
-    Some(Limits {
-        least: flags.min_tokens,
-        most_input: flags.max_input_tokens,
-        most_total: flags.max_total_tokens,
+fn arrivals(load: Load, seed: u64, exactly: Option<u64>) -> Option<Schedule> {
+    let Load::Open { rate, arrival, .. } = load else { return None };
+    Some(match exactly.filter(|_| arrival != Arrival::Constant) {
+        Some(count) => stretched(rate, arrival, seed, count),
+        None => Box::new(arrival_times(rate, arrival, seed)),
     })
-    .filter(|limits| *limits != Limits::default())
+}
+
+fn schedule(args: &Args, workload: &Workload, seed: u64) -> Option<Schedule> {
+    let Load::Open { rate, .. } = workload.load else {
+        return Some(openings(workload.load.places()?, workload.ramp?));
+    };
+    let within = workload.bound.duration.map(|duration| (rate * duration.secs()) as u64 + 1);
+    let even = arrivals(
+        workload.load,
+        seed,
+        workload.bound.requests.into_iter().chain(within).min().filter(|_| args.load.exact_rate),
+    )?;
+    Some(match workload.ramp {
+        Some(ramp) => ramped(even, rate, ramp),
+        None => even,
+    })
+}
+
+fn tokenizer(local: Counter, args: &Args, target: &Target) -> Result<Counter> {
+    let choice = args.prompts.tokenizer.as_deref();
+    if !matches!(choice, None | Some("server")) || target.obstacle.is_some() {
+        return Ok(local);
+    }
+    match ServerTokenizer::new(
+        Client::new(target.route.clone())?,
+        target.models.first().map(String::as_str),
+    ) {
+        Ok(tokenizer) => Ok(Some(Arc::new(tokenizer))),
+        Err(_) if choice.is_none() => Ok(None),
+        Err(failure) => Err(format!(
+            "the server's /tokenize failed: {failure}; give --tokenizer a file or a hub name"
+        )
+        .into()),
+    }
 }
 
 fn from_dataset(
     mut dataset: Dataset,
-    tokenizer: Option<Arc<dyn Tokenizer>>,
+    tokenizer: Counter,
     args: &Args,
     manifest: &mut Manifest,
 ) -> Result<PromptStream> {
     let Manifest { workload, notes, .. } = manifest;
     let output = workload.prompts.output_tokens.clone();
-    let lengths_are_guessed = tokenizer.is_none() && output.is_none() && dataset.has_replies();
-    if let Some(limits) = limits(args) {
+    if tokenizer.is_none() && output.is_none() && dataset.has_replies() {
+        notes.push("The lengths of the dataset's replies are estimated, at four bytes a token; --tokenizer makes them exact.".into());
+    }
+    if let Some(limits) = limits(&args.prompts) {
         let dropped = dataset.keep_within(
             limits,
             tokenizer.as_deref(),
@@ -159,28 +165,30 @@ fn from_dataset(
         workload.bound.requests =
             Some(workload.bound.requests.unwrap_or(u64::MAX).min(dataset.kept()));
     }
-    notes.extend(dataset_notes(
-        &dataset,
-        args.load.skip.map_or(workload.bound.requests, |_| Some(0)),
-        lengths_are_guessed,
-    ));
+    notes.extend(dataset_notes(&dataset, args, workload.bound.requests));
     Ok(dataset.stream(tokenizer, output, DEFAULT_TOKENS, manifest.seed, args.load.skip)?)
 }
 
 fn dataset_notes(
     dataset: &Dataset,
+    args: &Args,
     requests: Option<u64>,
-    lengths_are_guessed: bool,
 ) -> impl Iterator<Item = String> {
     let (kept, skipped) = (dataset.kept(), dataset.skipped);
+    let short = args
+        .prompts
+        .turns
+        .map(|turns| (dataset.shorter_than(turns), turns))
+        .filter(|&(short, _)| short > 0);
     let notes = [
         (skipped > 0).then(|| format!("Skipped {skipped} of the dataset's {} entries: no prompt in them.", skipped + dataset.found)),
-        requests.is_none_or(|requests| requests > kept).then(|| {
+        (args.load.skip.is_none() && requests.is_none_or(|requests| requests > kept)).then(|| {
             format!("After {kept} requests the dataset's prompts repeat, and may then be in the server's prefix cache.")
         }),
-        lengths_are_guessed.then(|| {
-            "The lengths of the dataset's replies are estimated, at four bytes a token; --tokenizer makes them exact.".into()
+        args.load.skip.filter(|&skip| skip + requests.unwrap_or(0) > kept).map(|_| {
+            format!("The dataset's {kept} prompts are used up, so they come again with a number before them.")
         }),
+        short.map(|(short, turns)| format!("{short} of the {kept} conversations have fewer than {turns} turns, and end sooner.")),
     ];
     notes.into_iter().flatten()
 }

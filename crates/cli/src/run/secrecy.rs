@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use tokentime_engine::{Address, Secrets};
 
-const HIDDEN: &str = "[hidden]";
+pub(crate) const HIDDEN: &str = "[hidden]";
 
 /// Whether a header or field of this name is likely to hold a credential.
 pub(crate) fn is_secret(name: &str) -> bool {
@@ -51,14 +51,14 @@ fn hide_members(members: &mut Map<String, Value>, found: &mut dyn FnMut(&str)) {
 }
 
 /// The command line, without keys, header values, or the login and query of the URL.
-pub(super) fn storable_command(
+pub(crate) fn storable_command(
     words: impl Iterator<Item = String>,
-    url: Option<&str>,
+    urls: &[String],
 ) -> Vec<String> {
     let (mut command, mut previous) = (vec!["tokentime".to_owned()], String::new());
     for word in words {
         command.push(match word.split_once('=') {
-            _ if Some(word.as_str()) == url => storable_url(&word),
+            _ if urls.contains(&word) => storable_url(&word),
             Some((flag, value)) if flag.starts_with("--") && previous != "--api-key" => {
                 format!("{flag}={}", storable_value(flag, value))
             }
@@ -101,5 +101,8 @@ fn the_stored_command_has_no_secret() {
         r#"{"a":{"api_key":"s7"},"b":"c"}"#,
     ];
     let want = r#"tokentime run http://h/v1 --api-key [hidden] --api-key=[hidden] --header A: [hidden] --header=B: [hidden] --extra-body {"a":{"api_key":"[hidden]"},"b":"c"}"#;
-    assert_eq!(storable_command(words.into_iter().map(String::from), Some(url)).join(" "), want);
+    assert_eq!(
+        storable_command(words.into_iter().map(String::from), &[url.into()]).join(" "),
+        want
+    );
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
 use tokentime_engine::{Address, Client, Identity, Proxy, Route, Secrets, engine_setup, identify};
-use tokentime_record::{Engine, ErrorKind, Failure, Server};
+use tokentime_record::{Api, Engine, ErrorKind, Failure, Server, Workload};
 
 use super::args::{Args, RequestArgs};
 use super::secrecy;
@@ -14,7 +13,8 @@ pub(super) struct Target {
     pub(super) route: Arc<Route>,
     pub(super) headers: Vec<(String, String)>,
     pub(super) secrets: Secrets,
-    pub(super) model: Option<String>,
+    /// None, if the server lists none and the user names none.
+    pub(super) models: Vec<String>,
     identity: Identity,
     engine: Engine,
     /// Why there is no point in sending anything.
@@ -22,17 +22,23 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn reach(args: &Args, address: Address, body: &Map<String, Value>) -> Result<Self> {
+    pub(super) fn reach(args: &Args, address: Address, workload: &Workload) -> Result<Self> {
+        let body = &workload.body;
         // The built-in simulator is in this process, where no proxy could find it.
-        let proxy = if args.url.is_some() { Proxy::from_environment(&address)? } else { None };
-        let headers = headers(&args.request)?;
+        let proxy = if args.url.is_empty() { None } else { Proxy::from_environment(&address)? };
+        let headers = headers(&args.request, workload.api)?;
         let secrets = secrecy::collect(
             [&address].into_iter().chain(proxy.iter().map(|p| &p.address)),
             &headers,
             body,
         );
-        let route =
-            Arc::new(Route::new(address, proxy, &headers, args.request.ca_cert.as_deref())?);
+        let route = Arc::new(Route::new(
+            address,
+            proxy,
+            &headers,
+            args.request.ca_cert.as_deref(),
+            args.request.http2,
+        )?);
         let (identity, obstacle) = match identify(&mut Client::new(route.clone())?) {
             Ok(identity) => {
                 // A gateway may hide its list from a key that can still generate.
@@ -42,23 +48,34 @@ impl Target {
                 let locked = identity
                     .unlisted
                     .clone()
-                    .filter(|failure| args.model.is_none() && is_locked(failure));
+                    .filter(|failure| args.model.is_empty() && is_locked(failure));
                 (identity, locked)
             }
             Err(failure) => (Identity::default(), Some(failure)),
         };
         let obstacle = obstacle
             .map(|failure| Failure { message: secrets.message(&failure.message), ..failure });
-        let model = args.model.clone().or_else(|| identity.models.first().cloned());
+        let models = if args.model.is_empty() {
+            Vec::from_iter(identity.models.first().cloned())
+        } else {
+            args.model.clone()
+        };
         let engine =
             engine_setup(&mut Client::new(route.clone())?, &identity).or(&args.engine.given());
-        Ok(Self { route, headers, secrets, model, identity, engine, obstacle })
+        Ok(Self { route, headers, secrets, models, identity, engine, obstacle })
     }
 
-    pub(super) fn describe(&self) -> Server {
+    /// One for each model.
+    pub(super) fn describe(&self) -> Vec<Server> {
+        (0..self.models.len().max(1))
+            .map(|number| self.with_model(self.models.get(number)))
+            .collect()
+    }
+
+    fn with_model(&self, model: Option<&String>) -> Server {
         Server {
             url: self.route.address.to_string(),
-            model: self.model.clone(),
+            model: model.cloned(),
             software: self.identity.software.map(String::from),
             simulated: self.identity.simulated,
             startup: None,
@@ -72,8 +89,8 @@ impl Target {
     }
 
     /// llama.cpp answers to any name, so a mistaken one would otherwise go unnoticed.
-    pub(super) fn model_note(&self) -> Option<String> {
-        let (model, listed) = (self.model.as_ref()?, self.listed_models()?);
+    pub(super) fn model_note(&self, model: &String) -> Option<String> {
+        let listed = self.listed_models()?;
         let is_known = self
             .identity
             .models
@@ -83,37 +100,40 @@ impl Target {
             .then(|| format!("The server does not list the model {model}; it lists {listed}."))
     }
 
-    fn listed_models(&self) -> Option<String> {
+    pub(super) fn listed_models(&self) -> Option<String> {
         let models = &self.identity.models;
         let more = if models.len() > 5 { " and others" } else { "" };
         (!models.is_empty())
             .then(|| self.secrets.message(&(models[..models.len().min(5)].join(", ") + more)))
     }
+}
 
-    /// What to do about a failure that ended the run.
-    pub(super) fn advice(&self, failure: &Failure) -> String {
-        match (failure.kind, failure.http_status, self.listed_models()) {
-            (ErrorKind::Connect, ..) => "check the URL, and that the server is running".into(),
-            (ErrorKind::Tls, ..) if failure.message.contains("certificate") => {
-                "give its CA with --ca-cert".into()
-            }
-            (ErrorKind::Tls, ..) => "check that the server speaks HTTPS on this port".into(),
-            (ErrorKind::Timeout, ..) => {
-                "the server did not list its models; check it, or give --model".into()
-            }
-            (_, Some(401 | 403), _) => {
-                "set OPENAI_API_KEY, or --api-key, to a key that it accepts".into()
-            }
-            (_, Some(407), _) => "put a user and password in the proxy's URL".into(),
-            (_, Some(400..), Some(listed)) => {
-                format!("check --model and --api; the server lists {listed}")
-            }
-            _ => "check the URL and --model".into(),
+/// What to do about a failure that ended the run.
+pub(super) fn advice(failure: &Failure, listed: Option<String>) -> String {
+    match (failure.kind, failure.http_status, listed) {
+        (ErrorKind::Connect, ..) if failure.message.contains("HTTP/2") => {
+            "or use a server that does".into()
         }
+        (ErrorKind::Connect, ..) => "check the URL, and that the server is running".into(),
+        (ErrorKind::Tls, ..) if failure.message.contains("certificate") => {
+            "give its CA with --ca-cert".into()
+        }
+        (ErrorKind::Tls, ..) => "check that the server speaks HTTPS on this port".into(),
+        (ErrorKind::Timeout, ..) => {
+            "the server did not list its models; check it, or give --model".into()
+        }
+        (_, Some(401 | 403), _) => {
+            "set OPENAI_API_KEY, or --api-key, to a key that it accepts".into()
+        }
+        (_, Some(407), _) => "put a user and password in the proxy's URL".into(),
+        (_, Some(400..), Some(listed)) => {
+            format!("check --model and --api; the server lists {listed}")
+        }
+        _ => "check the URL and --model".into(),
     }
 }
 
-fn headers(args: &RequestArgs) -> Result<Vec<(String, String)>> {
+fn headers(args: &RequestArgs, api: Api) -> Result<Vec<(String, String)>> {
     let mut headers = Vec::new();
     for header in &args.header {
         let (name, value) =
@@ -123,5 +143,14 @@ fn headers(args: &RequestArgs) -> Result<Vec<(String, String)>> {
     let has_own = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
     let key = args.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty() && !has_own);
     headers.extend(key.map(|key| ("Authorization".into(), format!("Bearer {key}"))));
+    if api == Api::Anthropic {
+        let own = [("anthropic-version", Some("2023-06-01")), ("x-api-key", key)];
+        let missing = own
+            .into_iter()
+            .filter(|(name, _)| !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)));
+        headers.extend(Vec::from_iter(
+            missing.filter_map(|(name, value)| Some((name.into(), value?.into()))),
+        ));
+    }
     Ok(headers)
 }

@@ -20,6 +20,7 @@ pub(super) fn choose(args: &Args, target: &Target, server: &Server) -> Result<Ve
             Proxy::from_environment(address)?,
             headers,
             args.request.ca_cert.as_deref(),
+            args.request.http2 && address.origin() == own.address.origin(),
         )?
         .into())
     };
@@ -30,7 +31,7 @@ pub(super) fn choose(args: &Args, target: &Target, server: &Server) -> Result<Ve
             paths: vec![address.path_or("/metrics")],
             is_required: true,
         });
-    } else if !flags.no_metrics {
+    } else if !flags.no_metrics && args.url.len() < 2 {
         // Reading trtllm-serve's /metrics would empty it for its owner.
         let names = ["metrics", "prometheus/metrics"]
             .into_iter()

@@ -1,9 +1,17 @@
 //! Resolves the flags into the workload that the manifest records.
 
-use serde_json::{Map, Value};
-use tokentime_record::{Api, Arrival, Bound, Lengths, Load, Nanos, Prompts, Workload};
+use std::path::PathBuf;
 
-use super::args::{ApiName, Args, ArrivalName, LoadArgs, RequestArgs};
+use serde_json::{Map, Value};
+use tokentime_record::{
+    Api, Arrival, Bound, Cancel, Conversations, Lengths, Load, Nanos, Prefixes, Prompts, Ramp,
+    TextHash, Workload,
+};
+use tokentime_wire::{Dialect, Field, Framing, Takes};
+use tokentime_workload::Trace;
+
+use super::args::{Args, ArrivalName, LoadArgs, RequestArgs};
+use super::sources::Sources;
 use crate::exit::Result;
 
 pub(super) const DEFAULT_TOKENS: u32 = 128;
@@ -16,7 +24,9 @@ const DEFAULT_DURATION: Nanos = Nanos::from_secs(30);
 const SIMULATED_DURATION: Nanos = Nanos::from_secs(3);
 
 /// Fields of `--extra-body` that would contradict the record, with what to do instead.
-const OURS: [(&str, &str); 6] = [
+const OURS: [(&str, &str); 8] = [
+    ("input", "use --dataset"),
+    ("max_output_tokens", "use --output-tokens"),
     ("model", "use --model"),
     ("stream", "use --no-stream"),
     ("prompt", "use --dataset"),
@@ -25,50 +35,122 @@ const OURS: [(&str, &str); 6] = [
     ("max_completion_tokens", "use --output-tokens with --limit-field"),
 ];
 
-pub(super) fn resolve(
-    args: &Args,
-    url_names_completions: bool,
-    token_ids: bool,
-) -> Result<Workload> {
-    let load = load(&args.load)?;
-    let is_synthetic = args.prompts.dataset.is_none();
-    let is_builtin = args.prompts.dataset.as_deref() == Some(BUILTIN.as_ref());
+/// `named` is the API whose endpoint the URL names.
+pub(super) fn resolve(args: &Args, named: Option<Api>, sources: &Sources) -> Result<Workload> {
+    let (flags, token_ids) = (&args.prompts, sources.has_token_ids(args));
+    let api = args.api.or(named).unwrap_or(if token_ids { Api::Completions } else { Api::Chat });
+    let (dialect, load, body) =
+        (Dialect::of(api), load(&args.load, sources)?, body(&args.request)?);
+    let is_builtin = flags.dataset.as_deref() == Some(BUILTIN.as_ref());
     // The built-in prompts have no lengths, and are there to be answered naturally.
-    let sets_lengths = !is_builtin || args.prompts.output_tokens.is_some();
-    let or_default = |lengths: &Option<Lengths>, applies: bool| {
-        lengths.clone().or(applies.then_some(Lengths::Fixed(DEFAULT_TOKENS)))
-    };
-    let body = body(&args.request)?;
-    let completions =
-        args.api.map_or(url_names_completions || token_ids, |api| api == ApiName::Completions);
-    if token_ids && !completions {
-        return Err("the chat API takes no token ids; use --api completions".into());
-    }
-    Ok(Workload {
-        api: if completions { Api::Completions } else { Api::Chat },
-        stream: !args.request.no_stream,
+    let sets_lengths =
+        (!is_builtin || flags.output_tokens.is_some()) && dialect.has_field(Field::IgnoreEos);
+    let workload = Workload {
+        api,
+        stream: !args.request.no_stream && dialect.framing != Framing::None,
         load,
-        bound: bound(args, load),
+        bound: bound(args, load, sources),
         warmup: args.load.warmup,
         grace: args.load.grace,
         timeout: args.load.timeout,
         prompts: Prompts {
-            dataset: args.prompts.dataset.as_ref().map(|path| path.display().to_string()),
-            input_tokens: or_default(&args.prompts.input_tokens, is_synthetic),
-            output_tokens: or_default(&args.prompts.output_tokens, is_synthetic || is_builtin),
             token_ids,
-            prefix_tokens: args.prompts.prefix_tokens,
-            tokenizer: None,
-            skip: args.load.skip,
+            ..prompts(args, sources, is_builtin, dialect.limit.is_some())
         },
         ignore_eos: body
             .get("ignore_eos")
-            .map_or(sets_lengths && !args.prompts.no_ignore_eos, |given| given == true),
+            .map_or(sets_lengths && !flags.no_ignore_eos, |given| given == true),
         body,
-    })
+        ramp: args.load.ramp.map(|span| Ramp { from: args.load.ramp_from.unwrap_or(0.0), span }),
+        cancel: args.load.cancel.map(|share| Cancel { share, after: args.load.cancel_after }),
+        conversations: flags.turns.map(|turns| Conversations { turns, think: flags.think_time }),
+        http2: args.request.http2,
+    };
+    check(args, &workload)?;
+    Ok(workload)
 }
 
-fn load(args: &LoadArgs) -> Result<Load> {
+fn prompts(args: &Args, sources: &Sources, is_builtin: bool, has_limit: bool) -> Prompts {
+    let (flags, path) = (&args.prompts, |path: &Option<PathBuf>| {
+        path.as_ref().map(|path| path.display().to_string())
+    });
+    let is_made_up = flags.dataset.is_none() && args.load.trace.is_none();
+    let [input, output] =
+        flags.preset.map_or([DEFAULT_TOKENS; 2].map(Lengths::Fixed), |preset| preset.lengths());
+    Prompts {
+        dataset: path(&flags.dataset),
+        trace: path(&args.load.trace),
+        input_tokens: flags.input_tokens.clone().or(is_made_up.then_some(input)),
+        output_tokens: flags
+            .output_tokens
+            .clone()
+            .or((has_limit && (is_made_up || is_builtin)).then_some(output)),
+        skip: args.load.skip,
+        prefixes: flags.prefix_tokens.map(|tokens| Prefixes {
+            tokens,
+            pool: flags.prefix_pool,
+            hits: flags.prefix_hits,
+        }),
+        system_hash: sources.dressing.system.as_deref().map(TextHash::of),
+        images: flags.images.unwrap_or(flags.image.len() as u32),
+        includes_template: flags.include_template,
+        ..Prompts::default()
+    }
+}
+
+/// Refuses what the API cannot carry, and what would be quietly without effect.
+fn check(args: &Args, workload: &Workload) -> Result<()> {
+    let (api, prompts) = (workload.api, &workload.prompts);
+    let Dialect { takes, limit, .. } = *Dialect::of(api);
+    let lacks = |what: &str, remedy: &str| format!("the {api} API takes no {what}; {remedy}");
+    let full = if let Load::Open { rate, .. } = workload.load {
+        rate
+    } else {
+        workload.load.places().unwrap_or(1).into()
+    };
+    let faults = [
+        (
+            prompts.token_ids && takes != Takes::TokenIds,
+            lacks("token ids", "use --api completions"),
+        ),
+        (prompts.images > 0 && takes != Takes::Messages, lacks("images", "use --api chat")),
+        (
+            workload.conversations.is_some() && takes != Takes::Messages,
+            lacks("conversations", "use --api chat"),
+        ),
+        (
+            prompts.system_hash.is_some() && prompts.token_ids,
+            "token ids cannot have a system prompt; use --prefix-tokens".into(),
+        ),
+        (
+            prompts.output_tokens.is_some() && limit.is_none(),
+            lacks("length for a reply", "leave out --output-tokens"),
+        ),
+        (
+            prompts.includes_template && workload.warmup.is_empty(),
+            "--include-template learns from the warm-up, so it needs one".into(),
+        ),
+        (
+            workload.ramp.is_some_and(|ramp| ramp.from >= full),
+            "a ramp rises to --rate or --concurrency, which must be above its start".into(),
+        ),
+        (
+            args.url.len() * args.model.len() > 4096,
+            "there are over 4,096 pairs of a URL and a model".into(),
+        ),
+    ];
+    faults.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, message)| Err(message.into()))
+}
+
+fn load(args: &LoadArgs, sources: &Sources) -> Result<Load> {
+    if let Some(trace) = &sources.trace {
+        let rate = trace.requests() as f64 / trace.span().secs().max(1.0);
+        return Ok(Load::Open {
+            rate: (rate * 1e3).ceil() / 1e3,
+            arrival: Arrival::Trace,
+            cap: args.concurrency,
+        });
+    }
     let arrival = match (args.arrival, args.burstiness) {
         (Some(ArrivalName::Gamma), shape) | (None, shape @ Some(_)) => {
             Arrival::Gamma { burstiness: shape.unwrap_or(DEFAULT_BURSTINESS) }
@@ -86,14 +168,18 @@ fn load(args: &LoadArgs) -> Result<Load> {
     })
 }
 
-fn bound(args: &Args, load: Load) -> Bound {
-    match (args.load.requests, args.load.duration) {
+fn bound(args: &Args, load: Load, sources: &Sources) -> Bound {
+    match (sources.trace.as_ref().map(Trace::requests).or(args.load.requests), args.load.duration) {
         (None, None) => Bound {
             requests: (load == Load::default()).then_some(DEFAULT_REQUESTS),
-            duration: Some(if args.url.is_some() { DEFAULT_DURATION } else { SIMULATED_DURATION }),
+            duration: Some(args.load.ramp.unwrap_or_default() + default_duration(args)),
         },
         (requests, duration) => Bound { requests, duration },
     }
+}
+
+pub(crate) fn default_duration(args: &Args) -> Nanos {
+    if args.url.is_empty() { SIMULATED_DURATION } else { DEFAULT_DURATION }
 }
 
 fn body(args: &RequestArgs) -> Result<Map<String, Value>> {

@@ -8,8 +8,11 @@ mod failures;
 mod loads;
 mod mock;
 mod routes;
+mod settings;
 #[cfg(unix)]
 mod stopping;
 mod stored;
+mod sweeps;
 mod tool;
 mod wire;
+mod workloads;

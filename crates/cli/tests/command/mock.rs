@@ -51,6 +51,14 @@ pub(crate) fn stream(tokens: usize) -> String {
     format!("{}{:x}\r\n{end}\r\n0\r\n\r\n", unfinished(tokens), end.len())
 }
 
+/// A whole stream of these deltas.
+pub(crate) fn saying(deltas: &[Value], prompt_tokens: usize) -> Answer {
+    let end = json!({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": deltas.len()}});
+    let events = deltas.iter().map(|delta| json!({"choices": [{"delta": delta}]})).chain([end]);
+    let body: String = events.map(|event| format!("data: {event}\n\n")).collect();
+    Answer::Keep(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()))
+}
+
 pub(crate) fn fine(_: &Seen) -> Answer {
     Answer::Keep(stream(3))
 }
@@ -114,7 +122,10 @@ fn serve(
             number: log.len(),
             connection,
         };
-        log.extend(seen.head.contains("completions").then(|| seen.clone()));
+        log.extend(
+            (seen.head.starts_with("POST") && !seen.head.contains("/tokenize"))
+                .then(|| seen.clone()),
+        );
         drop(log);
         match answer(&seen) {
             Answer::Keep(text) => socket.write_all(text.as_bytes()).ok()?,

@@ -5,6 +5,8 @@ use std::fmt;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use percent_encoding::percent_decode_str;
+use tokentime_record::Api;
+use tokentime_wire::{APIS, Dialect};
 
 /// It never repeats the URL, which may hold a password.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -69,21 +71,35 @@ impl std::str::FromStr for Address {
 }
 
 impl Address {
-    /// Whether the URL names the completions endpoint itself.
-    pub fn names_completions(&self) -> bool {
-        self.path.ends_with("/completions") && !self.path.ends_with("/chat/completions")
+    /// The API whose endpoint the URL names, and the path before that. SGLang's and FlexFlow's differ
+    /// only in a slash, and the first is taken.
+    fn endpoint(&self) -> Option<(Api, &str)> {
+        APIS.into_iter().find_map(|api| {
+            Some((api, self.path.strip_suffix(Dialect::of(api).path)?.strip_suffix('/')?))
+        })
+    }
+
+    pub fn named_api(&self) -> Option<Api> {
+        self.endpoint().map(|(api, _)| api)
+    }
+
+    pub fn path_of(&self, api: Api) -> String {
+        let dialect = Dialect::of(api);
+        if dialect.is_versioned {
+            self.api_path(dialect.path)
+        } else {
+            self.root_path(dialect.path)
+        }
     }
 
     /// The path of an OpenAI endpoint such as `models`, whichever part of it the URL gave.
     pub(crate) fn api_path(&self, endpoint: &str) -> String {
-        let given = ["/chat/completions", "/completions"]
-            .iter()
-            .find_map(|end| self.path.strip_suffix(end));
         let is_version = |part: &str| {
             part.strip_prefix('v').is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()))
         };
-        match given {
-            Some(base) => format!("{base}/{endpoint}"),
+        match self.endpoint() {
+            Some((api, base)) if Dialect::of(api).is_versioned => format!("{base}/{endpoint}"),
+            Some((_, root)) => format!("{root}/v1/{endpoint}"),
             None if self.path.split('/').any(is_version) => format!("{}/{endpoint}", self.path),
             None => format!("{}/v1/{endpoint}", self.path),
         }

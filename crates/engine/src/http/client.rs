@@ -70,13 +70,24 @@ impl Client {
             [self.route.head(path, body.map(<[u8]>::len)).as_bytes(), body.unwrap_or_default()]
                 .concat();
         if let Some(link) = self.kept.take() {
-            match self.exchange(link, &request, limit) {
+            match self.exchange(link, &request, limit, None) {
                 Err(failure) if failure.kind == ErrorKind::Truncated => {}
                 result => return result,
             }
         }
         let link = self.connect()?;
-        self.exchange(link, &request, limit)
+        self.exchange(link, &request, limit, None)
+    }
+
+    /// GETs a body of any size. That of a success goes to `sink`, and `limit` is on each silence.
+    pub(crate) fn download(
+        &mut self,
+        path: &str,
+        limit: Nanos,
+        sink: &mut dyn io::Write,
+    ) -> Result<Response, Failure> {
+        let link = self.connect()?;
+        self.exchange(link, self.route.head(path, None).as_bytes(), limit, Some(sink))
     }
 
     fn connect(&mut self) -> Result<Link, Failure> {
@@ -113,19 +124,19 @@ impl Client {
         mut link: Link,
         request: &[u8],
         limit: Nanos,
+        mut sink: Option<&mut dyn io::Write>,
     ) -> Result<Response, Failure> {
-        let deadline = self.poller.clock.now() + limit;
+        let mut deadline = self.poller.clock.now() + limit;
         let broken = |error: io::Error| match tokentime_net::is_tls_error(&error) {
             true => Failure::new(ErrorKind::Tls, format!("TLS failed: {error}")),
             false => Failure::new(ErrorKind::Truncated, format!("the connection broke: {error}")),
         };
-        link.stream.queue(&[request]).map_err(broken)?;
+        link.queue(&[request]).map_err(broken)?;
         let (mut parser, mut head, mut body) = (Parser::response(), None, Vec::new());
         let mut ended = false;
         while !ended {
-            link.stream.flush().map_err(broken)?;
+            link.flush().map_err(broken)?;
             let read = link
-                .stream
                 .read(&mut self.buffers, &mut self.poller.clock, RunTime::START)
                 .map_err(broken)?;
             let Some(mut read) = read.filter(|read| read.read_at < deadline) else {
@@ -140,6 +151,15 @@ impl Client {
                     Part::Body(bytes) => body.extend_from_slice(bytes),
                     Part::End => ended = true,
                 }
+            }
+            if let Some(sink) =
+                sink.as_mut().filter(|_| head.as_ref().is_some_and(|head| head.status == 200))
+            {
+                sink.write_all(&body).map_err(|error| {
+                    Failure::new(ErrorKind::Protocol, format!("cannot store it: {error}"))
+                })?;
+                body.clear();
+                deadline = read.read_at + limit;
             }
             if body.len() > MAX_BODY_BYTES {
                 return Err(Failure::new(

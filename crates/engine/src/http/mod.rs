@@ -5,10 +5,10 @@ mod client;
 mod link;
 mod proxy;
 mod route;
+mod two;
 
 pub use address::{Address, AddressError};
 pub use client::Client;
-pub(crate) use client::Response;
 pub(crate) use link::Link;
 pub use proxy::Proxy;
 pub use route::{Route, RouteError};

@@ -19,6 +19,8 @@ pub enum RouteError {
     Header(String),
     #[error("the header {0} describes the message itself, so it cannot be set")]
     Framing(String),
+    #[error("HTTP/2 without TLS cannot pass a proxy; list this server in NO_PROXY")]
+    ProxiedHttp2,
     #[error(transparent)]
     Tls(#[from] TlsError),
 }
@@ -28,6 +30,7 @@ pub struct Route {
     pub proxy: Option<Proxy>,
     pub(super) tls: Option<TlsClient>,
     headers: String,
+    pub(super) http2: bool,
     /// The first of the host's addresses that answered. The load uses no other.
     pub(crate) socket: OnceLock<SocketAddr>,
 }
@@ -39,8 +42,13 @@ impl Route {
         proxy: Option<Proxy>,
         given: &[(String, String)],
         authority: Option<&Path>,
+        http2: bool,
     ) -> Result<Self, RouteError> {
-        let tls = address.secure.then(|| TlsClient::new(&address.host, authority)).transpose()?;
+        if http2 && proxy.is_some() && !address.secure {
+            return Err(RouteError::ProxiedHttp2);
+        }
+        let tls =
+            address.secure.then(|| TlsClient::new(&address.host, authority, http2)).transpose()?;
         let forwarding = proxy.as_ref().filter(|_| !address.secure);
         let ours = [
             ("Host", Some(address.authority.clone())),
@@ -63,7 +71,7 @@ impl Route {
             check_header(name, value)?;
             _ = write!(headers, "{name}: {value}\r\n");
         }
-        Ok(Self { address, proxy, tls, headers, socket: OnceLock::new() })
+        Ok(Self { address, proxy, tls, headers, http2, socket: OnceLock::new() })
     }
 
     /// The head of a POST of `body_bytes`, or else of a GET.

@@ -38,6 +38,8 @@ pub(super) struct Dispatcher {
     upcoming: VecDeque<Nanos>,
     /// When each free place came free: a queue for each worker, or one for a capped open loop.
     places: Vec<VecDeque<RunTime>>,
+    /// When each of a ramp's later places opens, in the same queues.
+    closed: Vec<VecDeque<RunTime>>,
     issued: u64,
     pub(super) in_flight: u64,
     latest_end: RunTime,
@@ -48,7 +50,10 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub(super) fn new(load: Load, bound: Bound, mut schedule: Schedule, workers: usize) -> Self {
-        let upcoming = schedule.by_ref().take(workers).collect();
+        let upcoming = schedule
+            .by_ref()
+            .take(if matches!(load, Load::Open { .. }) { workers } else { 0 })
+            .collect();
         let queues = match load {
             Load::Open { cap, .. } => usize::from(cap.is_some()),
             _ => workers,
@@ -61,6 +66,7 @@ impl Dispatcher {
             schedule,
             upcoming,
             places: vec![VecDeque::new(); queues],
+            closed: vec![VecDeque::new(); queues],
             issued: 0,
             in_flight: 0,
             latest_end: RunTime::START,
@@ -72,6 +78,18 @@ impl Dispatcher {
     pub(super) fn start(&mut self, now: RunTime) {
         self.start = Some(now);
         self.fill_places(now);
+        if matches!(self.load, Load::Closed { .. }) {
+            for (place, offset) in
+                self.schedule.by_ref().enumerate().filter(|&(_, offset)| offset > Nanos::ZERO)
+            {
+                let queue = place % self.workers;
+                self.closed[queue].extend(self.places[queue].pop_back().map(|_| now + offset));
+            }
+        }
+    }
+
+    pub(super) fn ended(&self) -> u64 {
+        self.issued - self.in_flight
     }
 
     pub(super) fn started(&self) -> Option<RunTime> {
@@ -102,6 +120,15 @@ impl Dispatcher {
         self.places.get_mut(queue)
     }
 
+    /// Opens the worker's places whose time has come, and says when its next one opens.
+    fn open_places(&mut self, worker: usize, now: RunTime) -> Option<RunTime> {
+        let closed = self.closed.get_mut(worker)?;
+        while let Some(at) = closed.pop_front_if(|at| *at <= now) {
+            self.places[worker].push_back(at);
+        }
+        closed.front().copied()
+    }
+
     /// What `worker` should do now. A ticket is only an offer until it is passed to `issue`.
     pub(super) fn offer(&mut self, worker: usize, now: RunTime) -> Next<Ticket> {
         let Some(start) = self.start else { return Next::Wait(None) };
@@ -114,6 +141,7 @@ impl Dispatcher {
         {
             return Next::Over;
         }
+        let next_opening = self.open_places(worker, now);
         let place = self.queue(worker).map(|queue| queue.front().copied());
         match (arrival, place) {
             (Some(arrival), _) if arrival > now => {
@@ -125,7 +153,7 @@ impl Dispatcher {
             }
             (_, Some(None)) => {
                 self.blocked = arrival.is_some();
-                Next::Wait(None)
+                Next::Wait(next_opening)
             }
             (_, Some(Some(place))) if is_late(place) => Next::Over,
             (_, place) => {

@@ -2,6 +2,7 @@
 
 use tokentime_net::Clock;
 use tokentime_record::{Load, TextHash};
+use tokentime_wire::{Input, prompt_fields};
 use tokentime_workload::{Prompt, TokenizerError};
 
 use super::shared::{Prepared, Shared};
@@ -10,9 +11,9 @@ use super::{Phase, Plan};
 const SPARE_PROMPTS: usize = 32;
 
 /// How many prompts the start needs, and how many to keep ready after it.
-pub(super) fn lead(load: Load) -> (usize, usize) {
-    let at_once = match load {
-        Load::Open { rate, .. } => (rate / 4.0).clamp(1.0, 4096.0) as usize,
+pub(super) fn lead(plan: &Plan) -> (usize, usize) {
+    let at_once = match plan.load {
+        Load::Open { rate, .. } => ((rate / 4.0) as usize).max(plan.burst).clamp(1, 4096),
         // Requests that start together end together, and then all need a prompt at once.
         closed => closed.places().unwrap_or(1) as usize,
     };
@@ -26,7 +27,7 @@ pub(super) fn feed(
     clock: Clock,
 ) -> Result<(), TokenizerError> {
     let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
-    let opening = lead(plan.load).0.min(most);
+    let opening = lead(plan).0.min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
         if !shared.supply(prepare(prompt.inspect_err(|_| shared.end())?, plan)) {
             break;
@@ -38,17 +39,19 @@ pub(super) fn feed(
     Ok(())
 }
 
-fn prepare(prompt: Prompt, plan: &Plan) -> Prepared {
+pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> Prepared {
+    let input = Input {
+        text: &prompt.text,
+        messages: prompt.messages.as_ref(),
+        ids: prompt.token_ids.as_deref(),
+    };
     Prepared {
-        body_end: tokentime_wire::prompt_fields(
-            plan.api,
-            &prompt.text,
-            prompt.messages.as_ref(),
-            prompt.token_ids.as_deref(),
-        ),
+        body_end: prompt_fields(plan.api, input),
         hash: TextHash::of(&prompt.text),
-        text: plan.save_text.then_some(prompt.text),
+        text: plan.save_text.then(|| prompt.text.clone()),
         input_tokens: prompt.input_tokens,
         output_tokens: prompt.output_tokens,
+        shared_tokens: prompt.shared_tokens,
+        talk: (!prompt.later_turns.is_empty()).then(|| prompt.into()),
     }
 }

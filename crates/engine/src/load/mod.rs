@@ -8,14 +8,17 @@ mod shared;
 mod worker;
 
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use tokentime_net::{Clock, Waker};
-use tokentime_record::{Api, Bound, Ending, Entry, Failure, Load, Nanos, RunWriter, WriteError};
+use tokentime_record::{
+    Api, Bound, Cancel, Ending, Entry, Failure, Load, Nanos, Request, RunWriter, WriteError,
+};
 use tokentime_wire::{BodyTemplate, Fields};
 use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
 
@@ -31,11 +34,12 @@ const WATCH: Duration = Duration::from_millis(100);
 
 /// What stays the same from the warm-up to the end.
 pub struct Plan {
-    /// It must have been connected to once, by `identify`.
-    pub route: Arc<Route>,
+    /// Each must have been connected to once, by `identify`.
+    pub routes: Vec<Arc<Route>>,
+    /// Requests take turns among these.
+    pub lanes: Vec<Lane>,
     pub api: Api,
-    pub model: Option<String>,
-    pub body: BodyTemplate,
+    pub stream: bool,
     pub load: Load,
     pub timeout: Nanos,
     pub grace: Nanos,
@@ -46,6 +50,31 @@ pub struct Plan {
     pub tokenizer: Option<Arc<dyn Tokenizer>>,
     pub secrets: Secrets,
     pub watches: Vec<Watch>,
+    pub cancel: Option<Cancel>,
+    /// From a reply to the next turn of its conversation.
+    pub think: Option<Nanos>,
+    /// The most requests of a trace that come due within a second.
+    pub burst: usize,
+    /// Gets how many more tokens the server counted in a warm-up's prompt than we did.
+    pub template: Option<Arc<OnceLock<i64>>>,
+    /// Tells whether a request that has ended missed the SLOs, for `Progress`.
+    pub is_miss: Option<Judge>,
+}
+
+pub type Judge = Box<dyn Fn(&Request) -> bool + Sync>;
+
+/// A model on a server.
+pub struct Lane {
+    /// Its place among the plan's routes.
+    pub route: usize,
+    pub model: Option<String>,
+    pub body: BodyTemplate,
+}
+
+impl Plan {
+    fn lane(&self, request: &Request) -> &Lane {
+        &self.lanes[usize::from(request.target.unwrap_or(0))]
+    }
 }
 
 /// The warm-up or the measurement. Each starts with nothing in flight.
@@ -53,7 +82,7 @@ pub struct Phase {
     pub warmup: bool,
     pub bound: Bound,
     pub prompts: PromptStream,
-    /// The arrivals of an open loop.
+    /// The arrivals of an open loop, or when each place of a closed loop opens.
     pub schedule: Option<Schedule>,
 }
 
@@ -64,6 +93,9 @@ pub struct Progress {
     pub in_flight: u64,
     pub ok: u64,
     pub failed: u64,
+    pub missed: u64,
+    /// Requests, or whole conversations, that have ended in any way.
+    pub ended: u64,
     /// Of requests that have ended.
     pub output_tokens: u64,
     /// The median of the latest few.
@@ -84,6 +116,8 @@ pub enum Finished {
     Done,
     Interrupted,
     GaveUp(Failure),
+    /// The caller, shown the progress, saw no point in going on.
+    Hopeless,
 }
 
 /// Runs the phases in turn and stores them. After an error, what was stored has no end mark.
@@ -93,16 +127,16 @@ pub fn run(
     mut writer: RunWriter,
     clock: Clock,
     interrupt: &Arc<AtomicBool>,
-    show: &mut dyn FnMut(&Progress),
+    show: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<Finished, EngineError> {
     let pools = (0..plan.workers)
-        .map(|_| Pool::new(clock, plan.max_connections.div_ceil(plan.workers)))
+        .map(|_| Pool::new(clock, plan.routes.len(), plan.max_connections.div_ceil(plan.workers)))
         .collect::<io::Result<Vec<_>>>()?;
     let wakers = pools.iter().map(|pool| pool.poller.waker()).collect::<io::Result<Vec<_>>>()?;
     let (tally, (messages, inbox)) = (Mutex::default(), mpsc::channel());
     let finished = thread::scope(|scope| {
         let scribe = scope.spawn(|| scribe::write(inbox, &mut writer, plan, &tally));
-        let (fields, hope) = (plan.body.fields, Hope::new(plan.model.clone()));
+        let (fields, hope) = (Fields::all(), Hope::new(plan.lanes[0].model.clone()));
         let stop = || interrupt.load(Ordering::Relaxed) || scribe.is_finished();
         let conductor = Conductor {
             plan,
@@ -125,10 +159,18 @@ pub fn run(
     let (ending, error) = match &finished {
         Finished::Done => (Ending::Done, None),
         Finished::Interrupted => (Ending::Interrupted, None),
+        Finished::Hopeless => (Ending::Hopeless, None),
         Finished::GaveUp(failure) => (Ending::GaveUp, Some(failure.clone())),
     };
     writer.finish(&Entry::End { at: clock.now(), ending, error })?;
     Ok(finished)
+}
+
+fn template_note(template: &OnceLock<i64>) -> Entry {
+    let message = match template.get() {
+Some(tokens) => format!("The server counted {tokens} tokens more than the text in the warm-up, so each prompt's text is that much shorter."),
+None => "The warm-up got no count from the server, so prompts have their length without the chat template.".into() };
+    Entry::Note { message }
 }
 
 fn join<T>(thread: ScopedJoinHandle<T>) -> T {
@@ -147,7 +189,7 @@ struct Conductor<'a> {
     hope: Hope,
     stop: &'a dyn Fn() -> bool,
     interrupt: &'a Arc<AtomicBool>,
-    show: &'a mut dyn FnMut(&Progress),
+    show: &'a mut dyn FnMut(&Progress) -> ControlFlow<()>,
 }
 
 impl Conductor<'_> {
@@ -156,12 +198,12 @@ impl Conductor<'_> {
             let schedule = phase.schedule.take().unwrap_or_else(|| Box::new(std::iter::empty()));
             let dispatcher =
                 Dispatcher::new(self.plan.load, phase.bound, schedule, self.plan.workers);
-            let ahead = feeder::lead(self.plan.load).1;
+            let ahead = feeder::lead(self.plan).1;
             let shared =
                 Shared::new(dispatcher, self.fields, self.hope.clone(), ahead, self.wakers);
             let warmup = phase.warmup;
-            if self.play_watched(phase, &shared)? {
-                return Ok(Finished::Interrupted);
+            if let Some(stopped) = self.play_watched(phase, &shared)? {
+                return Ok(stopped);
             }
             let mut state = shared.lock();
             if let Some(failure) = state.gave_up.take().or_else(|| state.hope.never_worked()) {
@@ -169,6 +211,9 @@ impl Conductor<'_> {
                     message: self.plan.secrets.message(&failure.message),
                     ..failure
                 }));
+            }
+            if let Some(template) = self.plan.template.as_ref().filter(|_| warmup) {
+                _ = self.messages.send(Message::Log(template_note(template)));
             }
             if !warmup && let Some(unsent) = state.dispatcher.unsent() {
                 _ = self.messages.send(Message::Log(unsent));
@@ -179,7 +224,11 @@ impl Conductor<'_> {
     }
 
     /// The warm-up is not watched, so the server's counters cover the measured phase alone.
-    fn play_watched(&mut self, phase: Phase, shared: &Shared) -> Result<bool, EngineError> {
+    fn play_watched(
+        &mut self,
+        phase: Phase,
+        shared: &Shared,
+    ) -> Result<Option<Finished>, EngineError> {
         let (clock, messages) = (self.clock, &self.messages.clone());
         let mut log = |entry| _ = messages.send(Message::Log(entry));
         let watches = self.plan.watches.iter().filter(|_| !phase.warmup);
@@ -197,8 +246,8 @@ impl Conductor<'_> {
         })
     }
 
-    /// Says whether the phase was stopped from outside.
-    fn play(&mut self, phase: Phase, shared: &Shared) -> Result<bool, EngineError> {
+    /// Says why the phase was stopped from outside, if it was.
+    fn play(&mut self, phase: Phase, shared: &Shared) -> Result<Option<Finished>, EngineError> {
         let Self { plan, clock, pools, messages, tally, stop, show, .. } = self;
         let (warmup, bound, plan, clock) = (phase.warmup, phase.bound, *plan, *clock);
         thread::scope(|scope| {
@@ -215,25 +264,27 @@ impl Conductor<'_> {
                 }));
             }
             drop(alive);
-            let mut stopped = false;
-            while ended.recv_timeout(WATCH) == Err(mpsc::RecvTimeoutError::Timeout) {
-                stopped = stop();
-                if stopped {
-                    shared.end();
-                } else {
-                    show(&progress(warmup, shared, tally, clock));
-                }
+            let mut stopped = None;
+            while stopped.is_none()
+                && ended.recv_timeout(WATCH) == Err(mpsc::RecvTimeoutError::Timeout)
+            {
+                stopped = match stop() {
+                    true => Some(Finished::Interrupted),
+                    false => show(&progress(warmup, shared, tally, clock))
+                        .is_break()
+                        .then_some(Finished::Hopeless),
+                };
             }
             shared.end();
             workers.into_iter().try_for_each(join)?;
             join(feeder)?;
-            Ok(stopped || (warmup && stop()))
+            Ok(stopped.or((warmup && stop()).then_some(Finished::Interrupted)))
         })
     }
 }
 
 fn progress(warmup: bool, shared: &Shared, tally: &Mutex<Tally>, clock: Clock) -> Progress {
-    let Tally { ok, failed, output_tokens, recent_ttfts } =
+    let Tally { ok, failed, missed, output_tokens, recent_ttfts } =
         tally.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let mut ttfts = Vec::from(recent_ttfts);
     ttfts.sort_unstable();
@@ -241,5 +292,15 @@ fn progress(warmup: bool, shared: &Shared, tally: &Mutex<Tally>, clock: Clock) -
     let elapsed = state.dispatcher.started().map_or(Nanos::ZERO, |start| clock.now().past(start));
     let (in_flight, recent_ttft) =
         (state.dispatcher.in_flight, ttfts.get(ttfts.len() / 2).copied());
-    Progress { warmup, elapsed, in_flight, ok, failed, output_tokens, recent_ttft }
+    Progress {
+        warmup,
+        elapsed,
+        in_flight,
+        ok,
+        failed,
+        missed,
+        ended: state.dispatcher.ended(),
+        output_tokens,
+        recent_ttft,
+    }
 }

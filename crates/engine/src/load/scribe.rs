@@ -26,12 +26,14 @@ pub(super) enum Message {
 pub(super) struct Tally {
     pub(super) ok: u64,
     pub(super) failed: u64,
+    pub(super) missed: u64,
     pub(super) output_tokens: u64,
     pub(super) recent_ttfts: VecDeque<Nanos>,
 }
 
 impl Tally {
-    fn add(&mut self, request: &Request) {
+    fn add(&mut self, request: &Request, plan: &Plan) {
+        self.missed += u64::from(plan.is_miss.as_ref().is_some_and(|is_miss| is_miss(request)));
         self.failed += u64::from(request.status == Status::Failed);
         if request.status == Status::Ok {
             self.ok += 1;
@@ -58,7 +60,7 @@ pub(super) fn write(
             Ok(Message::Ended(parts)) => {
                 let request = complete(*parts, plan);
                 if !request.warmup {
-                    tally.lock().unwrap_or_else(PoisonError::into_inner).add(&request);
+                    tally.lock().unwrap_or_else(PoisonError::into_inner).add(&request, plan);
                 }
                 writer.request(&request)?;
             }

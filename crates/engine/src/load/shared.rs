@@ -7,6 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use tokentime_net::Waker;
 use tokentime_record::{Failure, Nanos, RunTime, TextHash};
 use tokentime_wire::{Field, Fields};
+use tokentime_workload::Prompt;
 
 use super::dispatcher::{Dispatcher, Next, Ticket};
 use super::hope::Hope;
@@ -21,9 +22,14 @@ pub(super) struct Prepared {
     pub(super) text: Option<String>,
     pub(super) input_tokens: u32,
     pub(super) output_tokens: u32,
+    pub(super) shared_tokens: Option<u32>,
+    /// The prompt itself, if a conversation goes on from it.
+    pub(super) talk: Option<Box<Prompt>>,
 }
 
 pub(super) struct Order {
+    /// Among all the phase's requests. The ticket's index counts a conversation once.
+    pub(super) number: u64,
     pub(super) ticket: Ticket,
     pub(super) prompt: Prepared,
     pub(super) fields: Fields,
@@ -39,6 +45,14 @@ pub(super) struct State {
     /// Threads that are not yet ready for the clock to start.
     unready: usize,
     feeder_rests: bool,
+    numbered: u64,
+}
+
+impl State {
+    pub(super) fn order(&mut self, ticket: Ticket, prompt: Prepared) -> Order {
+        self.numbered += 1;
+        Order { number: self.numbered - 1, ticket, prompt, fields: self.fields }
+    }
 }
 
 pub(super) struct Shared<'a> {
@@ -69,6 +83,7 @@ impl<'a> Shared<'a> {
             prompts,
             unready,
             feeder_rests: false,
+            numbered: 0,
         };
         Self { state: state.into(), room: Condvar::new(), ahead, wakers, over: false.into() }
     }
@@ -101,7 +116,7 @@ impl<'a> Shared<'a> {
         let mut state = self.lock();
         let next = match state.dispatcher.offer(worker, now) {
             Next::Send(ticket) => match state.prompts.pop_front() {
-                Some(prompt) => Next::Send(Order { ticket, prompt, fields: state.fields }),
+                Some(prompt) => Next::Send(state.order(ticket, prompt)),
                 None => return (Next::Wait(Some(now + PROMPT_RETRY)), true),
             },
             Next::Wait(until) => Next::Wait(until),
@@ -133,6 +148,11 @@ impl<'a> Shared<'a> {
             }
             None => self.publish(state),
         }
+    }
+
+    /// A turn succeeded, and its conversation keeps its place.
+    pub(super) fn note_success(&self) {
+        self.lock().hope.observe(None, 0);
     }
 
     /// Says whether the field was still in use.

@@ -6,7 +6,7 @@ mod identity;
 mod setup;
 mod tokenize;
 
-pub use hub::hub_tokenizer;
+pub use hub::{hub_dataset, hub_tokenizer};
 pub use identity::{Identity, identify};
 pub use setup::engine_setup;
 pub use tokenize::ServerTokenizer;

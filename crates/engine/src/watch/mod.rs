@@ -10,7 +10,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use tokentime_net::Clock;
-use tokentime_record::{Entry, Nanos};
+use tokentime_record::{Entry, Nanos, RunTime};
+use tokentime_wire::MetricsReader;
 
 use crate::{Client, Route};
 
@@ -116,4 +117,17 @@ fn scrape(client: &mut Client, path: &str) -> Result<String, String> {
     let body =
         response.and_then(|response| response.into_body()).map_err(|failure| failure.message)?;
     Ok(String::from_utf8_lossy(&body).into())
+}
+
+impl Watch {
+    /// The requests that the server is running or holding now, if this watches its metrics and they tell.
+    pub fn requests_in_server(&self) -> Option<f64> {
+        let Self::Metrics { route, paths, .. } = self else { return None };
+        let mut client = Client::new(route.clone()).ok()?;
+        let sample = paths.iter().find_map(|path| {
+            let body = client.fetch(path, None, Nanos::from_secs(2)).ok()?.into_body().ok()?;
+            MetricsReader::default().read(&String::from_utf8_lossy(&body), RunTime::START)
+        })?;
+        Some(sample.running? + sample.waiting.unwrap_or(0.0))
+    }
 }

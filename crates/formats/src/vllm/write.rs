@@ -79,6 +79,7 @@ fn setting(summary: &Summary, options: &VllmOptions) -> Value {
             Some(Load::Open { rate, arrival, cap }) => match arrival {
                 Arrival::Constant => (rate.into(), "inf".into(), cap),
                 Arrival::Poisson => (rate.into(), 1.0.into(), cap),
+                Arrival::Trace => (rate.into(), Value::Null, cap),
                 Arrival::Gamma { burstiness } => (rate.into(), burstiness.into(), cap),
             },
             Some(Load::Waves { size }) if u64::from(size) >= summary.requests.total => {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::{LOG, Lines, MANIFEST, REQUESTS, journal};
 use crate::{Entry, FORMAT_VERSION, Manifest, Run};
@@ -43,11 +44,15 @@ fn folder_of(path: &Path) -> Result<PathBuf, ReadError> {
 }
 
 pub(crate) fn read_manifest(folder: &Path) -> Result<Manifest, ReadError> {
+    read_versioned(&folder.join(MANIFEST))
+}
+
+/// Reads a JSON file that names its format version.
+pub(crate) fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, ReadError> {
     #[derive(Deserialize)]
     struct Version {
         format: u32,
     }
-    let path = &folder.join(MANIFEST);
     let bytes = fs::read(path).map_err(|source| ReadError::Io { path: path.into(), source })?;
     let damaged = |source| ReadError::Manifest { path: path.into(), source };
     let Version { format } = serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;

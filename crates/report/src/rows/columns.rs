@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 use tokentime_analysis::{Analysis, Row, Summary};
-use tokentime_record::{CountSource, Nanos, RunTime};
+use tokentime_record::{CountSource, Nanos, RunTime, Server};
 
 pub(super) struct Line<'a> {
     row: &'a Row,
@@ -64,6 +64,13 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("acceptance_rate", Number(|line| line.acceptance_rate())),
     ("per_token_ms", Number(|line| line.row.per_token_ms())),
     ("run", Count(|line| line.run)),
+    ("asked_input_tokens", Count(|line| wide(line.row.asked_input_tokens))),
+    ("asked_output_tokens", Count(|line| wide(line.row.asked_output_tokens))),
+    ("shared_tokens", Count(|line| wide(line.row.shared_tokens))),
+    ("conversation", Count(|line| wide(line.row.conversation))),
+    ("turn", Count(|line| line.row.turn.map(u64::from))),
+    ("url", Text(|line| Some(line.target().url.clone()).filter(|url| !url.is_empty()))),
+    ("model", Text(|line| line.target().model.clone())),
 ];
 
 fn ms(span: Option<Nanos>) -> Option<f64> {
@@ -79,6 +86,14 @@ fn word(value: impl Serialize) -> Option<String> {
 }
 
 impl Line<'_> {
+    fn target(&self) -> &Server {
+        let run = &self.summary.run;
+        self.row
+            .target
+            .and_then(|number| run.targets.get(usize::from(number)))
+            .unwrap_or(&run.server)
+    }
+
     fn token_source(&self) -> CountSource {
         if self.row.is_estimated { CountSource::Estimated } else { CountSource::Server }
     }

@@ -36,7 +36,7 @@ pub(crate) fn write_csv(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()
     table.flush()
 }
 
-fn cell(value: Value) -> String {
+pub(crate) fn cell(value: Value) -> String {
     match value {
         Value::Null => String::new(),
         // A spreadsheet would run a cell that starts like a formula.

@@ -14,7 +14,7 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
     }
     let conduct = &summary.conduct;
     let cause = match conduct.ending {
-        Some(Ending::Done) => None,
+        Some(Ending::Done | Ending::Hopeless) => None,
         Some(Ending::Interrupted) => {
             Some("The run was interrupted. The figures cover what had happened by then.")
         }
@@ -66,6 +66,10 @@ pub(super) fn errors(summary: &Summary, page: &mut Page) {
 pub(super) fn notes(summary: &Summary, page: &mut Page) {
     let (conduct, workload) = (&summary.conduct, &summary.run.workload);
     let mut notes = conduct.notes.clone();
+    notes
+        .extend((conduct.ending == Some(Ending::Hopeless)).then(|| {
+            "It was stopped early: too many requests had already missed the SLOs.".into()
+        }));
     let requests = |count: u64| (count > 0).then(|| counted(count, "request"));
     if conduct.ending == Some(Ending::Done) && summary.imported.is_none() {
         notes.extend(requests(summary.requests.unfinished).map(|some| {

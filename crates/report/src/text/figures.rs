@@ -1,29 +1,93 @@
 //! What was run, and the figures.
 
-use tokentime_analysis::{ClockSource, Summary};
-use tokentime_record::{Api, Statistics};
+use tokentime_analysis::{ClockSource, Group, Summary};
+use tokentime_record::{Manifest, Statistics};
 
 use super::page::{LABEL_WIDTH, Page};
 use crate::words::{counted, or_dash, whole};
-use crate::{describe_load, describe_prompts, number};
+use crate::{describe_prompts, describe_traffic, number};
 
 pub(super) fn setting(summary: &Summary, page: &mut Page) {
-    if summary.imported.is_some() {
-        return;
+    if summary.imported.is_none() {
+        manifest(&summary.run, page);
     }
-    let (server, workload) = (&summary.run.server, &summary.run.workload);
-    let model = server.model.as_ref().map(|model| format!("{model} at "));
-    let software = server.software.as_ref().map(|software| format!(" ({software})"));
-    let proxy = server.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}"));
-    let parts = [model, Some(server.url.clone()), software, proxy];
-    page.field("Server", &parts.into_iter().flatten().collect::<String>());
-    let api = if workload.api == Api::Chat { "chat" } else { "completions" };
-    let streamed = if workload.stream { "streamed" } else { "not streamed" };
+}
+
+pub(crate) fn manifest(run: &Manifest, page: &mut Page) {
+    for server in
+        if run.targets.is_empty() { std::slice::from_ref(&run.server) } else { &run.targets }
+    {
+        let model = server.model.as_ref().map(|model| format!("{model} at "));
+        let software = server.software.as_ref().map(|software| format!(" ({software})"));
+        let proxy = server.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}"));
+        page.parts("Server", [model, Some(server.url.clone()), software, proxy], "");
+    }
+    let workload = &run.workload;
+    let (streamed, http) = (
+        if workload.stream { "streamed" } else { "not streamed" },
+        if workload.http2 { ", HTTP/2" } else { "" },
+    );
     page.field(
         "Load",
-        &format!("{}; {api}, {streamed}; seed {}", describe_load(workload.load), summary.run.seed),
+        &format!(
+            "{}; {}, {streamed}{http}; seed {}",
+            describe_traffic(workload),
+            workload.api,
+            run.seed
+        ),
     );
     page.field("Prompts", &describe_prompts(&workload.prompts));
+}
+
+pub(super) fn groups(summary: &Summary, page: &mut Page) {
+    for groups in summary.groups.chunk_by(|a, b| a.by == b.by) {
+        let header = [
+            &format!("By {}", groups[0].by),
+            "ok",
+            "failed",
+            "in",
+            "cached",
+            "TTFT",
+            "p99",
+            "TPOT",
+            "end to end",
+        ]
+        .map(String::from)
+        .into();
+        let row = |group: &Group| {
+            let counts = [
+                Some(group.ok as f64),
+                Some(group.failed as f64),
+                group.input_tokens_per_request,
+                group.cached_tokens_per_request,
+            ];
+            let times = [
+                group.ttft_ms.map(|ttft| ttft.mean),
+                group.ttft_ms.map(|ttft| ttft.p99),
+                group.tpot_ms.map(|tpot| tpot.mean),
+                group.e2e_ms.map(|e2e| e2e.mean),
+            ];
+            let name = group.name.replace("http://", "");
+            [name]
+                .into_iter()
+                .chain(counts.map(|count| count.map_or("-".into(), whole)))
+                .chain(times.map(or_dash))
+                .collect()
+        };
+        page.table(&Vec::from_iter([header].into_iter().chain(groups.iter().map(row))));
+    }
+}
+
+pub(super) fn cost(summary: &Summary, page: &mut Page) {
+    let Some(cost) = &summary.cost else { return };
+    let parts = [
+        cost.per_million_output_tokens
+            .map(|price| format!("{} a million output tokens", number(price))),
+        cost.per_million_total_tokens
+            .map(|price| format!("{} a million with input", number(price))),
+        Some(format!("at {} an hour", cost.price_per_hour)),
+    ];
+    page.parts("Cost", parts, ", ");
 }
 
 pub(super) fn totals(summary: &Summary, page: &mut Page) {

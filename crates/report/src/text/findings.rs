@@ -1,6 +1,6 @@
 //! The verdict, and the findings behind it.
 
-use tokentime_analysis::{Severity, Summary};
+use tokentime_analysis::{Finding, Severity, Summary};
 
 use super::page::{LABEL_WIDTH, Page};
 use crate::words::{counted, whole};
@@ -34,16 +34,18 @@ pub(super) fn verdict(summary: &Summary, page: &mut Page) {
 }
 
 pub(super) fn list(summary: &Summary, page: &mut Page) {
-    for finding in &summary.findings {
-        let level = match finding.severity {
-            Severity::Info => "Info",
-            Severity::Warning => "Warning",
-            Severity::Invalid => "INVALID",
-        };
-        page.field(level, &format!("{} [{}]", finding.message, finding.code));
-        if let Some(command) = &finding.next {
-            // A command is never wrapped, so that it can be copied.
-            page.line(&format!("{:LABEL_WIDTH$}{command}", "  Next"));
-        }
+    summary.findings.iter().for_each(|one| finding(one, page));
+}
+
+pub(crate) fn finding(finding: &Finding, page: &mut Page) {
+    let level = match finding.severity {
+        Severity::Info => "Info",
+        Severity::Warning => "Warning",
+        Severity::Invalid => "INVALID",
+    };
+    page.field(level, &format!("{} [{}]", finding.message, finding.code));
+    if let Some(command) = &finding.next {
+        // A command is never wrapped, so that it can be copied.
+        page.line(&format!("{:LABEL_WIDTH$}{command}", "  Next"));
     }
 }

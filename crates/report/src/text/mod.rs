@@ -10,6 +10,8 @@ mod page;
 
 use tokentime_analysis::{Analysis, Summary};
 
+pub(crate) use figures::manifest;
+pub(crate) use findings::finding;
 pub(crate) use overview::overview;
 pub(crate) use page::Page;
 
@@ -18,8 +20,8 @@ type Part = fn(&Summary, &mut Page);
 /// A blank line follows each section that has anything to say.
 const FIGURES: [&[Part]; 3] = [
     &[findings::verdict, conduct::banners, findings::list],
-    &[figures::setting, imported::setting, figures::totals],
-    &[figures::latencies],
+    &[figures::setting, imported::setting, figures::totals, figures::cost],
+    &[figures::latencies, figures::groups],
 ];
 const DETAILS: [&[Part]; 4] = [
     &[explanation::breakdown],

@@ -111,7 +111,7 @@ fn envelope(generation: &Generation, token: &Token, out: &mut String) {
     let object = match (generation.api, generation.stream) {
         (Api::Chat, true) => "chat.completion.chunk",
         (Api::Chat, false) => "chat.completion",
-        (Api::Completions, _) => "text_completion",
+        _ => "text_completion",
     };
     _ = write!(
         out,
@@ -124,10 +124,10 @@ fn envelope(generation: &Generation, token: &Token, out: &mut String) {
 fn choice(generation: &Generation, token: &Token, from: u32, out: &mut String) {
     envelope(generation, token, out);
     let (open, close) = match (generation.api, generation.stream, from) {
-        (Api::Completions, ..) => (r#""text":""#, "\""),
         (Api::Chat, false, _) => (r#""message":{"role":"assistant","content":""#, "\"}"),
         (Api::Chat, true, 1) => (r#""delta":{"role":"assistant","content":""#, "\"}"),
         (Api::Chat, true, _) => (r#""delta":{"content":""#, "\"}"),
+        _ => (r#""text":""#, "\""),
     };
     out.extend([r#"{"index":0,"#, open]);
     for number in from..=token.number {

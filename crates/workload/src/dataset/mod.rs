@@ -1,44 +1,46 @@
-//! Real prompts from a ShareGPT or JSON Lines file.
+//! Real prompts from a file.
 
 mod entry;
-mod json;
 mod prompts;
+mod turns;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use tokentime_input::open_text;
+use rand_chacha::ChaCha8Rng;
+use tokentime_input::{InputError, Row, for_each_row};
 
 use crate::{Choice, Tokenizer, random};
-use entry::{Entry, Length};
+pub use entry::Columns;
+use entry::{Entry, Length, PROMPTS};
 pub use prompts::Limits;
 
-/// The most prompts kept from a file; a larger one is sampled.
-const MAX_KEPT: usize = 100_000;
+/// A larger file is sampled: to this many if it is not known how many are needed, and never to more.
+const USUALLY_KEPT: u64 = 20_000;
+const MAX_KEPT: u64 = 1_000_000;
 /// The most prompts that a server is asked to count before a run.
 const MAX_COUNTED_BY_SERVER: u64 = 2_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatasetError {
-    #[error("cannot read {}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
-    #[error("{}: {source}; a dataset is ShareGPT JSON, or JSON Lines such as {{\"prompt\": \"…\"}}", path.display())]
-    Json { path: PathBuf, source: serde_json::Error },
-    #[error(
-        "{} has no prompts: none of its {entries} entries has a `prompt`, a `text`, or a user's turn in `messages` or `conversations`",
-        path.display()
-    )]
-    Empty { path: PathBuf, entries: u64 },
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("{} has no prompts: {why}. Name the column that holds them with --prompt-column", path.display())]
+    Empty { path: PathBuf, why: String },
+    #[error("no entry of {} has the column that --output-column names", .0.display())]
+    NoOutput(PathBuf),
 }
 
 /// Which of a file's prompts to keep.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub most: Option<u64>,
     /// Shuffles by this seed; the file's order without one.
     pub seed: Option<u64>,
+    pub columns: Columns,
+    /// The user's turns to keep after the first.
+    pub later_turns: usize,
 }
 
 pub struct Dataset {
@@ -49,55 +51,96 @@ pub struct Dataset {
     pub skipped: u64,
 }
 
+struct Sampler<'a> {
+    set: Dataset,
+    selection: &'a Selection,
+    rng: Option<ChaCha8Rng>,
+    /// The names in the first entry that had no prompt.
+    other_names: Option<String>,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(selection: &'a Selection) -> Self {
+        let (set, rng) = (
+            Dataset { entries: Vec::new(), found: 0, skipped: 0 },
+            selection.seed.map(|seed| random(seed, Choice::Order, 0)),
+        );
+        Self { set, selection, rng, other_names: None }
+    }
+
+    fn add(&mut self, row: Row) -> Result<(), String> {
+        let (set, selection) = (&mut self.set, self.selection);
+        let Some(entry) = Entry::of(&row, &selection.columns, selection.later_turns + 1)? else {
+            set.skipped += 1;
+            let names = row.value.as_object().map(|members| {
+                Vec::from_iter(members.keys().take(12).map(String::as_str)).join(", ")
+            });
+            self.other_names = self.other_names.take().or(names);
+            return Ok(());
+        };
+        set.found += 1;
+        if set.kept() < selection.most.unwrap_or(USUALLY_KEPT).min(MAX_KEPT) {
+            set.entries.push(entry);
+        } else if let Some(kept) = self
+            .rng
+            .as_mut()
+            .and_then(|rng| set.entries.get_mut(rng.random_range(0..set.found) as usize))
+        {
+            // Reservoir sampling: every prompt so far is equally likely to be held.
+            *kept = entry;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Dataset {
+        self.rng.iter_mut().for_each(|rng| self.set.entries.shuffle(rng));
+        self.set
+    }
+}
+
 impl Dataset {
     /// Reads the file once, holding only the prompts that it keeps.
     pub fn open(path: &Path, selection: Selection) -> Result<Self, DatasetError> {
-        let text =
-            open_text(path).map_err(|source| DatasetError::Io { path: path.into(), source })?;
-        Self::read(text, path, selection)
+        let mut sampler = Sampler::new(&selection);
+        let named = Vec::from_iter(selection.columns.prompt.as_deref());
+        let mut has_output = selection.columns.output.is_none();
+        for_each_row(path, if named.is_empty() { &PROMPTS } else { &named }, |row| {
+            has_output = has_output
+                || selection
+                    .columns
+                    .output
+                    .iter()
+                    .any(|name| tokentime_input::member(&row.value, &[name]).is_some());
+            sampler.add(row)
+        })
+        .map_err(|error| match error {
+            InputError::NoHeader { path, wanted } => DatasetError::Empty {
+                path,
+                why: format!("its first lines have no header with {wanted}"),
+            },
+            other => other.into(),
+        })?;
+        match (sampler.set.found, &sampler.other_names) {
+            (0, Some(names)) => Err(DatasetError::Empty {
+                path: path.into(),
+                why: format!("its entries have {names}"),
+            }),
+            (0, None) => {
+                Err(DatasetError::Empty { path: path.into(), why: "it has no entries".into() })
+            }
+            _ if !has_output => Err(DatasetError::NoOutput(path.into())),
+            _ => Ok(sampler.finish()),
+        }
     }
 
     /// Twenty natural prompts (chat, code and summaries), written for this project.
-    pub fn builtin(selection: Selection) -> Result<Self, DatasetError> {
-        Self::read(include_str!("builtin.jsonl").as_bytes(), "builtin".as_ref(), selection)
-    }
-
-    fn read(
-        text: impl io::BufRead,
-        path: &Path,
-        selection: Selection,
-    ) -> Result<Self, DatasetError> {
-        let most = selection.most.map_or(MAX_KEPT, |most| most.min(MAX_KEPT as u64) as usize);
-        let mut rng = selection.seed.map(|seed| random(seed, Choice::Order, 0));
-        let mut set = Self { entries: Vec::new(), found: 0, skipped: 0 };
-        let read = json::for_each(text, |value| {
-            let Some(entry) = Entry::from_json(value)? else {
-                set.skipped += 1;
-                return Ok(());
-            };
-            set.found += 1;
-            if set.entries.len() < most {
-                set.entries.push(entry);
-            } else if let Some(kept) = rng
-                .as_mut()
-                .and_then(|rng| set.entries.get_mut(rng.random_range(0..set.found) as usize))
-            {
-                // Reservoir sampling: every prompt so far is equally likely to be held.
-                *kept = entry;
-            }
-            Ok(())
-        });
-        read.map_err(|source| match source.is_io() {
-            true => DatasetError::Io { path: path.into(), source: source.into() },
-            false => DatasetError::Json { path: path.into(), source },
-        })?;
-        if set.entries.is_empty() {
-            return Err(DatasetError::Empty { path: path.into(), entries: set.skipped });
-        }
-        if let Some(rng) = &mut rng {
-            set.entries.shuffle(rng);
-        }
-        Ok(set)
+    pub fn builtin(selection: Selection) -> Self {
+        let mut sampler = Sampler::new(&selection);
+        let entries = include_str!("builtin.jsonl")
+            .lines()
+            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        entries.for_each(|value| _ = sampler.add(value.into()));
+        sampler.finish()
     }
 
     pub fn kept(&self) -> u64 {
@@ -109,12 +152,17 @@ impl Dataset {
         self.entries.iter().any(|entry| matches!(entry.length, Length::Like(_)))
     }
 
-    /// Whether `tokenizer` can count these prompts without delaying the run or loading the server.
-    pub fn suits(&self, tokenizer: &dyn Tokenizer, most: Option<u64>) -> bool {
-        tokenizer.is_local() || self.kept().min(most.unwrap_or(u64::MAX)) <= MAX_COUNTED_BY_SERVER
-    }
-
     pub fn has_token_ids(&self) -> bool {
         self.entries.iter().any(|entry| entry.prompt.token_ids.is_some())
+    }
+
+    /// How many of those kept have fewer turns than `turns`.
+    pub fn shorter_than(&self, turns: u32) -> usize {
+        self.entries.iter().filter(|entry| entry.later.len() + 1 < turns as usize).count()
+    }
+
+    /// Whether `tokenizer` can count `most` of these without delaying the run or loading the server.
+    pub fn suits(&self, tokenizer: &dyn Tokenizer, most: Option<u64>) -> bool {
+        tokenizer.is_local() || self.kept().min(most.unwrap_or(u64::MAX)) <= MAX_COUNTED_BY_SERVER
     }
 }

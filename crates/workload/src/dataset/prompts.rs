@@ -66,7 +66,16 @@ impl Entry {
         if let (Length::Like(reply), true) = (&self.length, needs_reply) {
             self.length = Length::Tokens(count(reply)?);
         }
-        Ok(())
+        self.later.iter_mut().try_for_each(|turn| turn.count(tokenizer, needs_reply))
+    }
+
+    fn to_prompt(&self, output: &mut impl FnMut(&Length) -> u32) -> Prompt {
+        let output_tokens = output(&self.length);
+        Prompt {
+            output_tokens,
+            later_turns: self.later.iter().map(|turn| turn.to_prompt(output)).collect(),
+            ..self.prompt.clone()
+        }
     }
 }
 
@@ -120,14 +129,12 @@ impl Dataset {
         Ok(Box::new((skip.unwrap_or(0)..).map(move |number| {
             let entry = &mut self.entries[(number % kept) as usize];
             entry.count(tokenizer.as_deref(), fixed.is_none())?;
-            let output_tokens = match (&fixed, &entry.length) {
-                (Some(lengths), _) => {
-                    draw(lengths, &mut random(seed, Choice::OutputLength, number))
-                }
+            let mut rng = random(seed, Choice::OutputLength, number);
+            let own = entry.to_prompt(&mut |length| match (&fixed, length) {
+                (Some(lengths), _) => draw(lengths, &mut rng),
                 (None, &Length::Tokens(tokens)) => tokens,
                 (None, _) => fallback,
-            };
-            let own = Prompt { output_tokens, ..entry.prompt.clone() };
+            });
             Ok(if skip.is_some() && number >= kept { numbered(own, number) } else { own })
         })))
     }

@@ -9,6 +9,7 @@ use tokentime_wire::{Outcome, Stamp};
 
 use super::Worker;
 use super::job::Job;
+use crate::Route;
 use crate::load::scribe::Message;
 
 const CONNECT_LIMIT: Nanos = Nanos::from_secs(20);
@@ -26,20 +27,29 @@ impl Worker<'_> {
     /// Puts a job on an idle connection if `may_reuse`, or else on a new one.
     pub(super) fn launch(&mut self, mut job: Box<Job>, may_reuse: bool) {
         let now = self.now();
-        let idle = if may_reuse { self.pool.take_idle() } else { None };
-        let key = match idle.map_or_else(|| self.pool.open(&self.plan.route), Ok) {
+        let route = self.plan.lane(&job.request).route;
+        let idle = if may_reuse { self.pool.take_idle(route) } else { None };
+        let key = match idle.map_or_else(|| self.pool.open(self.plan, route), Ok) {
             Ok(key) => key,
             Err(error) => return self.fail_to_open(job, &error),
         };
         job.connecting_since = idle.is_none().then_some(now);
         job.deadline = now + CONNECT_LIMIT.min(self.plan.timeout);
-        self.alarms.push(Reverse((job.deadline.min(now + STRETCH), key, job.request.index)));
+        self.alarms.push(Reverse((
+            job.deadline.min(now + job.cancel_after.map_or(STRETCH, |after| after.min(STRETCH))),
+            key,
+            job.request.index,
+        )));
         let slot = &mut self.pool.slots[key];
         job.on_kept_socket = slot.is_kept(now);
         slot.job = Some(job);
         if idle.is_some() {
             self.send(key);
         }
+    }
+
+    fn route_of(&self, job: &Job) -> &Route {
+        &self.plan.routes[self.plan.lane(&job.request).route]
     }
 
     fn fail_to_open(&mut self, job: Box<Job>, error: &io::Error) {
@@ -49,7 +59,7 @@ impl Worker<'_> {
             matches!(error.kind(), io::ErrorKind::AddrNotAvailable | io::ErrorKind::AddrInUse);
         self.sample.out_of_files += u32::from(no_file);
         self.sample.out_of_ports += u32::from(no_port);
-        let (failure, now) = (self.plan.route.unreachable(error), self.now());
+        let (failure, now) = (self.route_of(&job).unreachable(error), self.now());
         // Our own shortage is no reason to give up on the server.
         self.shared.release(self.id, now, (!no_file && !no_port).then_some(Some(&failure)));
         self.hand_over(job, Some(Err(failure)), now);
@@ -58,7 +68,7 @@ impl Worker<'_> {
     fn send(&mut self, key: usize) {
         let slot = &mut self.pool.slots[key];
         let Some(job) = &mut slot.job else { return };
-        if let Err(error) = job.send(&mut slot.link.stream, self.plan, &self.pool.poller.clock) {
+        if let Err(error) = job.send(&mut slot.link, self.plan, &self.pool.poller.clock) {
             self.write_failed(key, &error);
         }
     }
@@ -81,7 +91,11 @@ impl Worker<'_> {
         let (key, pool) = (socket.key, &mut *self.pool);
         let Some(slot) = pool.slots.get_mut(key) else { return };
         if !slot.link.is_open() {
-            return match slot.link.advance(&self.plan.route, &mut pool.buffers, &mut pool.poller) {
+            return match slot.link.advance(
+                &self.plan.routes[slot.route],
+                &mut pool.buffers,
+                &mut pool.poller,
+            ) {
                 Ok(false) => {}
                 Ok(true) if slot.job.is_some() => self.send(key),
                 Ok(true) => pool.add_idle(key),
@@ -92,8 +106,9 @@ impl Worker<'_> {
                 ),
             };
         }
-        if let Some(job) = slot.job.as_mut().filter(|job| job.is_writing)
-            && let Err(error) = job.write(&mut slot.link.stream)
+        if let Some(job) =
+            slot.job.as_mut().filter(|job| job.is_writing || slot.link.writes_unasked())
+            && let Err(error) = job.write(&mut slot.link)
         {
             return self.write_failed(key, &error);
         }
@@ -106,7 +121,7 @@ impl Worker<'_> {
     fn read(&mut self, socket: Ready, after: RunTime) {
         let (key, pool) = (socket.key, &mut *self.pool);
         let slot = &mut pool.slots[key];
-        let read = match slot.link.stream.read(&mut pool.buffers, &mut pool.poller.clock, after) {
+        let read = match slot.link.read(&mut pool.buffers, &mut pool.poller.clock, after) {
             Ok(Some(read)) => read,
             Ok(None) => return,
             Err(error) => return self.broken(key, Some(&error)),
@@ -153,7 +168,7 @@ impl Worker<'_> {
             return self.launch(job, false);
         }
         let result = job.reply.close().result.map_err(|failure| match error {
-            Some(error) if is_tls_error(error) => self.plan.route.unreachable(error),
+            Some(error) if is_tls_error(error) => self.route_of(&job).unreachable(error),
             Some(error) if failure.kind == ErrorKind::Truncated => {
                 Failure::new(failure.kind, format!("{failure} ({error})"))
             }
@@ -192,9 +207,23 @@ impl Worker<'_> {
     }
 
     /// Without a result the request is unfinished.
-    fn finish(&mut self, job: Box<Job>, result: Option<Result<(), Failure>>, at: RunTime) {
-        self.shared.release(self.id, at, result.as_ref().map(|result| result.as_ref().err()));
+    fn finish(&mut self, mut job: Box<Job>, result: Option<Result<(), Failure>>, at: RunTime) {
+        self.learn_template(&job);
+        if result == Some(Ok(())) && self.go_on(&mut job, at) {
+            self.shared.note_success();
+        } else {
+            self.shared.release(self.id, at, result.as_ref().map(|result| result.as_ref().err()));
+        }
         self.hand_over(job, result, at);
+    }
+
+    fn learn_template(&self, job: &Job) {
+        let counts = job.reply.trace().counts().0.zip(job.request.asked_input_tokens);
+        if let Some((template, (theirs, ours))) =
+            self.plan.template.as_ref().filter(|_| self.warmup).zip(counts)
+        {
+            template.get_or_init(|| i64::from(theirs) - i64::from(ours));
+        }
     }
 
     fn hand_over(&mut self, job: Box<Job>, result: Option<Result<(), Failure>>, at: RunTime) {
@@ -215,11 +244,19 @@ impl Worker<'_> {
             }
             return;
         }
-        let limit = self.plan.timeout;
+        if job.cancel_after.is_some() && job.request.sent.is_some() && !job.reply.is_done() {
+            return self
+                .pool
+                .detach(key, false)
+                .into_iter()
+                .for_each(|job| self.finish(job, None, now));
+        }
+        let (limit, route) =
+            (self.plan.timeout, &self.plan.routes[self.plan.lane(&job.request).route]);
         let result = if job.reply.is_done() {
             job.reply.close().result
         } else if job.request.sent.is_none() {
-            Err(self.plan.route.unreachable(&io::Error::other(format!(
+            Err(route.unreachable(&io::Error::other(format!(
                 "no answer within {}",
                 CONNECT_LIMIT.min(limit)
             ))))

@@ -2,10 +2,12 @@
 
 use std::io;
 
-use tokentime_net::{Clock, Stream};
-use tokentime_record::{Api, Failure, Request, RunTime, Status};
-use tokentime_wire::{Fields, Reply, Trace};
+use tokentime_net::Clock;
+use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
+use tokentime_wire::{Dialect, Fields, Reply, Trace};
+use tokentime_workload::{Prompt, is_cancelled};
 
+use crate::http::Link;
 use crate::load::Plan;
 use crate::load::shared::Order;
 
@@ -22,27 +24,40 @@ pub(super) struct Job {
     pub(super) on_kept_socket: bool,
     pub(super) deadline: RunTime,
     pub(super) is_journalled: bool,
+    /// It is dropped on purpose, if it has not ended this long after it was sent.
+    pub(super) cancel_after: Option<Nanos>,
+    pub(super) talk: Option<Box<Prompt>>,
 }
 
 impl Job {
-    pub(super) fn new(order: Order, warmup: bool) -> Box<Self> {
-        let Order { ticket, prompt, fields } = order;
+    pub(super) fn new(order: Order, turn: u16, warmup: bool, plan: &Plan) -> Box<Self> {
+        let Order { number, ticket, prompt, fields } = order;
+        let lanes = plan.lanes.len() as u64;
         let request = Request {
-            index: ticket.index,
+            index: number,
+            target: (lanes > 1).then(|| (ticket.index % lanes) as u16),
+            conversation: plan.think.map(|_| ticket.index),
+            turn: plan.think.map(|_| turn),
+            shared_tokens: prompt.shared_tokens,
             warmup,
             wave: ticket.wave,
             due: ticket.due,
             place: ticket.place,
             asked_input_tokens: Some(prompt.input_tokens),
-            asked_output_tokens: Some(prompt.output_tokens),
+            asked_output_tokens: Dialect::of(plan.api).limit.map(|_| prompt.output_tokens),
             prompt_hash: Some(prompt.hash),
             prompt: prompt.text,
             ..Request::default()
         };
+        let cancel = plan.cancel.filter(|cancel| {
+            !warmup && cancel.after < plan.timeout && is_cancelled(number, cancel.share)
+        });
         Box::new(Self {
+            fields: fields.within(plan.lane(&request).body.fields),
             request,
             reply: Reply::default(),
-            fields,
+            cancel_after: cancel.map(|cancel| cancel.after),
+            talk: prompt.talk,
             body_end: prompt.body_end,
             connecting_since: None,
             is_writing: false,
@@ -53,33 +68,31 @@ impl Job {
     }
 
     /// Writes the request. All the work comes first, so that `sent` is next to the system call.
-    pub(super) fn send(
-        &mut self,
-        stream: &mut Stream,
-        plan: &Plan,
-        clock: &Clock,
-    ) -> io::Result<()> {
+    pub(super) fn send(&mut self, link: &mut Link, plan: &Plan, clock: &Clock) -> io::Result<()> {
         let tokens = self.request.asked_output_tokens.unwrap_or(1);
-        let endpoint = if plan.api == Api::Chat { "chat/completions" } else { "completions" };
-        let opening = plan.body.opening(self.fields, tokens);
-        let head = plan.route.head(
-            &plan.route.address.api_path(endpoint),
-            Some(opening.len() + self.body_end.len()),
-        );
-        self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some());
+        let lane = plan.lane(&self.request);
+        let (route, opening) = (&plan.routes[lane.route], lane.body.opening(self.fields, tokens));
+        let head =
+            route.head(&route.address.path_of(plan.api), Some(opening.len() + self.body_end.len()));
+        self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some())
+            .speaking(plan.api, plan.stream);
+        if self.talk.is_some() {
+            self.reply.keep_answer();
+        }
         self.stop_connecting(clock.now());
-        stream.queue(&[head.as_bytes(), opening.as_bytes(), &self.body_end])?;
+        link.queue(&[head.as_bytes(), opening.as_bytes(), &self.body_end])?;
         let sent = clock.now();
-        (self.request.sent, self.deadline) = (Some(sent), sent + plan.timeout);
-        let written = self.write(stream);
+        (self.request.sent, self.deadline) =
+            (Some(sent), sent + self.cancel_after.unwrap_or(plan.timeout));
+        let written = self.write(link);
         self.request.reads.send_slack = clock.now().past(sent);
         written
     }
 
     /// Sends more of the request.
-    pub(super) fn write(&mut self, stream: &mut Stream) -> io::Result<()> {
+    pub(super) fn write(&mut self, link: &mut Link) -> io::Result<()> {
         self.is_writing = true;
-        self.is_writing = !stream.flush()?;
+        self.is_writing = !link.flush()?;
 
         Ok(())
     }
@@ -107,7 +120,7 @@ impl Job {
         )))
     }
 
-    /// Without a result the request is unfinished.
+    /// Without a result the request is unfinished, or cancelled if its time for that had come.
     pub(super) fn end(
         mut self,
         result: Option<Result<(), Failure>>,
@@ -118,6 +131,12 @@ impl Job {
         (self.request.status, self.request.error) = match result {
             Some(Ok(())) => (Status::Ok, None),
             Some(Err(failure)) => (Status::Failed, Some(failure)),
+            None if self.cancel_after.is_some()
+                && self.request.sent.is_some()
+                && at >= self.deadline =>
+            {
+                (Status::Cancelled, None)
+            }
             None => (Status::Unfinished, None),
         };
         Box::new((self.request, self.reply.into_trace()))

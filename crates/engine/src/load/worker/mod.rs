@@ -3,9 +3,10 @@
 mod exchange;
 mod job;
 mod pool;
+mod talk;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::io;
 use std::sync::mpsc::Sender;
 
@@ -41,6 +42,7 @@ pub(super) struct Worker<'a> {
     /// Connections with more to read, and the time that their bytes came after.
     unread: Vec<(Ready, RunTime)>,
     in_flight: usize,
+    thinking: VecDeque<talk::NextTurn>,
     /// When to ask the dispatcher next; `None` once it has nothing more.
     ask_at: Option<RunTime>,
     /// When requests that are still running are given up.
@@ -69,6 +71,7 @@ impl<'a> Worker<'a> {
             alarms: BinaryHeap::new(),
             unread: Vec::new(),
             in_flight: 0,
+            thinking: VecDeque::new(),
             ask_at: None,
             cutoff: None,
             sample: WorkerSample::default(),
@@ -82,7 +85,9 @@ impl<'a> Worker<'a> {
         self.sample = WorkerSample { from: self.woke, ..WorkerSample::default() };
         self.shared.ready(self.woke);
         self.ask_at = Some(self.woke);
-        while (self.in_flight > 0 || self.ask_at.is_some()) && !self.must_stop() {
+        while (self.in_flight > 0 || self.ask_at.is_some() || !self.thinking.is_empty())
+            && !self.must_stop()
+        {
             self.turn(&mut ready)?;
             if self.woke.past(self.sample.from) >= SAMPLE_EVERY {
                 self.report_sample();
@@ -109,14 +114,17 @@ impl<'a> Worker<'a> {
             closed => closed.places().unwrap_or(1) as usize,
         };
         let places = places.min(bound.requests.unwrap_or(u64::MAX) as usize);
-        let share = (self.id..places).step_by(self.plan.workers).len();
+        let share = (self.id..places)
+            .step_by(self.plan.workers)
+            .len()
+            .next_multiple_of(self.plan.routes.len());
         let (mut to_open, mut most_idle) = (share.saturating_sub(self.pool.slots.len()), 0);
         let mut deadline = self.now() + OPENING_PATIENCE;
         while self.now() < deadline && !self.shared.is_over() {
             let opening = |pool: &Pool| pool.slots.len() - pool.idle_count();
             while to_open > 0 && opening(self.pool) < OPENING_AT_ONCE {
                 // A failure here is met again, and recorded, by the request that needs the connection.
-                _ = self.pool.open(&self.plan.route);
+                _ = self.pool.open(self.plan, (self.id + to_open) % self.plan.routes.len());
                 to_open -= 1;
             }
             if opening(self.pool) == 0 {
@@ -136,6 +144,7 @@ impl<'a> Worker<'a> {
         }
         let after = self.pool.poller.empty_since();
         let unread = std::mem::take(&mut self.unread);
+        self.take_turns(TASKS_PER_TURN);
         self.dispatch(TASKS_PER_TURN);
         for (socket, after) in
             unread.into_iter().chain(ready.drain(..).map(|socket| (socket, after)))
@@ -155,7 +164,10 @@ impl<'a> Worker<'a> {
         let heartbeat = now + if self.in_flight > 0 { HEARTBEAT } else { IDLE_HEARTBEAT };
         let alarm = self.alarms.peek().map(|&Reverse((at, ..))| at);
         let deadline = match self.unread.is_empty() {
-            true => [alarm, self.ask_at].into_iter().flatten().fold(heartbeat, Ord::min),
+            true => [alarm, self.ask_at, self.thinking.front().map(|next| next.at)]
+                .into_iter()
+                .flatten()
+                .fold(heartbeat, Ord::min),
             false => now,
         };
         let woken = self.pool.poller.wait(deadline, ready)?;
@@ -183,7 +195,7 @@ impl<'a> Worker<'a> {
             match next {
                 Next::Send(order) => {
                     self.in_flight += 1;
-                    self.launch(job::Job::new(order, self.warmup), true);
+                    self.launch(job::Job::new(order, 1, self.warmup, self.plan), true);
                 }
                 // Asking now and then also notices the end of the duration.
                 Next::Wait(until) => {

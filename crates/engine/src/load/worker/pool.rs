@@ -7,8 +7,8 @@ use tokentime_net::{Buffers, Clock, Poller};
 use tokentime_record::{Nanos, RunTime};
 
 use super::job::Job;
-use crate::Route;
 use crate::http::Link;
+use crate::load::Plan;
 
 /// A new connection that stood unused for this long may have been closed for idleness.
 const IDLE_RISK: Nanos = Nanos::from_secs(1);
@@ -18,6 +18,8 @@ const MAX_STALE_IN_A_ROW: u32 = 3;
 pub(super) struct Slot {
     pub(super) link: Link,
     pub(super) job: Option<Box<Job>>,
+    /// Its place among the plan's routes.
+    pub(super) route: usize,
     opened: RunTime,
     has_served: bool,
 }
@@ -33,70 +35,75 @@ pub(in crate::load) struct Pool {
     pub(in crate::load) poller: Poller,
     pub(super) buffers: Buffers,
     pub(super) slots: Slab<Slot>,
-    /// Open connections with no request; the latest used is last.
-    idle: Vec<usize>,
+    /// For each route, open connections with no request; the latest used is last.
+    idle: Vec<Vec<usize>>,
     stale_in_a_row: u32,
     /// Stopping short of the limit on open files leaves some for storing the run.
     max_connections: usize,
 }
 
 impl Pool {
-    pub(in crate::load) fn new(clock: Clock, max_connections: usize) -> io::Result<Self> {
+    pub(in crate::load) fn new(
+        clock: Clock,
+        routes: usize,
+        max_connections: usize,
+    ) -> io::Result<Self> {
         let poller = Poller::new(clock)?;
         Ok(Self {
             poller,
             buffers: Buffers::default(),
             slots: Slab::new(),
-            idle: Vec::new(),
+            idle: vec![Vec::new(); routes],
             stale_in_a_row: 0,
             max_connections,
         })
     }
 
     /// Starts a connection and gives its key.
-    pub(super) fn open(&mut self, route: &Route) -> io::Result<usize> {
+    pub(super) fn open(&mut self, plan: &Plan, route: usize) -> io::Result<usize> {
         if self.slots.len() >= self.max_connections {
             return Err(io::Error::new(
                 io::ErrorKind::QuotaExceeded,
                 "this client has no open files left",
             ));
         }
-        let socket = *route.socket.get().ok_or(io::ErrorKind::NotConnected)?;
+        let socket = *plan.routes[route].socket.get().ok_or(io::ErrorKind::NotConnected)?;
         let link = Link::start(socket, &self.poller, self.slots.vacant_key())?;
         Ok(self.slots.insert(Slot {
             link,
             job: None,
+            route,
             opened: self.poller.clock.now(),
             has_served: false,
         }))
     }
 
     pub(super) fn idle_count(&self) -> usize {
-        self.idle.len()
+        self.idle.iter().map(Vec::len).sum()
     }
 
-    pub(super) fn take_idle(&mut self) -> Option<usize> {
-        self.idle.pop()
+    pub(super) fn take_idle(&mut self, route: usize) -> Option<usize> {
+        self.idle[route].pop()
     }
 
     /// Makes a newly opened connection available.
     pub(super) fn add_idle(&mut self, key: usize) {
-        self.idle.push(key);
+        self.idle[self.slots[key].route].push(key);
     }
 
     /// Takes the job off a connection, which is then kept if it is `reusable` and else closed.
     pub(super) fn detach(&mut self, key: usize, reusable: bool) -> Option<Box<Job>> {
         let slot = self.slots.get_mut(key)?;
-        let job = slot.job.take();
+        let (job, idle) = (slot.job.take(), &mut self.idle[slot.route]);
         if reusable && self.stale_in_a_row < MAX_STALE_IN_A_ROW {
             if std::mem::replace(&mut slot.has_served, true) {
                 self.stale_in_a_row = 0;
             }
-            self.idle.push(key);
+            idle.push(key);
         } else {
             self.slots.remove(key);
             if job.is_none() {
-                self.idle.retain(|&other| other != key);
+                idle.retain(|&other| other != key);
             }
         }
         job

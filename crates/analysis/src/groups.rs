@@ -1,0 +1,95 @@
+//! Figures for the parts of a workload that differ on purpose.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tokentime_record::{Manifest, Nanos, RunTime, Status};
+
+use crate::distribution::{mean, ratio};
+use crate::{Distribution, Row};
+
+const RAMP_STAGES: u64 = 4;
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    /// `target`, `turn`, `prefix` or `ramp`.
+    pub by: &'static str,
+    pub name: String,
+    pub requests: u64,
+    pub ok: u64,
+    pub failed: u64,
+    pub input_tokens_per_request: Option<f64>,
+    /// As the server tells.
+    pub cached_tokens_per_request: Option<f64>,
+    /// Its share of the run's throughput: its tokens over the whole span.
+    pub output_tokens_per_s: Option<f64>,
+    pub ttft_ms: Option<Distribution>,
+    pub tpot_ms: Option<Distribution>,
+    pub e2e_ms: Option<Distribution>,
+}
+
+pub(crate) fn all(run: &Manifest, rows: &[Row], seconds: Option<f64>) -> Vec<Group> {
+    let mut groups = Vec::new();
+    let mut split = |by, key: &dyn Fn(&Row) -> Option<u64>, name: &dyn Fn(u64) -> String| {
+        let mut members = BTreeMap::<u64, Vec<&Row>>::new();
+        rows.iter()
+            .filter_map(|row| Some((key(row)?, row)))
+            .for_each(|(key, row)| members.entry(key).or_default().push(row));
+        groups.extend(
+            members.into_iter().map(|(key, rows)| Group::of(by, name(key), &rows, seconds)),
+        );
+    };
+    split("target", &|row| row.target.map(u64::from), &|number| target_name(run, number as usize));
+    split("turn", &|row| row.turn.map(u64::from), &|turn| turn.to_string());
+    split("prefix", &|row| row.shared_tokens.map(|tokens| u64::from(tokens == 0)), &|is_miss| {
+        ["hit", "miss"][is_miss as usize].into()
+    });
+    if let Some(ramp) = run.workload.ramp {
+        let (start, stage) = (
+            rows.iter().map(|row| row.due).min().unwrap_or(RunTime::START),
+            (ramp.span.get() / RAMP_STAGES).max(1),
+        );
+        let name = |number: u64| match Nanos::new(number * stage) {
+            from if number == RAMP_STAGES => format!("after {from}"),
+            from => format!("from {from}"),
+        };
+        split("ramp", &|row| Some((row.due.past(start).get() / stage).min(RAMP_STAGES)), &name);
+    }
+    groups
+}
+
+/// By whichever of its model and its URL sets it apart.
+fn target_name(run: &Manifest, number: usize) -> String {
+    let Some(own) = run.targets.get(number) else { return number.to_string() };
+    let model =
+        own.model.as_deref().filter(|_| run.targets.iter().any(|other| other.model != own.model));
+    let url = Some(own.url.as_str())
+        .filter(|_| model.is_none() || run.targets.iter().any(|other| other.url != own.url));
+    Vec::from_iter(model.into_iter().chain(url)).join(" at ")
+}
+
+impl Group {
+    fn of(by: &'static str, name: String, rows: &[&Row], seconds: Option<f64>) -> Self {
+        let counted = || rows.iter().copied().filter(|row| row.counts());
+        let with = |status| rows.iter().filter(|row| row.status == status).count() as u64;
+        let tokens = |of: fn(&Row) -> Option<u32>| counted().filter_map(of).map(f64::from);
+        let spans = |of: fn(&Row) -> Option<Nanos>| {
+            Distribution::of(counted().filter_map(of).map(Nanos::millis))
+        };
+        Self {
+            by,
+            name,
+            requests: rows.len() as u64,
+            ok: with(Status::Ok),
+            failed: with(Status::Failed),
+            input_tokens_per_request: mean(tokens(|row| row.input_tokens)),
+            cached_tokens_per_request: mean(tokens(|row| row.cached_tokens)),
+            output_tokens_per_s: tokens(|row| row.output_tokens)
+                .reduce(|a, b| a + b)
+                .and_then(|all| ratio(all, seconds?)),
+            ttft_ms: spans(Row::ttft),
+            tpot_ms: Distribution::of(counted().filter_map(Row::tpot_ms)),
+            e2e_ms: spans(Row::e2e),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! What is sent, as a server sees it.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::mock::*;
+use crate::tool::Tool;
+
+fn column(list: &Value, key: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
+}
+
+#[test]
+fn case_13_both_counts_are_shown_and_an_option_aims_at_the_servers() {
+    let mock = Mock::new(|seen| {
+        let text = seen.body["messages"][0]["content"].as_str().unwrap();
+        saying(&[json!({"content": "a"})], text.split(' ').count() + text.matches('.').count() + 13)
+    });
+    for (flag, asked, counted) in [("", 4096.0, 4109.0), ("--include-template", 4083.0, 4096.0)] {
+        let tokens = &Tool::new()
+            .run(&mock.url, &format!("--input-tokens 4096 --requests 2 {flag}"))
+            .json()["tokens"];
+        assert_eq!(
+            [&tokens["asked_input_per_request"], &tokens["input_per_request"]],
+            [asked, counted]
+        );
+    }
+    assert_eq!(mock.seen().len(), 6);
+}
+
+#[test]
+fn case_15_the_next_turn_has_the_answer_without_the_reasoning() {
+    for deltas in [
+        [json!({"reasoning_content": "R"}), json!({"content": "A"})],
+        [json!({"content": "<think>R</think>\n"}), json!({"content": "A"})],
+    ] {
+        let (tool, mock) = (Tool::new(), Mock::new(move |_| saying(&deltas, 7)));
+        let summary = tool
+            .run(&mock.url, "--turns 3 --think-time 20ms --requests 2 --warmup 0 --system S")
+            .json();
+        let messages = &mock.seen()[2].body["messages"];
+        assert_eq!(
+            column(messages, "role"),
+            json!(["system", "user", "assistant", "user", "assistant", "user"])
+        );
+        assert_eq!(
+            [&messages[2]["content"], &messages[1]],
+            [&json!("A"), &mock.seen()[0].body["messages"][1]]
+        );
+        assert_eq!(
+            [column(&summary["groups"], "name"), column(&summary["groups"], "ok")],
+            [json!(["1", "2", "3"]), json!([2, 2, 2])]
+        );
+        let stored = tool.lines("run/requests.jsonl");
+        assert_eq!(
+            stored[1]["due_ns"].as_u64().unwrap() - stored[0]["end_ns"].as_u64().unwrap(),
+            20_000_000
+        );
+    }
+}
+
+#[test]
+fn hits_and_misses_are_apart_and_no_warm_cache_is_blamed() {
+    let tool = Tool::new();
+    let sim =
+        tool.simulator("--prefix-cache --per-request-metrics --step 1ms --prefill-per-token 1us");
+    let summary = tool.run(&sim.url, "--prefix-tokens 320 --input-tokens 8 --prefix-pool 2 --prefix-hits 50% --requests 22 --output-tokens 2").json();
+    let groups = &summary["groups"];
+    assert_eq!(
+        [column(groups, "name"), column(groups, "cached_tokens_per_request")],
+        [json!(["hit", "miss"]), json!([320.0, 0.0])]
+    );
+    assert!(
+        groups[0]["ok"].as_u64().unwrap().abs_diff(10) <= 1
+            && !summary["findings"].to_string().contains("warm-cache")
+    );
+}
+
+#[test]
+fn a_share_is_cancelled_and_is_no_failure() {
+    let mock = Mock::new(|_| Answer::Hang(unfinished(2)));
+    let summary = Tool::new().run(&mock.url, "--cancel 30% --cancel-after 100ms --timeout 1s --concurrency 10 --requests 10 --warmup 0").json();
+    // The fractions of 1 to 10 times the root of two are under 0.3 for 3, 5 and 10.
+    assert_eq!(
+        summary["requests"],
+        json!({"total": 10, "ok": 0, "failed": 7, "cancelled": 3, "unfinished": 0})
+    );
+}
+
+#[test]
+fn several_urls_and_models_take_turns() {
+    let (good, bad) = (Mock::new(fine), Mock::new(|_| status(500, json!({"error": "no"}))));
+    let summary = Tool::new()
+        .run(
+            &format!("{} {}", good.url, bad.url),
+            "--model a,b --requests 8 --concurrency 3 --warmup 0",
+        )
+        .json();
+    assert_eq!(
+        [column(&summary["groups"], "ok"), column(&summary["groups"], "failed")],
+        [json!([2, 2, 0, 0]), json!([0, 0, 2, 2])]
+    );
+    assert_eq!(summary["groups"][3]["name"], format!("b at {}", bad.url));
+    assert_eq!(good.seen().iter().filter(|seen| seen.body["model"] == "b").count(), 2);
+}
+
+#[test]
+fn a_closed_ramp_opens_its_places_in_turn() {
+    let (tool, mock) = (Tool::new(), Mock::new(|_| Answer::Hang(unfinished(1))));
+    tool.run(
+        &mock.url,
+        "--concurrency 3 --ramp 200ms --duration 1s --grace 0 --warmup 0 --workers 2",
+    );
+    let rows = tool.call("report run --format jsonl").out;
+    assert_eq!(
+        Vec::from_iter(
+            rows.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["due_ms"].clone())
+        ),
+        [0.0, 100.0, 200.0]
+    );
+}
+
+#[test]
+fn a_trace_replays_and_so_does_its_run() {
+    let (tool, mock) = (Tool::new(), Mock::new(fine));
+    fs::write(
+        tool.path("t.csv"),
+        "Timestamp,Request tokens,Response tokens\n5,10,3\n5,11,0\n6,12,4\n8,13,5\n",
+    )
+    .unwrap();
+    let ran = tool.run(&mock.url, "--trace t.csv --trace-speed 20 --warmup 0");
+    assert!(ran.err.contains("Left out 1 of the trace's rows"), "{}", ran.err);
+    let again = &tool.call(&format!("run {} --trace run --dry-run --format json", mock.url)).json()
+        ["requests"];
+    assert_eq!(
+        ["due_ms", "input_tokens", "output_tokens"].map(|key| column(again, key)),
+        [json!([0.0, 50.0, 150.0]), json!([10, 12, 13]), json!([3, 4, 5])]
+    );
+    assert!(mock.seen().len() == 3 && !tool.path("tokentime-runs").exists());
+}
+
+#[test]
+fn each_prompt_gets_new_images() {
+    let mock = Mock::new(fine);
+    Tool::new().run(&mock.url, "--images 1 --image-size 40x30 --requests 2 --warmup 0");
+    let urls = Vec::from_iter(
+        mock.seen()
+            .iter()
+            .map(|seen| seen.body["messages"][0]["content"][0]["image_url"]["url"].to_string()),
+    );
+    // A PNG's signature and its header of 40 by 30, in base64.
+    assert!(
+        urls[0].starts_with("\"data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAACgAAAAe")
+            && urls[0] != urls[1],
+        "{urls:?}"
+    );
+}
+
+#[test]
+fn other_apis_are_reached_at_their_own_paths() {
+    let mock = Mock::with_routes(|seen| match seen.head.split(' ').nth(1).unwrap() {
+        "/generate/" => status(200, json!({"prompt": "", "response": "some words"})),
+        "/v1/messages" if seen.head.contains("x-api-key: k1234") => {
+            status(200, json!({"content": [{"text": "a"}]}))
+        }
+        _ => status(404, json!({})),
+    });
+    for (path, flags) in [("", "--api flexflow"), ("/v1/messages", "--no-stream --api-key k1234")] {
+        let summary = Tool::new()
+            .run(&format!("{}{path}", mock.url), &format!("{flags} --requests 2"))
+            .json();
+        assert_eq!(
+            [
+                &summary["requests"]["ok"],
+                &summary["latency_ms"]["ttft"],
+                &summary["tokens"]["source"]
+            ],
+            [&json!(2), &Value::Null, &json!("estimated")]
+        );
+    }
+    let ran = Tool::new().run(&mock.url, "--api sglang --turns 2");
+    assert!(ran.code == Some(2) && ran.err.contains("takes no conversations"), "{}", ran.err);
+}
+
+#[test]
+fn a_dataset_comes_from_the_hub_once() {
+    let hub = Mock::with_routes(|seen| match seen.head.split(' ').nth(1).unwrap() {
+        "/api/datasets/o/n" => status(
+            200,
+            json!({"siblings": [{"rfilename": "README.md"}, {"rfilename": "data/a b.jsonl"}]}),
+        ),
+        "/datasets/o/n/resolve/main/data/a%20b.jsonl" if seen.head.contains("Bearer hf_t") => {
+            Answer::Keep("HTTP/1.1 302 X\r\nlocation: /blob\r\ncontent-length: 0\r\n\r\n".into())
+        }
+        "/blob" => status(200, json!({"question": "Why?"})),
+        _ => status(404, json!({})),
+    });
+    let tool = Tool::new();
+    for offline in ["0", "1"] {
+        let mut command = tool.command("run --dataset hf:o/n --dry-run");
+        let ran = crate::tool::Ran::from(
+            command
+                .envs([
+                    ("HF_ENDPOINT", hub.url.as_str()),
+                    ("HF_TOKEN", "hf_t"),
+                    ("HF_HUB_OFFLINE", offline),
+                ])
+                .output()
+                .unwrap(),
+        );
+        assert!(ran.out.contains("\"Why?\""), "{}", ran.err);
+    }
+}

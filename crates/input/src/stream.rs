@@ -1,0 +1,98 @@
+//! Streams the entries of a JSON list, of JSON Lines, or of several such values in a row.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use crate::rows::Fault;
+
+const FIRST_WINDOW: usize = 1 << 20;
+const MAX_ENTRY: usize = 64 << 20;
+
+/// Parsing from memory is several times quicker than from a reader, so the file passes through a window.
+struct Window<R> {
+    text: R,
+    bytes: Vec<u8>,
+    at: usize,
+    line: u64,
+    is_last: bool,
+}
+
+impl<R: Read> Window<R> {
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.at..]
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.line += memchr::memchr_iter(b'\n', &self.rest()[..length]).count() as u64;
+        self.at += length;
+    }
+
+    fn widen(&mut self) -> Result<(), Fault> {
+        self.bytes.drain(..std::mem::take(&mut self.at));
+        if self.bytes.len() >= MAX_ENTRY {
+            return Err(Fault::At(self.line, "one entry is over the limit of 64 MiB; save the entries as a list, or one on each line".into()));
+        }
+        let more = self.bytes.len().max(FIRST_WINDOW) as u64;
+        self.is_last = self.text.by_ref().take(more).read_to_end(&mut self.bytes)? == 0;
+        Ok(())
+    }
+
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Result<Option<u8>, Fault> {
+        loop {
+            self.advance(self.rest().len() - self.rest().trim_ascii_start().len());
+            if self.is_last || !self.rest().is_empty() {
+                return Ok(self.rest().first().copied());
+            }
+            self.widen()?;
+        }
+    }
+
+    fn value(&mut self) -> Result<Value, Fault> {
+        loop {
+            let mut values = serde_json::Deserializer::from_slice(self.rest()).into_iter();
+            let (parsed, length) = (values.next().transpose(), values.byte_offset());
+            match parsed {
+                // A number may go on past the window.
+                Ok(value) if self.is_last || length < self.rest().len() => {
+                    self.advance(length);
+                    return Ok(value.unwrap_or_default());
+                }
+                Err(error) if self.is_last || !error.is_eof() => {
+                    let cause = error.to_string();
+                    let cause = cause.split(" at line ").next().unwrap_or_default();
+                    return Err(Fault::At(
+                        self.line + error.line().max(1) as u64 - 1,
+                        format!("not valid JSON ({cause})"),
+                    ));
+                }
+                _ => self.widen()?,
+            }
+        }
+    }
+}
+
+/// `visit` gets each entry with the line on which it starts.
+pub(crate) fn for_each(
+    text: impl Read,
+    visit: &mut dyn FnMut(u64, Value) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let (mut window, mut in_list) =
+        (Window { text, bytes: Vec::new(), at: 0, line: 1, is_last: false }, false);
+    while let Some(byte) = window.peek()? {
+        match (byte, in_list) {
+            (b'[', false) | (b']', true) | (b',', _) => {
+                in_list ^= byte != b',';
+                window.advance(1);
+            }
+            _ => visit(window.line, window.value()?)?,
+        }
+    }
+    match in_list {
+        true => {
+            Err(Fault::At(window.line, "the file ends inside its list, so it was cut off".into()))
+        }
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! Anthropic's Messages API.
+
+use serde_json::{Value, json};
+
+use super::{Dialect, Input, embedded, openai};
+use crate::Field;
+use crate::chunk::{Chunk, count, keep, positive, set};
+use crate::json::{Cursor, Raw, Walked};
+
+pub(super) const DIALECT: Dialect =
+    Dialect { path: "messages", fields: &[Field::IgnoreEos], prompt, read, ..openai::CHAT };
+
+fn prompt(input: &Input) -> Value {
+    let image = |url: &str| match embedded(url) {
+        Some((kind, data)) => {
+            json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}})
+        }
+        None => json!({"type": "image", "source": {"type": "url", "url": url}}),
+    };
+    let all = input.chat_with(|text| json!({"type": "text", "text": text}), image);
+    let (system, messages): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|message| message["role"] == "system");
+    let system: Vec<&str> =
+        system.iter().filter_map(|message| message["content"].as_str()).collect();
+    match system.is_empty() {
+        true => json!({"messages": messages}),
+        false => json!({"system": system.join("\n\n"), "messages": messages}),
+    }
+}
+
+fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> Walked {
+    let mut kind = None;
+    Cursor::document(text, |key, cursor| match key {
+        "type" => set(&mut kind, cursor, Raw::inside),
+        "message" | "delta" | "content_block" => {
+            cursor.object(|key, cursor| read_member(chunk, key, cursor))
+        }
+        _ => read_member(chunk, key, cursor),
+    })?;
+    match kind {
+        // Its count is of tokens that have yet to be sent.
+        Some("message_start") => (chunk.output_tokens, chunk.choice) = (None, None),
+        Some("content_block_start") => chunk.choice.get_or_insert_default().has_role = true,
+        Some("message_stop") => chunk.is_last = true,
+        Some("error") => chunk.is_error = true,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read_member<'a>(chunk: &mut Chunk<'a>, key: &str, cursor: &mut Cursor<'a>) -> Walked {
+    match key {
+        "id" => set(&mut chunk.id, cursor, Raw::inside),
+        "text" | "content" => keep(&mut chunk.choice.get_or_insert_default().answer, cursor),
+        "thinking" => keep(&mut chunk.choice.get_or_insert_default().reasoning, cursor),
+        "name" | "partial_json" => {
+            keep(&mut chunk.choice.get_or_insert_default().structured, cursor)
+        }
+        "stop_reason" => {
+            set(&mut chunk.choice.get_or_insert_default().finish_reason, cursor, |reason| {
+                reason.inside().map(|reason| if reason == "max_tokens" { "length" } else { reason })
+            })
+        }
+        "usage" => read_usage(chunk, cursor),
+        _ => cursor.skip(),
+    }
+}
+
+/// Its `input_tokens` leaves out those that were read from the cache, or written to it.
+fn read_usage<'a>(chunk: &mut Chunk<'a>, cursor: &mut Cursor<'a>) -> Walked {
+    let (mut fresh, mut written, cached) = (None, None, &mut chunk.told.server.cached_tokens);
+    cursor.object(|key, cursor| match key {
+        "input_tokens" => set(&mut fresh, cursor, count),
+        "cache_creation_input_tokens" => set(&mut written, cursor, count),
+        "cache_read_input_tokens" => set(cached, cursor, count),
+        "output_tokens" => set(&mut chunk.output_tokens, cursor, positive),
+        _ => cursor.skip(),
+    })?;
+    let all = fresh
+        .map(|fresh| [written, *cached].into_iter().flatten().fold(fresh, u32::saturating_add));
+    chunk.input_tokens = all.filter(|&all| all > 0);
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! What differs between the APIs: where a request goes, what it holds, and how a reply is read.
+
+mod anthropic;
+mod embeddings;
+mod flexflow;
+mod ollama;
+mod openai;
+mod responses;
+mod sglang;
+
+use serde_json::{Value, json};
+use tokentime_record::Api;
+
+use crate::Field;
+use crate::chunk::Chunk;
+use crate::json::Walked;
+
+pub const APIS: [Api; 8] = [
+    Api::Chat,
+    Api::Completions,
+    Api::Responses,
+    Api::Embeddings,
+    Api::Anthropic,
+    Api::Sglang,
+    Api::Ollama,
+    Api::Flexflow,
+];
+
+pub struct Dialect {
+    pub path: &'static str,
+    /// The path is under `/v1`.
+    pub is_versioned: bool,
+    pub framing: Framing,
+    pub takes: Takes,
+    /// The field that limits a reply's length, if it has one.
+    pub limit: Option<&'static str>,
+    /// The object that holds the limit and the sampling options, if it is not the body itself.
+    pub(crate) nest: Option<&'static str>,
+    pub(crate) has_model: bool,
+    /// The optional fields that it may understand.
+    pub(crate) fields: &'static [Field],
+    /// The members of a body that hold the prompt.
+    pub(crate) prompt: fn(&Input) -> Value,
+    pub(crate) read: for<'a> fn(&mut Chunk<'a>, &'a str) -> Walked,
+}
+
+/// How a streamed reply is cut into events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    Events,
+    Lines,
+    /// It does not stream.
+    None,
+}
+
+/// What a prompt may be, besides text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    Messages,
+    TokenIds,
+    TextOnly,
+}
+
+impl Dialect {
+    pub fn of(api: Api) -> &'static Self {
+        match api {
+            Api::Chat => &openai::CHAT,
+            Api::Completions => &openai::COMPLETIONS,
+            Api::Responses => &responses::DIALECT,
+            Api::Embeddings => &embeddings::DIALECT,
+            Api::Anthropic => &anthropic::DIALECT,
+            Api::Sglang => &sglang::DIALECT,
+            Api::Ollama => &ollama::DIALECT,
+            Api::Flexflow => &flexflow::DIALECT,
+        }
+    }
+
+    pub fn has_field(&self, field: Field) -> bool {
+        self.fields.contains(&field)
+    }
+}
+
+/// A prompt. Its messages, in OpenAI's chat form, or its ids are sent where the API takes them.
+#[derive(Clone, Copy, Default)]
+pub struct Input<'a> {
+    pub text: &'a str,
+    pub messages: Option<&'a Value>,
+    pub ids: Option<&'a [u32]>,
+}
+
+impl Input<'_> {
+    fn ids_or_text(&self) -> Value {
+        self.ids.map_or_else(|| self.text.into(), Value::from)
+    }
+
+    fn chat(&self) -> Vec<Value> {
+        let given = self.messages.and_then(Value::as_array).cloned();
+        given.unwrap_or_else(|| vec![json!({"role": "user", "content": self.text})])
+    }
+
+    /// The messages, with each text and each image of a list of parts rewritten.
+    fn chat_with(&self, text: fn(&Value) -> Value, image: fn(&str) -> Value) -> Vec<Value> {
+        let mut messages = self.chat();
+        let lists =
+            messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
+        for part in lists.flatten() {
+            match (part["image_url"]["url"].as_str(), part.get("text")) {
+                (Some(url), _) => *part = image(url),
+                (_, Some(own)) => *part = text(own),
+                _ => {}
+            }
+        }
+        messages
+    }
+}
+
+/// The media type and the base64 of a `data:` URL.
+fn embedded(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("data:")?.split_once(";base64,")
+}

@@ -1,0 +1,53 @@
+//! Ollama's own chat API, which streams JSON Lines.
+
+use serde_json::{Value, json};
+
+use super::{Dialect, Framing, Input, embedded, openai};
+use crate::chunk::{Chunk, keep, positive, set, set_time};
+use crate::json::{Cursor, Raw, Walked};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    path: "api/chat",
+    is_versioned: false,
+    framing: Framing::Lines,
+    limit: Some("num_predict"),
+    nest: Some("options"),
+    fields: &[],
+    prompt,
+    read,
+    ..openai::CHAT
+};
+
+/// A message's content is text alone, with its images beside it.
+fn prompt(input: &Input) -> Value {
+    let mut messages = input.chat();
+    for message in &mut messages {
+        let Some(parts) = message["content"].as_array().cloned() else { continue };
+        let images =
+            parts.iter().filter_map(|part| Some(embedded(part["image_url"]["url"].as_str()?)?.1));
+        message["content"] =
+            String::from_iter(parts.iter().filter_map(|part| part["text"].as_str())).into();
+        message["images"] = images.collect();
+    }
+    json!({"messages": messages})
+}
+
+fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> Walked {
+    let (choice, server) = (chunk.choice.insert(Default::default()), &mut chunk.told.server);
+    let millis = |nanos: Raw| nanos.number().map(|nanos| nanos / 1e6);
+    Cursor::document(text, |key, cursor| match key {
+        "message" => cursor.object(|key, cursor| choice.read_message(key, cursor)),
+        "response" => keep(&mut choice.answer, cursor),
+        "done" => cursor.raw().map(|done| chunk.is_last = done.has_content()),
+        "done_reason" => set(&mut choice.finish_reason, cursor, Raw::inside),
+        "prompt_eval_count" => set(&mut chunk.input_tokens, cursor, positive),
+        "eval_count" => set(&mut chunk.output_tokens, cursor, positive),
+        "prompt_eval_duration" => set_time(server, |s| &mut s.prefill, millis(cursor.raw()?)),
+        "eval_duration" => set_time(server, |s| &mut s.decode, millis(cursor.raw()?)),
+        "error" => cursor.raw().map(|error| chunk.is_error = error.has_content()),
+        _ => cursor.skip(),
+    })?;
+    // Every line names the role, so it does not mark an opening event.
+    choice.has_role = false;
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! SGLang's own `/generate`. Unless the server is told otherwise, each event has all the text so far.
+
+use serde_json::json;
+
+use super::{Dialect, openai};
+use crate::Field;
+use crate::chunk::{Chunk, keep, positive, read_meta_info, set};
+use crate::json::{Cursor, Raw, Walked};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    path: "generate",
+    is_versioned: false,
+    limit: Some("max_new_tokens"),
+    nest: Some("sampling_params"),
+    has_model: false,
+    fields: &[Field::IgnoreEos],
+    prompt: |input| json!({if input.ids.is_some() { "input_ids" } else { "text" }: input.ids_or_text()}),
+    read,
+    ..openai::COMPLETIONS
+};
+
+fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> Walked {
+    let (choice, mut meta) = (chunk.choice.insert(Default::default()), Raw::default());
+    Cursor::document(text, |key, cursor| match key {
+        "text" => keep(&mut choice.answer, cursor),
+        "meta_info" => {
+            meta = cursor.clone().raw()?;
+            read_meta_info(&mut chunk.told, cursor)
+        }
+        "error" => cursor.raw().map(|error| chunk.is_error = error.has_content()),
+        _ => cursor.skip(),
+    })?;
+    chunk.may_repeat = true;
+    if meta.0.starts_with('{') {
+        Cursor::document(meta.0, |key, cursor| match key {
+            "id" => set(&mut chunk.id, cursor, Raw::inside),
+            "prompt_tokens" => set(&mut chunk.input_tokens, cursor, positive),
+            "completion_tokens" => set(&mut chunk.output_tokens, cursor, positive),
+            "finish_reason" => cursor.object(|key, cursor| match key {
+                "type" => set(&mut choice.finish_reason, cursor, Raw::inside),
+                _ => cursor.skip(),
+            }),
+            _ => cursor.skip(),
+        })?;
+    }
+    chunk.is_error |= choice.finish_reason == Some("abort");
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! Each API's request and reply, in the shapes that its specification or its source gives.
+
+use serde_json::{Value, json};
+use tokentime_record::{Api, ErrorKind, Request, RunTime};
+use tokentime_wire::{BodyTemplate, Fields, Input, Reply, Stamp, prompt_fields};
+
+fn body(api: Api, input: Input) -> Value {
+    let template = BodyTemplate::new(
+        api,
+        Some("m"),
+        true,
+        json!({"temperature": 0}).as_object().unwrap(),
+        Fields::all(),
+    );
+    serde_json::from_slice(
+        &[template.opening(template.fields, 9).into_bytes(), prompt_fields(api, input)].concat(),
+    )
+    .unwrap()
+}
+
+#[test]
+fn requests_have_each_apis_own_names() {
+    let image = json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,QQ=="}});
+    let (system, user) = (
+        json!({"role": "system", "content": "S"}),
+        |content: Value| json!({"role": "user", "content": content}),
+    );
+    let messages = json!([system, user(json!([image, {"type": "text", "text": "Hi"}]))]);
+    let cases = [
+        (
+            Api::Responses,
+            json!({"model": "m", "stream": true, "temperature": 0, "ignore_eos": true, "max_output_tokens": 9,
+            "input": [system, user(json!([{"type": "input_image", "image_url": "data:image/png;base64,QQ==", "detail": "auto"}, {"type": "input_text", "text": "Hi"}]))]}),
+        ),
+        (
+            Api::Anthropic,
+            json!({"model": "m", "stream": true, "temperature": 0, "ignore_eos": true, "max_tokens": 9, "system": "S",
+            "messages": [user(json!([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QQ=="}}, {"type": "text", "text": "Hi"}]))]}),
+        ),
+        (
+            Api::Ollama,
+            json!({"model": "m", "stream": true, "options": {"temperature": 0, "num_predict": 9},
+            "messages": [system, {"role": "user", "content": "Hi", "images": ["QQ=="]}]}),
+        ),
+        (
+            Api::Sglang,
+            json!({"stream": true, "sampling_params": {"temperature": 0, "ignore_eos": true, "max_new_tokens": 9}, "text": "Hi"}),
+        ),
+        (Api::Embeddings, json!({"model": "m", "temperature": 0, "input": "Hi"})),
+        (Api::Flexflow, json!({"temperature": 0, "prompt": "Hi"})),
+    ];
+    for (api, want) in cases {
+        assert_eq!(
+            body(api, Input { text: "Hi", messages: Some(&messages), ids: None }),
+            want,
+            "{api}"
+        );
+    }
+    assert_eq!(
+        body(Api::Sglang, Input { ids: Some(&[5, 6]), ..Input::default() })["input_ids"],
+        json!([5, 6])
+    );
+}
+
+/// The events come 10 ms apart, from 10, and then the connection closes.
+fn play(
+    api: Api,
+    stream: bool,
+    events: &[Value],
+    size: usize,
+) -> (Option<ErrorKind>, Request, String) {
+    let mut reply = Reply::new(9, true).speaking(api, stream);
+    reply.keep_answer();
+    reply.feed(b"HTTP/1.1 200 OK\r\n\r\n", Stamp::default());
+    let outcome = events.iter().zip(1..).find_map(|(event, number)| {
+        let text = if stream && api != Api::Ollama {
+            format!("data: {event}\n\n")
+        } else {
+            format!("{event}\n")
+        };
+        text.as_bytes().chunks(size).find_map(|read| {
+            reply.feed(read, Stamp { at: RunTime::from_millis(10 * number), ..Stamp::default() })
+        })
+    });
+    let (failure, mut request) =
+        (outcome.unwrap_or_else(|| reply.close()).result.err(), Request::default());
+    let answer = reply.trace().answer().to_owned();
+    reply.into_trace().write_to(&mut request, |_| None);
+    (failure.map(|failure| failure.kind), request, answer)
+}
+
+/// An opening event, three tokens of which the first may be reasoning, and an end.
+fn streams() -> [(Api, Vec<Value>); 4] {
+    let response =
+        |kind: &str, delta: &str| json!({"type": format!("response.{kind}.delta"), "delta": delta});
+    let block = |delta: Value| json!({"type": "content_block_delta", "index": 0, "delta": delta});
+    let line = |field: &str, text: &str| json!({"message": {"role": "assistant", field: text}, "done": false});
+    let so_far = |text: &str, count: u32, finish: Value| json!({"text": text, "meta_info": {"prompt_tokens": 7, "completion_tokens": count, "finish_reason": finish}});
+    [
+        (
+            Api::Responses,
+            vec![
+                json!({"type": "response.created", "response": {"status": "in_progress", "error": null}}),
+                response("reasoning_text", "R"),
+                response("output_text", "a"),
+                response("output_text", "a"),
+                json!({"type": "response.output_text.done", "text": "aa"}),
+                json!({"type": "response.incomplete", "response": {"status": "incomplete", "output": [{"content": [{"text": "aa"}]}], "usage": {"input_tokens": 7, "output_tokens": 3}}}),
+            ],
+        ),
+        (
+            Api::Anthropic,
+            vec![
+                json!({"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 3, "cache_read_input_tokens": 4, "output_tokens": 1}}}),
+                block(json!({"type": "thinking_delta", "thinking": "R"})),
+                block(json!({"text": "a"})),
+                block(json!({"text": "a"})),
+                json!({"type": "content_block_stop"}),
+                json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": {"output_tokens": 3}}),
+            ],
+        ),
+        (
+            Api::Ollama,
+            vec![
+                line("content", ""),
+                line("thinking", "R"),
+                line("content", "a"),
+                line("content", "a"),
+                json!({"message": {"role": "assistant", "content": ""}, "done": true, "done_reason": "length", "prompt_eval_count": 7, "eval_count": 3}),
+            ],
+        ),
+        (
+            Api::Sglang,
+            vec![
+                so_far("", 0, Value::Null),
+                so_far("<think>R</think>", 1, Value::Null),
+                so_far("<think>R</think>a", 2, Value::Null),
+                so_far("<think>R</think>aa", 3, json!({"type": "length", "length": 3})),
+            ],
+        ),
+    ]
+}
+
+#[test]
+fn each_stream_gives_the_same_record_however_it_is_cut() {
+    for ((api, events), size) in streams().iter().flat_map(|stream| [(stream, 1), (stream, 999)]) {
+        let (failure, got, answer) = play(*api, true, events, size);
+        assert_eq!(
+            (failure, got.input_tokens, got.output_tokens, answer.as_str()),
+            (None, Some(7), Some(3), "aa"),
+            "{api}"
+        );
+        let times = [got.first_token, got.first_answer, got.last_token()];
+        assert_eq!(
+            (times, got.gaps.len()),
+            ([20, 30, 40].map(|ms| Some(RunTime::from_millis(ms))), 2),
+            "{api}"
+        );
+        assert_eq!(got.finish_reason.as_deref(), Some("length"), "{api}");
+    }
+}
+
+#[test]
+fn a_stream_that_stops_or_reports_an_error_fails() {
+    for (api, events) in streams() {
+        assert_eq!(play(api, true, &events[..3], 999).0, Some(ErrorKind::Truncated), "{api}");
+        let failing =
+            [&events[..3], &[json!({"type": "error", "error": {"message": "no"}})]].concat();
+        assert_eq!(play(api, true, &failing, 999).0, Some(ErrorKind::StreamError), "{api}");
+    }
+}
+
+#[test]
+fn whole_replies_have_counts_and_no_token_times() {
+    let usage = json!({"input_tokens": 7, "output_tokens": 3});
+    let cases = [
+        (
+            Api::Responses,
+            json!({"status": "completed", "usage": usage, "output": [{"type": "reasoning", "content": [{"text": "R"}]}, {"type": "message", "content": [{"text": "aa"}]}]}),
+            Some(7),
+            3,
+            "aa",
+        ),
+        (
+            Api::Anthropic,
+            json!({"type": "message", "usage": usage, "stop_reason": "end_turn", "content": [{"thinking": "R"}, {"text": "aa"}]}),
+            Some(7),
+            3,
+            "aa",
+        ),
+        (
+            Api::Embeddings,
+            json!({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 7}}),
+            Some(7),
+            0,
+            "",
+        ),
+        (Api::Flexflow, json!({"prompt": "Hi", "response": "12345678"}), None, 2, "12345678"),
+    ];
+    for (api, document, input, output, want) in cases {
+        let (failure, got, answer) = play(api, false, &[document], 999);
+        assert_eq!(
+            (failure, got.input_tokens, got.output_tokens, got.first_token, answer.as_str()),
+            (None, input, Some(output), None, want),
+            "{api}"
+        );
+    }
+    assert_eq!(play(Api::Embeddings, false, &[json!({"data": []})], 999).0, Some(ErrorKind::Empty));
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
+fn ollamas_own_stream_has_as_many_events_as_it_counts() {
+    let folder = std::env::var("TOKENTIME_SHARED").unwrap();
+    let text =
+        std::fs::read_to_string(format!("{folder}/captures/ollama/native-generate-stream.ndjson"))
+            .unwrap();
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let (failure, got, _) = play(Api::Ollama, true, &lines, 7);
+    assert_eq!(
+        (failure, json!(got.event_count())),
+        (None, lines.last().unwrap()["eval_count"].clone())
+    );
+}

@@ -1,0 +1,59 @@
+//! What one request asks.
+
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prompt {
+    /// The whole prompt as plain text.
+    pub text: String,
+    /// The chat messages, where the prompt is more than one text from the user.
+    pub messages: Option<Value>,
+    /// Sent instead of the text, which then only spells them.
+    pub token_ids: Option<Vec<u32>>,
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// Where prefixes are shared on purpose, how much of its start an earlier prompt had too.
+    pub shared_tokens: Option<u32>,
+    /// What the user says after each reply.
+    pub later_turns: Vec<Prompt>,
+}
+
+impl Prompt {
+    pub(crate) fn of_text(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    pub(crate) fn of_ids(ids: Vec<u32>) -> Self {
+        let text = ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+        Self { text, input_tokens: ids.len() as u32, token_ids: Some(ids), ..Self::default() }
+    }
+
+    /// Takes its messages out, to be changed and put back.
+    pub(crate) fn take_messages(&mut self) -> Vec<Value> {
+        match self.messages.take() {
+            Some(Value::Array(messages)) => messages,
+            _ => vec![json!({"role": "user", "content": self.text})],
+        }
+    }
+
+    /// The conversation so far, then `answer`, then what the user says next; `None` if nothing.
+    pub fn next_turn(mut self, answer: &str, answer_tokens: u32) -> Option<Self> {
+        let next = (!self.later_turns.is_empty()).then(|| self.later_turns.remove(0))?;
+        let mut messages = self.take_messages();
+        messages.extend([
+            json!({"role": "assistant", "content": answer}),
+            json!({"role": "user", "content": next.text}),
+        ]);
+        Some(Self {
+            text: [&self.text, answer, &next.text].join("\n\n"),
+            messages: Some(messages.into()),
+            input_tokens: self
+                .input_tokens
+                .saturating_add(answer_tokens)
+                .saturating_add(next.input_tokens),
+            output_tokens: next.output_tokens,
+            shared_tokens: None,
+            ..self
+        })
+    }
+}
