@@ -1,7 +1,8 @@
 """Measures tokentime's error and cost, beside vLLM's Rust client and a bare read loop.
 
-Usage: python3 bench/run.py [clients] [targets] [report] [bound]   (all four by default)
-Needs Linux, two cores, GNU time and openssl. It prints Markdown tables; times are in ms.
+Usage: python3 bench/run.py [clients] [targets] [report] [page] [bound]   (all by default)
+Needs Linux, two cores, GNU time, openssl, Chromium and Playwright.
+It prints Markdown tables; times are in ms.
 """
 
 import sys
@@ -9,12 +10,14 @@ import sys
 import bound
 import clients
 import comparison
+import page
 import targets
 
 PARTS = {
     "clients": comparison.table,
     "targets": targets.table,
     "report": targets.report_table,
+    "page": page.table,
     "bound": bound.table,
 }
 

@@ -15,6 +15,8 @@ from harness import ROOT, TOKENTIME, json_lines, simulator, weigh
 
 Rows = Iterator[list[str]]
 HEADER = ["What", "Target", "Measured"]
+# The one request of the large run that waits nine seconds.
+OUTLIER = 654_321
 
 
 def measure(flags: str, ttft: str = "50ms", itl: str = "20ms") -> Measured:
@@ -86,7 +88,7 @@ def write_large_run(folder: Path, requests: int, tokens: int) -> None:
         for index in range(requests):
             text, total = gaps[index % len(gaps)]
             sent = index * 1_000_000
-            first = sent + rng.randrange(40_000_000, 60_000_000)
+            first = sent + rng.randrange(40_000_000, 60_000_000) + (index == OUTLIER) * 9 * 10**9
             request |= {"index": index, "warmup": False, "output_tokens": tokens}
             request |= {"asked_output_tokens": tokens, "due_ns": sent, "sent_ns": sent}
             request |= {"first_token_ns": first, "first_answer_ns": first, "end_ns": first + total}

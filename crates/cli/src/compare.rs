@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use tokentime_analysis::{Code, Comparison, Metric, Verdict, analyse, compare};
-use tokentime_report::Document;
+use tokentime_analysis::{Code, Comparison, Curves, Metric, Verdict, analyse, compare};
+use tokentime_report::{Compared, Page, comparison_page};
 
 use crate::exit::{Exit, Result};
 use crate::open::one_run;
@@ -32,6 +32,7 @@ enum FormatName {
     Text,
     Json,
     Markdown,
+    Html,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -77,10 +78,16 @@ fn gate(text: &str) -> std::result::Result<(Option<Metric>, Condition), String> 
 }
 
 impl Judging {
-    pub(crate) fn write(&self, document: &Document, json: &serde_json::Value) -> Result<()> {
+    pub(crate) fn write(
+        &self,
+        document: &Page,
+        json: &serde_json::Value,
+        html: impl FnOnce() -> String,
+    ) -> Result<()> {
         let text = match self.format {
             FormatName::Text => document.text(),
             FormatName::Markdown => document.markdown(),
+            FormatName::Html => html(),
             FormatName::Json => format!("{json:#}\n"),
         };
         deliver_text(self.output.as_deref(), &text)
@@ -129,8 +136,19 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
         .try_for_each(|input| check_destination(args.judging.output.as_deref(), input))?;
     let (base, new) = (analyse(&one_run(&args.base)?)?, analyse(&one_run(&args.new)?)?);
     let (comparison, mut document) =
-        (compare(&base, &new, args.judging.threshold), Document::default());
+        (compare(&base, &new, args.judging.threshold), Page::default());
     document.comparison(&comparison);
-    args.judging.write(&document, &serde_json::to_value(&comparison)?)?;
+    let html = || {
+        let title = format!("Base: {}. New: {}.", args.base.display(), args.new.display());
+        comparison_page(
+            &[Compared {
+                title,
+                comparison: &comparison,
+                curves: [&Curves::of(&base), &Curves::of(&new)],
+            }],
+            &Page::default(),
+        )
+    };
+    args.judging.write(&document, &serde_json::to_value(&comparison)?, html)?;
     Ok(args.judging.exit(&comparison))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tokentime_record::{Run, names_a_run};
+use tokentime_record::{Run, SweepFolder, names_a_run};
 
 use crate::exit::Result;
 
@@ -22,6 +22,9 @@ pub(crate) fn runs(path: &Path) -> Result<Vec<Run>> {
 }
 
 pub(crate) fn one_run(path: &Path) -> Result<Run> {
+    if SweepFolder::is_at(path) {
+        return Err(format!("{} is a sweep; name the folder of one of its points, or give both sweeps to `tokentime report`", path.display()).into());
+    }
     let [run] = runs(path)?.try_into().map_err(|all: Vec<Run>| {
         format!(
             "{0} holds {1} runs; choose one, as in {0}#1 (`tokentime report` lists them)",

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use tokentime_analysis::Analysis;
+use tokentime_analysis::{Analysis, shell_line};
 use tokentime_formats::Measured;
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::{Format, printable};
@@ -17,12 +17,25 @@ pub(crate) fn say(message: &str) {
     _ = writeln!(io::stderr(), "{}", printable(message));
 }
 
+pub(crate) fn quoted(path: &Path) -> String {
+    shell_line([&path.display().to_string()])
+}
+
+pub(crate) fn say_stored(folder: &Path) {
+    say(&format!("Stored. To see it again: tokentime report {}", quoted(folder)));
+    say("For a page with charts, add: --format html --output report.html");
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum FormatName {
     /// The summary, for people
     Text,
     /// The summary, for programs
     Json,
+    /// One page with charts, which needs no network
+    Html,
+    /// A trace for ui.perfetto.dev
+    Perfetto,
     /// A row for each request
     Jsonl,
     /// A row for each request
@@ -56,9 +69,10 @@ pub(crate) struct OutputArgs {
 
 impl OutputArgs {
     pub(crate) fn check(&self, input: &Path) -> Result<()> {
-        if self.format == FormatName::Parquet && self.output.is_none() && io::stdout().is_terminal()
-        {
-            return Err("Parquet is not text; give --output a file for it".into());
+        let is_for_a_file =
+            [FormatName::Parquet, FormatName::Html, FormatName::Perfetto].contains(&self.format);
+        if is_for_a_file && self.output.is_none() && io::stdout().is_terminal() {
+            return Err("that format is not for a terminal; give --output a file for it".into());
         }
         check_destination(self.output.as_deref(), input)
     }
@@ -75,6 +89,8 @@ impl OutputArgs {
             FormatName::Jsonl => Some(Format::Jsonl),
             FormatName::Csv => Some(Format::Csv),
             FormatName::Parquet => Some(Format::Parquet),
+            FormatName::Html => Some(Format::Html),
+            FormatName::Perfetto => Some(Format::Perfetto),
             _ => None,
         }
     }
@@ -87,13 +103,18 @@ impl OutputArgs {
                 .map(|(run, analysis)| foreign(self.format, &Measured::new(run, analysis)?));
             return deliver_text(self.output.as_deref(), &each.collect::<Result<String>>()?);
         };
-        deliver(self.output.as_deref(), |out| tokentime_report::write(analyses, format, out))
+        deliver(self.output.as_deref(), |out| tokentime_report::write(runs, analyses, format, out))
     }
 
     /// The format, for `what` is not a single run and so has only some.
-    pub(crate) fn plain(&self, what: &str) -> Result<Format> {
-        let format = self.own().filter(|&format| format != Format::Parquet);
-        Ok(format.ok_or(format!("{what} is written as text, json, jsonl or csv"))?)
+    pub(crate) fn one_of(&self, what: &str, formats: &[Format]) -> Result<Format> {
+        let names =
+            Vec::from_iter(formats.iter().map(|format| format!("{format:?}").to_lowercase()))
+                .join(", ");
+        Ok(self
+            .own()
+            .filter(|format| formats.contains(format))
+            .ok_or(format!("the formats for {what} are {names}"))?)
     }
 
     pub(crate) fn deliver(
@@ -133,17 +154,33 @@ pub(crate) fn deliver_text(file: Option<&Path>, text: &str) -> Result<()> {
     deliver(file, |out| out.write_all(text.as_bytes()))
 }
 
+/// Created at its first use, so that a report that is refused leaves the old file as it was.
+struct LateFile<'a>(&'a Path, Option<File>);
+
+impl Write for LateFile<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.1 {
+            Some(file) => file,
+            None => self.1.insert(File::create(self.0)?),
+        }
+        .write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.write(&[]).map(drop)
+    }
+}
+
 /// Writes to `file`, or else to standard output.
 pub(crate) fn deliver(
     file: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    let sink: io::Result<Box<dyn Write>> = match file {
-        Some(path) => File::create(path).map(|file| Box::new(file) as _),
-        None => Ok(Box::new(io::stdout().lock())),
-    };
-    let written =
-        sink.map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
+    let mut out = BufWriter::<Box<dyn Write>>::new(match file {
+        Some(path) => Box::new(LateFile(path, None)),
+        None => Box::new(io::stdout().lock()),
+    });
+    let written = write(&mut out).and_then(|()| out.flush());
     match written {
         // The reader, such as `head`, has seen enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -13,8 +13,9 @@ use crate::slo::SloArgs;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The folder of a run or a sweep, or another tool's result, log or console output; FILE#2 is its second run
-    path: PathBuf,
+    /// The folder of a run or a sweep, or another tool's result, log or console output; FILE#2 is its second run. Several sweeps are shown together
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     slo: SloArgs,
     #[command(flatten)]
@@ -28,15 +29,23 @@ Examples:
   tokentime report tokentime-runs/NAME
   tokentime report tokentime-runs/NAME --slo ttft=200ms --slo tpot=50ms
   tokentime report tokentime-runs/NAME --format csv --output requests.csv
+  tokentime report tokentime-runs/NAME --format html --output report.html
   tokentime report vllm-result.json
   tokentime report flexflow.log";
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
-    args.output.check(&args.path)?;
-    if SweepFolder::is_at(&args.path) {
-        return crate::sweep::print(&SweepFolder::open(&args.path)?, &args.slo, &args.output);
-    }
-    let mut runs = crate::open::runs(&args.path)?;
+    args.paths.iter().try_for_each(|path| args.output.check(path))?;
+    let mut runs = match &args.paths[..] {
+        all if all.iter().all(|path| SweepFolder::is_at(path)) => {
+            return crate::sweep::print(all, &args.slo, &args.output);
+        }
+        [only] => crate::open::runs(only)?,
+        _ => {
+            return Err(
+                "only sweeps are reported together; for two runs, use `tokentime compare`".into()
+            );
+        }
+    };
     for server in runs.iter_mut().map(|run| &mut run.manifest.server) {
         server.engine = server.engine.or(&args.engine.given());
     }

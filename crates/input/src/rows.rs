@@ -138,8 +138,13 @@ fn cells(
             );
             return Err(Fault::At(row.line, cause));
         }
-        let members =
-            columns.iter().enumerate().map(|(at, key)| (key.clone(), Value::from(row.text(at))));
+        if (1..columns.len()).contains(&row.width()) && row.text(row.width() - 1).ends_with('\n') {
+            return Err(Fault::At(row.line, "a quote opens here and is never closed".into()));
+        }
+        let members = columns
+            .iter()
+            .enumerate()
+            .map(|(at, key)| (key.clone(), Value::from(row.text(at).trim())));
         visit(row.line, members.collect(), row.may_have_decimal_commas())?;
     }
     Ok(())

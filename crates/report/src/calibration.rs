@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::number;
-use crate::text::Page;
+use crate::page::Page;
 use crate::words::{counted, whole};
 
 #[derive(Debug, Serialize)]
@@ -72,7 +72,7 @@ impl Calibration {
             "",
             "Errors are in ms, at the 99th percentile, against the simulator's own log.",
         );
-        page.0
+        page.text()
     }
 
     fn verdict(&self) -> String {

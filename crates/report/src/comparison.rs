@@ -1,22 +1,12 @@
-//! A comparison, as text for a terminal or as Markdown for a pull request.
+//! A comparison, in words and tables.
 
 use tokentime_analysis::{Change, Comparison, Gain, Metric, Severity, Source, Verdict};
 
-use crate::text::Page;
+use crate::number;
+use crate::page::Page;
 use crate::words::{SIMULATED, counted, whole};
-use crate::{number, printable};
 
-/// A document of labelled paragraphs and tables, which either form can show.
-#[derive(Default)]
-pub struct Document(Vec<Block>);
-
-enum Block {
-    Field(&'static str, String),
-    /// The first row is the header.
-    Table(Vec<Vec<String>>),
-}
-
-fn label(metric: Metric) -> &'static str {
+pub(crate) fn label(metric: Metric) -> &'static str {
     match metric {
         Metric::Ttft => "TTFT, ms",
         Metric::Tpot => "TPOT, ms",
@@ -26,22 +16,37 @@ fn label(metric: Metric) -> &'static str {
     }
 }
 
-impl Document {
-    pub fn field(&mut self, label: &'static str, text: String) {
-        self.0.push(Block::Field(label, text));
+/// As it reads inside a sentence.
+fn name(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Ttft => "TTFT",
+        Metric::Tpot => "TPOT",
+        Metric::E2e => "end-to-end time",
+        Metric::PerToken => "time per token",
+        Metric::OutputTokensPerS => "throughput",
+    }
+}
+
+impl Page {
+    fn sentence(&mut self, label: &str, text: String) {
+        self.field(label, &text);
     }
 
     pub fn comparison(&mut self, comparison: &Comparison) {
-        self.field("Verdict", verdict(comparison));
+        self.sentence("Verdict", verdict(comparison));
         if comparison.simulated {
-            self.field("SIMULATED", SIMULATED.into());
+            self.sentence("SIMULATED", SIMULATED.into());
         }
         for finding in &comparison.findings {
-            self.field(
+            self.sentence(
                 if finding.severity == Severity::Invalid { "INVALID" } else { "Warning" },
                 format!("{} [{}]", finding.message, finding.code),
             );
         }
+        self.comparison_figures(comparison);
+    }
+
+    pub(crate) fn comparison_figures(&mut self, comparison: &Comparison) {
         let row = |(&metric, change): (&Metric, &Change)| {
             let interval =
                 change.interval.map_or("-".into(), |[low, high]| format!("{low:.3} to {high:.3}"));
@@ -55,10 +60,10 @@ impl Document {
             ]
         };
         self.table(
-            &["Mean", "base", "new", "ratio", "95% interval", "verdict"],
+            ["Mean", "base", "new", "ratio", "95% interval", "verdict"],
             comparison.metrics.iter().map(row),
         );
-        self.field("Method", method(comparison));
+        self.sentence("Method", method(comparison));
         comparison.speculation.iter().for_each(|gain| self.gain(gain));
         if let Some(replies) = &comparison.replies {
             let caveat = if replies.identical < replies.compared {
@@ -66,7 +71,7 @@ impl Document {
             } else {
                 ""
             };
-            self.field(
+            self.sentence(
                 "Same text",
                 format!(
                     "{} of {} greedy replies were identical.{caveat}",
@@ -102,15 +107,9 @@ impl Document {
             ]
         };
         self.table(
-            &[what, "per token, ms", "TPOT, ms", "tokens/step", "speed-up", "TPOT"],
+            [what, "per token, ms", "TPOT, ms", "tokens/step", "speed-up", "TPOT"],
             points.map(row),
         );
-    }
-
-    fn table(&mut self, header: &[&str], rows: impl Iterator<Item = Vec<String>>) {
-        self.0.push(Block::Table(
-            std::iter::once(header.iter().map(|&name| name.into()).collect()).chain(rows).collect(),
-        ));
     }
 
     fn gain(&mut self, gain: &Gain) {
@@ -126,7 +125,7 @@ impl Document {
             ""
         };
         let (plain, step) = (number(gain.plain_step_ms), number(gain.step_ms));
-        self.field("Speculation", format!(
+        self.sentence("Speculation", format!(
             "{:.2}× the plain decoding speed = {:.2} tokens a step / {:.2} times the cost of a plain step ({step} against {plain} ms).{inferred}{whole_requests}",
             gain.speed_up, gain.tokens_per_step, gain.relative_step_cost
         ));
@@ -134,7 +133,7 @@ impl Document {
             gain.break_even_acceptance_rate.zip(gain.acceptance_rate).map(|(needed, had)| {
                 format!(", which is {} acceptance; it had {}", share(needed), share(had))
             });
-        self.field(
+        self.sentence(
             "Break-even",
             format!(
                 "{:.2} tokens a step{}.",
@@ -146,7 +145,7 @@ impl Document {
             let startup = gain
                 .untouched_share_with_startup
                 .map(|all| format!(" ({} with the server's start-up)", share(all)));
-            self.field(
+            self.sentence(
                 "Untouched",
                 format!(
                     "{} of the time is queue and prefill{}, which speculation cannot shorten.",
@@ -156,54 +155,26 @@ impl Document {
             );
         }
         match gain.estimated_best_draft_length.zip(gain.estimated_best_speed_up) {
-            Some((0, _)) => self
-                .field("Estimate", "No draft length would pay at this cost and acceptance.".into()),
-            Some((length, speed_up)) => self.field(
+            Some((0, _)) => self.sentence(
+                "Estimate",
+                "No draft length would pay at this cost and acceptance.".into(),
+            ),
+            Some((length, speed_up)) => self.sentence(
                 "Estimate",
                 format!("The best draft length is about {length}, for {speed_up:.2}×."),
             ),
             None => {}
         }
     }
-
-    pub fn text(&self) -> String {
-        let mut page = Page::default();
-        for block in &self.0 {
-            match block {
-                Block::Field(label, text) => page.field(label, text),
-                Block::Table(rows) => page.table(rows),
-            }
-        }
-        page.0
-    }
-
-    pub fn markdown(&self) -> String {
-        let block = |block: &Block| match block {
-            Block::Field(label, text) => format!("**{label}:** {}\n", escaped(text)),
-            Block::Table(rows) => {
-                let mut lines: Vec<String> =
-                    rows.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
-                lines.insert(1, format!("|---{}|\n", "|---:".repeat(rows[0].len() - 1)));
-                lines.concat()
-            }
-        };
-        self.0.iter().map(block).collect::<Vec<_>>().join("\n")
-    }
 }
 
-/// Text from a server must not become a link, a picture, a mention or HTML.
-fn escaped(text: &str) -> String {
-    printable(text)
-        .chars()
-        .flat_map(|c| "\\`*_[]<>&|~@#!".contains(c).then_some('\\').into_iter().chain([c]))
-        .collect()
-}
-
-fn verdict(comparison: &Comparison) -> String {
+pub(crate) fn verdict(comparison: &Comparison) -> String {
     let group = |verdict, words: &str| {
         let named = comparison.metrics.iter().filter(|(_, change)| change.verdict == verdict);
         let names: Vec<String> = named
-            .map(|(metric, change)| format!("{metric} ({:+.1}%)", (change.ratio - 1.0) * 100.0))
+            .map(|(&metric, change)| {
+                format!("{} ({:+.1}%)", name(metric), (change.ratio - 1.0) * 100.0)
+            })
             .collect();
         (!names.is_empty()).then(|| format!("{words} {}.", names.join(", ")))
     };
@@ -226,7 +197,7 @@ fn method(comparison: &Comparison) -> String {
     };
     let has_no_requests = comparison.metrics.values().any(|change| change.interval.is_none());
     let more = comparison.metrics.iter().filter_map(|(metric, change)| {
-        Some(format!("{} for {metric}", whole(change.more_requests? as f64)))
+        Some(format!("{} for {}", whole(change.more_requests? as f64), name(*metric)))
     });
     let more = Some(more.collect::<Vec<_>>().join(", ")).filter(|more| !more.is_empty());
     format!(
@@ -240,9 +211,4 @@ fn method(comparison: &Comparison) -> String {
                     .into()))
             .unwrap_or_default(),
     )
-}
-
-#[test]
-fn markdown_keeps_a_servers_words_as_text() {
-    assert_eq!(escaped("<img> [a](b)|"), r"\<img\> \[a\](b)\|");
 }

@@ -2,6 +2,9 @@
 
 mod calibration;
 mod comparison;
+mod html;
+mod page;
+mod perfetto;
 mod preview;
 mod rows;
 mod sweep;
@@ -10,12 +13,14 @@ mod words;
 
 use std::io::{self, Write};
 
-use tokentime_analysis::Analysis;
+use tokentime_analysis::{Analysis, Plots};
+use tokentime_record::Run;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
-pub use comparison::Document;
+pub use html::{Compared, comparison_page};
+pub use page::Page;
 pub use preview::{Planned, Preview};
-pub use sweep::{describe_point, write_sweep};
+pub use sweep::{describe_point, write_sweeps};
 pub use text::explanation_only;
 pub use words::{
     describe_bound, describe_load, describe_prompts, describe_traffic, number, printable,
@@ -28,13 +33,29 @@ pub enum Format {
     Jsonl,
     Csv,
     Parquet,
+    Html,
+    Perfetto,
 }
 
-/// `runs` are those of one file, which most often has one.
-pub fn write(runs: &[Analysis], format: Format, out: &mut dyn Write) -> io::Result<()> {
+/// `records` are the runs of one file, which most often has one, and `runs` their analyses.
+pub fn write(
+    records: &[Run],
+    runs: &[Analysis],
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     match (format, runs) {
         (Format::Text, [only]) => out.write_all(text::render(only).as_bytes()),
-        (Format::Text, _) => out.write_all(text::overview(runs).as_bytes()),
+        (Format::Text, _) => out.write_all(text::overview(runs).text().as_bytes()),
+        (Format::Html, [only]) => out.write_all(
+            html::run(&only.summary, &Plots::of(&records[0], only).map_err(io::Error::other)?)
+                .as_bytes(),
+        ),
+        (Format::Html, _) => out.write_all(html::several_runs(runs).as_bytes()),
+        (Format::Perfetto, [only]) => perfetto::write(&records[0], only, out),
+        (Format::Perfetto, _) => {
+            Err(io::Error::other("a trace is of one run; choose it, as in FILE#1"))
+        }
         (Format::Json, _) => write_json(runs, out),
         (Format::Jsonl, _) => rows::write_jsonl(runs, out),
         (Format::Csv, _) => rows::write_csv(runs, out),

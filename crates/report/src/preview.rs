@@ -7,7 +7,8 @@ use serde_json::Value;
 use tokentime_analysis::Distribution;
 use tokentime_record::{Manifest, TextHash};
 
-use crate::text::{Page, manifest};
+use crate::page::Page;
+use crate::text::manifest;
 use crate::words::{counted, whole};
 use crate::{Format, describe_bound, number};
 
@@ -88,13 +89,12 @@ impl Preview {
             ("Output", |one| one.output_tokens),
             ("Shared", |one| one.shared_tokens),
         ];
-        let header =
-            ["Tokens", "total", "mean", "min", "p50", "p90", "p99", "max"].map(String::from).into();
-        page.table(&Vec::from_iter([header].into_iter().chain(kinds.into_iter().filter_map(row))));
+        let header = ["Tokens", "total", "mean", "min", "p50", "p90", "p99", "max"];
+        page.table(header, kinds.into_iter().filter_map(row));
         let body = self.first_body.to_string();
         let more = if body.chars().count() > SHOWN_CHARACTERS { "…" } else { "" };
         page.field("First body", &format!("{body:.SHOWN_CHARACTERS$}{more}"));
         self.run.notes.iter().for_each(|note| page.hanging("Note: ", note));
-        page.finish()
+        page.text()
     }
 }

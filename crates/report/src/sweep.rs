@@ -5,54 +5,55 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 use tokentime_analysis::{Point, Shortfall, Sweep};
 
-use crate::text::{Page, finding};
+use crate::page::Page;
+use crate::rows::cell;
+use crate::text::finding;
 use crate::words::{SIMULATED, or_dash, percent};
-use crate::{Format, describe_prompts, number};
+use crate::{Format, describe_prompts, html, number};
 
 type Figure = fn(&Point) -> Option<f64>;
 
 /// Each with its key, and its heading over two lines if the text shows it.
-const FIGURES: [(&str, [&str; 2], Figure); 11] = [
-    ("requests_per_s", ["", "req/s"], |point| point.summary.throughput.requests_per_s),
-    ("output_tokens_per_s", ["output", "tok/s"], |point| {
-        point.summary.throughput.output_tokens_per_s
-    }),
-    ("per_user_tokens_per_s", ["a user", "tok/s"], |point| {
-        point.summary.batch.per_user_tokens_per_s
-    }),
-    ("ttft_p50_ms", ["TTFT", "p50"], |point| Some(point.summary.latency_ms.ttft_from_due?.p50)),
-    ("ttft_p99_ms", ["TTFT", "p99"], |point| Some(point.summary.latency_ms.ttft_from_due?.p99)),
-    ("tpot_p50_ms", ["", ""], |point| Some(point.summary.latency_ms.tpot?.p50)),
-    ("e2e_p50_ms", ["", ""], |point| Some(point.summary.latency_ms.e2e_from_due?.p50)),
-    ("e2e_p99_ms", ["E2E", "p99"], |point| Some(point.summary.latency_ms.e2e_from_due?.p99)),
-    ("goodput_requests_per_s", ["good", "req/s"], |point| {
+const FIGURES: [(&str, &str, Figure); 11] = [
+    ("requests_per_s", "req/s", |point| point.summary.throughput.requests_per_s),
+    ("output_tokens_per_s", "output\ntok/s", |point| point.summary.throughput.output_tokens_per_s),
+    ("per_user_tokens_per_s", "a user\ntok/s", |point| point.summary.batch.per_user_tokens_per_s),
+    ("ttft_p50_ms", "TTFT\np50", |point| Some(point.summary.latency_ms.ttft_from_due?.p50)),
+    ("ttft_p99_ms", "TTFT\np99", |point| Some(point.summary.latency_ms.ttft_from_due?.p99)),
+    ("tpot_p50_ms", "", |point| Some(point.summary.latency_ms.tpot?.p50)),
+    ("e2e_p50_ms", "", |point| Some(point.summary.latency_ms.e2e_from_due?.p50)),
+    ("e2e_p99_ms", "E2E\np99", |point| Some(point.summary.latency_ms.e2e_from_due?.p99)),
+    ("goodput_requests_per_s", "good\nreq/s", |point| {
         point.summary.slo.as_ref()?.goodput_requests_per_s
     }),
-    ("attainment", ["", ""], |point| point.summary.slo.as_ref()?.attainment),
-    ("cost_per_million_output_tokens", ["cost/M", "output"], |point| {
+    ("attainment", "", |point| point.summary.slo.as_ref()?.attainment),
+    ("cost_per_million_output_tokens", "cost/M\noutput", |point| {
         point.summary.cost.as_ref()?.per_million_output_tokens
     }),
 ];
 
-pub fn write_sweep(sweep: &Sweep, format: Format, out: &mut dyn Write) -> io::Result<()> {
-    let mut records = sweep.points.iter().map(record);
-    match format {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(sweep)?),
-        Format::Jsonl => records.try_for_each(|record| writeln!(out, "{}", Value::from(record))),
-        Format::Csv => {
+/// Each with its name.
+pub fn write_sweeps(
+    sweeps: &[(String, Sweep)],
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let records = Vec::from_iter(sweeps.iter().flat_map(|(_, sweep)| &sweep.points).map(record));
+    match (format, sweeps) {
+        (Format::Html, _) => out.write_all(html::sweeps(sweeps).as_bytes()),
+        (Format::Json, [(_, only)]) => writeln!(out, "{}", serde_json::to_string_pretty(only)?),
+        (Format::Jsonl, [_]) => {
+            records.into_iter().try_for_each(|record| writeln!(out, "{}", Value::from(record)))
+        }
+        (Format::Csv, [_]) => {
             let mut table = csv::Writer::from_writer(out);
-            sweep
-                .points
-                .first()
-                .map(record)
-                .iter()
-                .try_for_each(|first| table.write_record(first.keys()))?;
-            records.try_for_each(|record| {
-                table.write_record(record.into_values().map(crate::rows::cell))
-            })?;
+            records.first().iter().try_for_each(|first| table.write_record(first.keys()))?;
+            records
+                .into_iter()
+                .try_for_each(|record| table.write_record(record.into_values().map(cell)))?;
             table.flush()
         }
-        _ => out.write_all(text(sweep).as_bytes()),
+        _ => out.write_all(text(sweeps).as_bytes()),
     }
 }
 
@@ -135,28 +136,15 @@ pub(crate) fn remark(point: &Point) -> String {
     Vec::from_iter(result.into_iter().chain(point.is_knee.then(|| "knee".into()))).join(", ")
 }
 
-/// Two lines of headings, and a row for each point.
-pub(crate) fn table(sweep: &Sweep) -> Vec<Vec<String>> {
+fn table(sweep: &Sweep, page: &mut Page) {
     let names = sweep.points.first().into_iter().flat_map(|point| point.setting.keys());
     let figures: Vec<_> = FIGURES
         .iter()
         .filter(|(_, heading, of)| {
-            !heading[1].is_empty() && sweep.points.iter().any(|point| of(point).is_some())
+            !heading.is_empty() && sweep.points.iter().any(|point| of(point).is_some())
         })
         .collect();
-    let heading = |line: usize| {
-        let settings = names.clone().map(|name| {
-            if line == 0 {
-                String::new()
-            } else {
-                name.replace("concurrency", "at once").replace("_tokens", "")
-            }
-        });
-        settings
-            .chain(figures.iter().map(|(_, heading, _)| heading[line].into()))
-            .chain([String::new()])
-            .collect()
-    };
+    let settings = names.map(|name| name.replace("concurrency", "at\nonce").replace('_', "\n"));
     let row = |point: &Point| {
         let settings =
             point.setting.values().map(|value| value.to_string().trim_matches('"').into());
@@ -165,21 +153,26 @@ pub(crate) fn table(sweep: &Sweep) -> Vec<Vec<String>> {
             .chain([remark(point)])
             .collect()
     };
-    [heading(0), heading(1)].into_iter().chain(sweep.points.iter().map(row)).collect()
+    page.table(
+        settings
+            .chain(figures.iter().map(|(_, heading, _)| heading.to_string()))
+            .chain([String::new()]),
+        sweep.points.iter().map(row),
+    );
 }
 
-fn text(sweep: &Sweep) -> String {
-    let mut page = Page::default();
-    page.field("Verdict", &verdict(sweep));
+pub(crate) fn banners(sweep: &Sweep, page: &mut Page) {
     page.parts("SIMULATED", [sweep.simulated.then(|| SIMULATED.into())], "");
     page.parts(
         "PARTIAL",
         [(!sweep.complete).then(|| "The sweep has not finished; --resume goes on with it.".into())],
         "",
     );
-    sweep.findings.iter().for_each(|one| finding(one, &mut page));
-    let Some(first) = sweep.points.first() else { return page.finish() };
-    page.table(&table(sweep));
+}
+
+pub(crate) fn figures(sweep: &Sweep, page: &mut Page) {
+    let Some(first) = sweep.points.first() else { return };
+    table(sweep, page);
     let run = &first.summary.run;
     page.parts("Server", [run.server.model.clone(), Some(run.server.url.clone())], " at ");
     if first.setting.keys().all(|name| !name.ends_with("_tokens")) {
@@ -191,5 +184,17 @@ fn text(sweep: &Sweep) -> String {
         ", ",
     );
     page.field("Note", "Latencies are in ms, from when a request was due.");
-    page.finish()
+}
+
+fn text(sweeps: &[(String, Sweep)]) -> String {
+    let mut page = Page::default();
+    for (name, sweep) in sweeps {
+        page.parts("Sweep", [(sweeps.len() > 1).then(|| name.clone())], "");
+        page.field("Verdict", &verdict(sweep));
+        banners(sweep, &mut page);
+        sweep.findings.iter().for_each(|one| finding(one, &mut page));
+        figures(sweep, &mut page);
+        page.gap();
+    }
+    page.text()
 }

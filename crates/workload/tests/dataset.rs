@@ -68,6 +68,7 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
         ("{\"title\": \"a\"}", "has no prompts: its entries have title"),
         ("prompt,max_tokens\na,1\nb,c,2", "line 3: it has 3 cells"),
         ("[{\"prompt\": \"a\"},", "cut off"),
+        ("prompt,max_tokens\n\"a,1\nb,2\n", "line 2: a quote opens"),
         ("", "has no prompts"),
         (&deep, "recursion limit"),
     ] {

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::Summary;
 use crate::scan::Scan;
-pub use next::{shell_line, without_flags};
+pub use next::{repeat_command, shell_line, without_flags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

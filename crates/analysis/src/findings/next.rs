@@ -26,6 +26,14 @@ pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String 
     format!("{} {added}", shell_line(kept)).trim().into()
 }
 
+/// A stored command with its seed, and without what says where its results went.
+pub fn repeat_command(words: &[String], seed: u64) -> String {
+    format!(
+        "{} --seed {seed}",
+        shell_line(without_flags(words, &["--out", "--output", "--format", "--seed", "--api-key"]))
+    )
+}
+
 /// The words as one would type them to a shell.
 pub fn shell_line<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
     let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();

@@ -97,7 +97,7 @@ pub(super) fn preemption(summary: &Summary, _: &Scan) -> Option<Finding> {
     let server = summary.server.as_ref()?;
     let count = server.preemptions.filter(|&count| count > 0.0)?;
     let message = format!(
-        "The server preempted running requests {count} times because its KV cache was full. Each pauses a stream and repeats its work. Lower the load or the lengths, or give the server a larger KV cache."
+        "The server's KV cache was full, and its count of preemptions rose by {count}. Each pauses a stream and repeats its work. Lower the load or the lengths, or give the server a larger KV cache."
     );
     let evidence = json!({"preemptions": count, "peak_kv_cache_usage": server.peak_kv_cache_usage});
     Some(

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokentime_record::{Begun, Ending, Load, Setting, SweepPlan};
 
-use crate::{Analysis, Code, Finding, Severity, Summary};
+use crate::{Analysis, Code, Finding, Severity, Summary, repeat_command};
 pub use search::next_setting;
 
 /// The settings that make a load heavier, the likeliest axis first.
@@ -100,6 +100,8 @@ pub struct Sweep {
     pub complete: bool,
     pub simulated: bool,
     pub attainment: f64,
+    /// The command that repeats it.
+    pub command: String,
     /// The setting that makes the load heavier, if one varies.
     pub axis: Option<&'static str>,
     /// The highest load that passes, below any that fails. Absent where lengths vary too.
@@ -132,6 +134,7 @@ impl Sweep {
             complete,
             simulated: points.iter().any(|point| point.summary.simulated),
             attainment: plan.attainment,
+            command: repeat_command(&plan.command, plan.seed),
             axis,
             best: None,
             knee: None,

@@ -4,6 +4,7 @@ mod capacity;
 mod cases;
 mod comparing;
 mod intervals;
+mod plots;
 mod study;
 mod watched;
 mod world;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use tokentime_analysis::{analyse, compare, without_flags};
+use tokentime_analysis::{Curves, analyse, compare, without_flags};
 use tokentime_engine::Finished;
 use tokentime_record::{Run, RunWriter, pool};
 
@@ -87,6 +87,7 @@ impl Session<'_> {
                 arm: *arm,
                 load,
                 comparison: compare(base, new, self.args.judging.threshold),
+                curves: [base, new].map(Curves::of),
             };
             self.points.extend(others.iter().map(point));
         }

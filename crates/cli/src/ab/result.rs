@@ -1,8 +1,8 @@
 //! Prints what an `ab` found: one comparison, or a table of them over loads.
 
 use serde_json::{Value, json};
-use tokentime_analysis::{Comparison, Metric, Severity};
-use tokentime_report::Document;
+use tokentime_analysis::{Comparison, Curves, Metric, Severity};
+use tokentime_report::{Compared, Page, comparison_page};
 
 use crate::compare::Judging;
 use crate::exit::{Exit, Result};
@@ -12,6 +12,7 @@ pub(super) struct Point {
     pub(super) arm: char,
     pub(super) load: u32,
     pub(super) comparison: Comparison,
+    pub(super) curves: [Curves; 2],
 }
 
 /// The least load at which TPOT is no better than the base's by more than the threshold.
@@ -27,18 +28,17 @@ fn gain_ends(points: &[&Point]) -> Option<u32> {
 
 pub(super) fn write(points: &[Point], shape: &str, judging: &Judging) -> Result<Exit> {
     let Some(first) = points.first() else { return Ok(Exit::Failed) };
-    let (mut document, mut json) = (Document::default(), json!(first.comparison));
+    let (mut document, mut json) = (Page::default(), json!(first.comparison));
+    let mut overview = Page::default();
+    let title = |point: &Point| format!("Base: A. New: {}. At {shape} {}.", point.arm, point.load);
     let of_first_load = points.iter().filter(|point| point.load == first.load);
     for lead in of_first_load {
         let own: Vec<&Point> = points.iter().filter(|point| point.arm == lead.arm).collect();
-        document.field(
-            "Arms",
-            format!("A is the base and {} is new, at {shape} {}.", lead.arm, lead.load),
-        );
+        document.field("Arms", &title(lead));
         document.comparison(&lead.comparison);
         json["gain_ends_at"][lead.arm.to_string()] = json!(gain_ends(&own));
         if own.len() > 1 {
-            series(&own, shape, &mut document);
+            [&mut document, &mut overview].into_iter().for_each(|page| series(&own, shape, page));
         }
     }
     let entry = |point: &Point| {
@@ -47,7 +47,12 @@ pub(super) fn write(points: &[Point], shape: &str, judging: &Judging) -> Result<
         entry
     };
     json["points"] = Value::from_iter(points.iter().map(entry));
-    judging.write(&document, &json)?;
+    let compared = points.iter().map(|point| Compared {
+        title: title(point),
+        comparison: &point.comparison,
+        curves: point.curves.each_ref(),
+    });
+    judging.write(&document, &json, || comparison_page(&Vec::from_iter(compared), &overview))?;
     Ok(points
         .iter()
         .map(|point| judging.exit(&point.comparison))
@@ -55,12 +60,12 @@ pub(super) fn write(points: &[Point], shape: &str, judging: &Judging) -> Result<
         .unwrap_or(Exit::Done))
 }
 
-fn series(points: &[&Point], shape: &str, document: &mut Document) {
+fn series(points: &[&Point], shape: &str, document: &mut Page) {
     document.series(shape, points.iter().map(|point| (point.load, &point.comparison)));
     let least = points.iter().map(|point| point.load).min();
     document.field(
         "Gain",
-        match gain_ends(points) {
+        &match gain_ends(points) {
             None => "It lasts through every load that was tried.".into(),
             ends if ends == least => "There is none, even at the lightest load.".into(),
             Some(load) => format!("It ends at {shape} {load}."),
@@ -74,7 +79,7 @@ fn series(points: &[&Point], shape: &str, document: &mut Document) {
         if !codes.is_empty() {
             document.field(
                 "Warning",
-                format!("At {shape} {}: {}.", point.load, Vec::from_iter(codes).join(", ")),
+                &format!("At {shape} {}: {}.", point.load, Vec::from_iter(codes).join(", ")),
             );
         }
     }

@@ -113,7 +113,7 @@ fn stand_in(
         let theirs = finish(&Measured::new(&run, &analysis)?, &analysis.summary)?;
         deliver_text(
             None,
-            &format!("{theirs}\n{}", tokentime_report::explanation_only(&analysis.summary)),
+            &format!("{theirs}\n{}", tokentime_report::explanation_only(&analysis)),
         )?;
         Ok(if analysis.summary.requests.ok == 0 { Exit::Failed } else { Exit::Done })
     };

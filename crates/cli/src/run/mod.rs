@@ -26,7 +26,7 @@ use tokentime_record::{Ending, Entry, Load, Manifest, Nanos, Run, RunWriter};
 use tokentime_report::{describe_bound, describe_prompts, describe_traffic};
 
 use crate::exit::{Exit, Result};
-use crate::output::say;
+use crate::output::{say, say_stored};
 use crate::report;
 use crate::signals::Signals;
 pub(crate) use args::{Args, PromptArgs, RequestArgs, api_names};
@@ -180,15 +180,13 @@ fn conclude(
     report: &dyn Fn(Run) -> Result<Exit>,
 ) -> Result<Exit> {
     // The reason for giving up has been told, and stays the only line.
-    let tell = |message: &str| (!matches!(finished, Ok(Finished::GaveUp(_)))).then(|| say(message));
-    tell("");
+    let tells = !matches!(finished, Ok(Finished::GaveUp(_)));
+    tells.then(|| say(""));
     let reported = report(Run::open(folder)?);
-    let path = folder.to_string_lossy();
-    tell("");
-    tell(&format!(
-        "Stored. To see it again: tokentime report {}",
-        shlex::try_quote(&path).unwrap_or(path.clone())
-    ));
+    if tells {
+        say("");
+        say_stored(folder);
+    }
     match finished? {
         Finished::Done | Finished::Hopeless => reported,
         Finished::Interrupted => reported.map(|_| Exit::Interrupted),

@@ -1,7 +1,7 @@
 //! `--dry-run`: makes the prompts and the schedule, and shows them instead of sending them.
 
 use tokentime_record::{Load, TextHash};
-use tokentime_report::{Planned, Preview};
+use tokentime_report::{Format, Planned, Preview};
 use tokentime_wire::{Dialect, Input, prompt_fields};
 use tokentime_workload::Prompt;
 
@@ -14,7 +14,11 @@ const USUALLY_SHOWN: u64 = 1_000;
 const MAX_SHOWN: u64 = 20_000;
 
 pub(super) fn show(args: &Args, setup: Setup) -> Result<Exit> {
-    let (format, obstacle) = (args.output.plain("a dry run")?, setup.obstacle());
+    let (format, obstacle) = (
+        args.output
+            .one_of("a dry run", &[Format::Text, Format::Json, Format::Jsonl, Format::Csv])?,
+        setup.obstacle(),
+    );
     let Setup { mut manifest, plan, phases: [_, phase], .. } = setup;
     manifest
         .notes

@@ -2,21 +2,21 @@
 
 mod args;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use clap::{Args as _, Command};
-use tokentime_analysis::{Point, Sweep, analyse, next_setting, shell_line};
+use tokentime_analysis::{Point, Sweep, analyse, next_setting};
 use tokentime_engine::Finished;
 use tokentime_record::{
     Axis, Begun, Bound, FORMAT_VERSION, Nanos, Run, Setting, SweepFolder, SweepPlan,
 };
-use tokentime_report::{describe_bound, describe_point, write_sweep};
+use tokentime_report::{Format, describe_bound, describe_point, write_sweeps};
 
 use crate::config::{self, Settings};
 use crate::exit::{Exit, Result};
-use crate::output::{OutputArgs, say};
+use crate::output::{OutputArgs, quoted, say, say_stored};
 use crate::run::{self, Manner};
 use crate::signals::Signals;
 use crate::slo::SloArgs;
@@ -24,6 +24,8 @@ pub(crate) use args::Args;
 
 /// A point that only --requests bounds stops after this long all the same.
 const LONGEST_POINT: Nanos = Nanos::from_secs(300);
+/// The first two also show several sweeps together.
+const FORMATS: [Format; 5] = [Format::Text, Format::Html, Format::Json, Format::Jsonl, Format::Csv];
 const SEARCH_POINTS: u64 = 12;
 
 /// Makes the `run` command of each point.
@@ -103,7 +105,7 @@ pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
     let path = first.out.clone().unwrap_or_else(|| run::dated_folder(SystemTime::now()));
     first
         .output
-        .plain("a sweep")
+        .one_of("a sweep", &FORMATS)
         .and(first.output.check(&path))
         .and(first.slo.check(&first.slo.slos))?;
     run::check(&first)?;
@@ -113,16 +115,11 @@ pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
     let folder = open_or_create(&path, plan, &runs.command, first.load.seed)?;
     let outcome = measure(&folder, &runs, &first, &signals);
     say("");
-    let printed = print(&folder, &first.slo, &first.output);
-    let (verb, command) = if matches!(outcome, Ok(Exit::Done)) {
-        ("see it again", "report")
-    } else {
-        ("go on", "sweep --resume")
-    };
-    say(&format!(
-        "Stored. To {verb}: tokentime {command} {}",
-        shell_line([&path.display().to_string()])
-    ));
+    let printed = print(std::slice::from_ref(&path), &first.slo, &first.output);
+    say_stored(&path);
+    if !matches!(outcome, Ok(Exit::Done)) {
+        say(&format!("To go on: tokentime sweep --resume {}", quoted(&path)));
+    }
     outcome.and_then(|exit| if exit == Exit::Done { printed } else { Ok(exit) })
 }
 
@@ -236,17 +233,21 @@ fn stored_points(folder: &SweepFolder, slo: &SloArgs) -> Result<Vec<Point>> {
     stored.map(|begun| stored_point(folder, begun, slo)).collect()
 }
 
-pub(crate) fn open(folder: &SweepFolder, slo: &SloArgs) -> Result<Sweep> {
-    Ok(Sweep::new(&folder.plan, stored_points(folder, slo)?))
-}
-
-pub(crate) fn print(folder: &SweepFolder, slo: &SloArgs, output: &OutputArgs) -> Result<Exit> {
-    let (format, sweep) = (output.plain("a sweep")?, open(folder, slo)?);
-    output.deliver(|out| write_sweep(&sweep, format, out))?;
-    let has_passed = sweep
-        .points
-        .iter()
-        .any(|point| point.summary.requests.ok > 0 && slo.failure(&point.summary).is_none());
+pub(crate) fn print(folders: &[PathBuf], slo: &SloArgs, output: &OutputArgs) -> Result<Exit> {
+    let format = if folders.len() == 1 {
+        output.one_of("a sweep", &FORMATS)
+    } else {
+        output.one_of("several sweeps", &FORMATS[..2])
+    }?;
+    let open = |path: &PathBuf| {
+        let folder = SweepFolder::open(path)?;
+        Ok((path.display().to_string(), Sweep::new(&folder.plan, stored_points(&folder, slo)?)))
+    };
+    let sweeps = folders.iter().map(open).collect::<Result<Vec<_>>>()?;
+    output.deliver(|out| write_sweeps(&sweeps, format, out))?;
+    let passes =
+        |point: &Point| point.summary.requests.ok > 0 && slo.failure(&point.summary).is_none();
+    let has_passed = sweeps.iter().all(|(_, sweep)| sweep.points.iter().any(passes));
     if !has_passed && slo.fail_under.is_some() {
         say("The gate failed: no point reached that attainment.");
     }

@@ -59,3 +59,27 @@ fn what_is_not_a_run_is_refused() {
     let ran = Tool::new().call("report .");
     assert!(ran.code == Some(2) && ran.err.contains("not a stored run"), "{}", ran.err);
 }
+
+#[test]
+fn a_short_run_has_a_timeline_in_the_terminal_and_in_a_trace() {
+    let tool = Tool::new();
+    let file = serde_json::json!({"completed": 3, "duration": 0.66, "request_rate": "inf", "output_lens": [12, 12, 12], "ttfts": [0.11, 0.33, 0.55], "itls": vec![[0.01; 11]; 3]});
+    std::fs::write(tool.path("r.json"), file.to_string()).unwrap();
+    // A column is 10 ms.
+    let last = format!("  2 |{}{}{}\n", "-".repeat(44), "=".repeat(11), "#".repeat(11));
+    assert!(tool.call("report r.json").out.contains(&last), "{}", tool.call("report r.json").out);
+
+    let trace = tool.call("report r.json --format perfetto").json();
+    let named = |name: &str| {
+        Vec::from_iter(
+            trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == name),
+        )
+    };
+    let queues = named("queue")
+        .into_iter()
+        .map(|event| ["tid", "ts", "dur"].map(|key| event[key].as_u64().unwrap()));
+    assert_eq!(
+        (Vec::from_iter(queues), named("token").len()),
+        (vec![[2, 0, 220_000], [3, 0, 440_000]], 36)
+    );
+}

@@ -5,6 +5,7 @@ mod feeder;
 mod hope;
 mod scribe;
 mod shared;
+mod tally;
 mod worker;
 
 use std::io;
@@ -25,8 +26,10 @@ use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
 use crate::{Route, Secrets, Watch};
 use dispatcher::Dispatcher;
 use hope::Hope;
-use scribe::{Message, Tally};
+use scribe::Message;
 use shared::Shared;
+pub use tally::Progress;
+use tally::Tally;
 use worker::{Pool, Worker};
 
 /// How often the calling thread reports progress and looks for an interrupt.
@@ -84,22 +87,6 @@ pub struct Phase {
     pub prompts: PromptStream,
     /// The arrivals of an open loop, or when each place of a closed loop opens.
     pub schedule: Option<Schedule>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Progress {
-    pub warmup: bool,
-    pub elapsed: Nanos,
-    pub in_flight: u64,
-    pub ok: u64,
-    pub failed: u64,
-    pub missed: u64,
-    /// Requests, or whole conversations, that have ended in any way.
-    pub ended: u64,
-    /// Of requests that have ended.
-    pub output_tokens: u64,
-    /// The median of the latest few.
-    pub recent_ttft: Option<Nanos>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -284,23 +271,14 @@ impl Conductor<'_> {
 }
 
 fn progress(warmup: bool, shared: &Shared, tally: &Mutex<Tally>, clock: Clock) -> Progress {
-    let Tally { ok, failed, missed, output_tokens, recent_ttfts } =
-        tally.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let mut ttfts = Vec::from(recent_ttfts);
-    ttfts.sort_unstable();
-    let state = shared.lock();
-    let elapsed = state.dispatcher.started().map_or(Nanos::ZERO, |start| clock.now().past(start));
-    let (in_flight, recent_ttft) =
-        (state.dispatcher.in_flight, ttfts.get(ttfts.len() / 2).copied());
+    let totals = tally.lock().unwrap_or_else(PoisonError::into_inner).progress();
+    let dispatcher = &shared.lock().dispatcher;
+    let elapsed = dispatcher.started().map_or(Nanos::ZERO, |start| clock.now().past(start));
     Progress {
         warmup,
         elapsed,
-        in_flight,
-        ok,
-        failed,
-        missed,
-        ended: state.dispatcher.ended(),
-        output_tokens,
-        recent_ttft,
+        in_flight: dispatcher.in_flight,
+        ended: dispatcher.ended(),
+        ..totals
     }
 }

@@ -3,7 +3,7 @@
 use tokentime_analysis::Summary;
 use tokentime_record::Ending;
 
-use super::page::Page;
+use crate::page::Page;
 use crate::words::{SIMULATED, counted, whole};
 
 const MAX_ERROR_GROUPS: usize = 6;
@@ -45,10 +45,13 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
     }
 }
 
-pub(super) fn errors(summary: &Summary, page: &mut Page) {
+pub(super) fn error_heading(summary: &Summary, page: &mut Page) {
     if !summary.errors.is_empty() {
         page.line("Errors");
     }
+}
+
+pub(super) fn errors(summary: &Summary, page: &mut Page) {
     for group in summary.errors.iter().take(MAX_ERROR_GROUPS) {
         page.hanging(
             &format!("  {} × ", whole(group.count as f64)),

@@ -2,8 +2,8 @@
 
 use tokentime_analysis::{Metric, Share, Source, Summary};
 
-use super::page::{LABEL_WIDTH, Page};
 use crate::number;
+use crate::page::{LABEL_WIDTH, Page};
 use crate::words::{counted, percent, whole};
 
 const BAR_WIDTH: f64 = 20.0;
@@ -14,8 +14,11 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> S
     parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
 }
 
-pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
-    let (parts, Some(ttft)) = (&summary.breakdown, summary.latency_ms.ttft) else { return };
+/// The parts of the mean request that are worth showing: a label, milliseconds, and how they are known.
+pub(crate) fn request_parts(summary: &Summary) -> Vec<(&'static str, f64, &'static str)> {
+    let (parts, Some(ttft)) = (&summary.breakdown, summary.latency_ms.ttft) else {
+        return Vec::new();
+    };
     let unsplit =
         parts.prefill.is_none().then_some(Share { ms: ttft.mean, source: Source::Client });
     let remainder = if parts.queue.is_some() {
@@ -33,14 +36,10 @@ pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
         ("Decode", parts.decode, None),
     ];
     let total: f64 = rows.iter().filter_map(|(_, share, _)| Some(share.as_ref()?.ms)).sum();
-    page.line(&format!("Where the mean request's {} ms went", number(total)));
-    for (label, share, meaning) in rows {
-        // Our own parts are in the table above, and are left out here when they are nothing.
-        let Some(Share { ms, source }) =
-            share.filter(|share| share.source != Source::Client || share.ms >= total * 0.005)
-        else {
-            continue;
-        };
+    let part = |(label, share, meaning): (_, Option<Share>, Option<&'static str>)| {
+        // Our own parts are in the table of latencies, and are left out here when they are nothing.
+        let Share { ms, source } =
+            share.filter(|share| share.source != Source::Client || share.ms >= total * 0.005)?;
         let source = meaning.unwrap_or(match source {
             Source::Client => "measured",
             Source::Server if summary.imported.is_some() => "from the file",
@@ -48,6 +47,16 @@ pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
             Source::Prometheus => "from the server's /metrics",
             Source::Inferred => "inferred",
         });
+        Some((label, ms, source))
+    };
+    rows.into_iter().filter_map(part).collect()
+}
+
+pub(super) fn breakdown(summary: &Summary, page: &mut Page) {
+    let parts = request_parts(summary);
+    let Some(total) = parts.iter().map(|part| part.1).reduce(|a, b| a + b) else { return };
+    page.line(&format!("Where the mean request's {} ms went", number(total)));
+    for (label, ms, source) in parts {
         let share = ms / total.max(f64::MIN_POSITIVE);
         let bar = "#".repeat((share * BAR_WIDTH).round() as usize);
         page.line(&format!(

@@ -3,7 +3,7 @@
 use tokentime_analysis::{ClockSource, Group, Summary};
 use tokentime_record::{Manifest, Statistics};
 
-use super::page::{LABEL_WIDTH, Page};
+use crate::page::Page;
 use crate::words::{counted, or_dash, whole};
 use crate::{describe_prompts, describe_traffic, number};
 
@@ -45,15 +45,13 @@ pub(super) fn groups(summary: &Summary, page: &mut Page) {
             &format!("By {}", groups[0].by),
             "ok",
             "failed",
-            "in",
+            "tokens\nin",
             "cached",
-            "TTFT",
-            "p99",
-            "TPOT",
-            "end to end",
-        ]
-        .map(String::from)
-        .into();
+            "TTFT\nms",
+            "p99\nms",
+            "TPOT\nms",
+            "E2E\nms",
+        ];
         let row = |group: &Group| {
             let counts = [
                 Some(group.ok as f64),
@@ -74,7 +72,7 @@ pub(super) fn groups(summary: &Summary, page: &mut Page) {
                 .chain(times.map(or_dash))
                 .collect()
         };
-        page.table(&Vec::from_iter([header].into_iter().chain(groups.iter().map(row))));
+        page.table(header, groups.iter().map(row));
     }
 }
 
@@ -134,6 +132,7 @@ pub(super) fn totals(summary: &Summary, page: &mut Page) {
     let rates = [
         throughput
             .output_tokens_per_s
+            .filter(|&rate| rate > 0.0)
             .map(|output| format!("{} output tokens/s{peak}", number(output))),
         throughput.total_tokens_per_s.map(|total| format!("{} tokens/s with input", number(total))),
         throughput
@@ -149,24 +148,13 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
     if all.ttft.is_none() && all.e2e.is_none() {
         return;
     }
-    let table_row = |label: &str, cells: [String; 5], meaning: &str| {
-        format!(
-            "{label:LABEL_WIDTH$}{}  {meaning}",
-            cells.map(|cell| format!(" {cell:>7}")).concat()
-        )
-    };
-    page.line(&table_row(
-        "Latency, ms",
-        ["mean", "p50", "p90", "p99", "max"].map(String::from),
-        "",
-    ));
     let cells = |d: Statistics| [d.mean, d.p50, d.p90, d.p99, d.max].map(or_dash);
     let rows = [
         ("TTFT", all.ttft, "sent to first token", true),
         (
             "First answer",
             all.first_answer,
-            "sent to first visible text",
+            "sent to visible text",
             all.first_answer != all.ttft && (is_ours || all.first_answer.is_some()),
         ),
         ("TPOT", all.tpot, "per token after the first", true),
@@ -196,16 +184,15 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
         ),
         ("Connect", all.connect, "of the wait, if any", all.connect.is_some()),
     ];
-    for (label, figures, meaning, _) in rows.into_iter().filter(|row| row.3) {
-        match figures {
-            Some(figures) => page.line(&table_row(label, cells(figures), meaning)),
-            None => page.line(&table_row(
-                label,
-                ["-"; 5].map(String::from),
-                if is_ours { "not measured" } else { "not in the file" },
-            )),
-        }
-    }
+    let row = |(label, figures, meaning, _): (&str, Option<Statistics>, &str, bool)| {
+        let meaning =
+            figures.map_or(if is_ours { "not measured" } else { "not in the file" }, |_| meaning);
+        [&[label.into()][..], &cells(figures.unwrap_or_default()), &[meaning.into()]].concat()
+    };
+    page.table(
+        ["Latency, ms", "mean", "p50", "p90", "p99", "max", ""],
+        rows.into_iter().filter(|row| row.3).map(row),
+    );
 }
 
 pub(super) fn timing(summary: &Summary, page: &mut Page) {

@@ -2,10 +2,14 @@
 
 use tokentime_analysis::{Finding, Severity, Summary};
 
-use super::page::{LABEL_WIDTH, Page};
+use crate::page::{LABEL_WIDTH, Page};
 use crate::words::{counted, whole};
 
-pub(super) fn verdict(summary: &Summary, page: &mut Page) {
+pub(super) fn verdict_field(summary: &Summary, page: &mut Page) {
+    page.field("Verdict", &verdict(summary));
+}
+
+pub(crate) fn verdict(summary: &Summary) -> String {
     let codes = |severity| {
         let found = summary.findings.iter().filter(|finding| finding.severity == severity);
         Some(found.map(|finding| finding.code.to_string()).collect::<Vec<_>>().join(", "))
@@ -30,7 +34,7 @@ pub(super) fn verdict(summary: &Summary, page: &mut Page) {
             failed.is_none().then(|| "Nothing was found that distorts these figures.".into())
         }
     };
-    page.field("Verdict", &[found, failed].into_iter().flatten().collect::<Vec<_>>().join(" "));
+    Vec::from_iter([found, failed].into_iter().flatten()).join(" ")
 }
 
 pub(super) fn list(summary: &Summary, page: &mut Page) {
@@ -38,14 +42,18 @@ pub(super) fn list(summary: &Summary, page: &mut Page) {
 }
 
 pub(crate) fn finding(finding: &Finding, page: &mut Page) {
-    let level = match finding.severity {
-        Severity::Info => "Info",
-        Severity::Warning => "Warning",
-        Severity::Invalid => "INVALID",
-    };
+    let level = level(finding.severity);
     page.field(level, &format!("{} [{}]", finding.message, finding.code));
     if let Some(command) = &finding.next {
         // A command is never wrapped, so that it can be copied.
         page.line(&format!("{:LABEL_WIDTH$}{command}", "  Next"));
+    }
+}
+
+pub(crate) fn level(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Info => "Info",
+        Severity::Warning => "Warning",
+        Severity::Invalid => "INVALID",
     }
 }

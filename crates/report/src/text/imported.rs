@@ -3,7 +3,7 @@
 use tokentime_analysis::{Analysis, Row, Summary};
 use tokentime_record::Nanos;
 
-use super::page::Page;
+use crate::page::Page;
 use crate::words::or_dash;
 use crate::{describe_load, number};
 
@@ -41,10 +41,8 @@ pub(super) fn requests(Analysis { summary, rows }: &Analysis, page: &mut Page) {
         ]
         .concat()
     };
-    let header = ["Request", "in", "out", "TTFT, ms", "end to end", "per token", "tokens/step"]
-        .map(String::from)
-        .into();
-    page.table(&Vec::from_iter([header].into_iter().chain(rows.iter().map(line))));
+    let header = ["Request", "in", "out", "TTFT, ms", "end to end", "per token", "tokens/step"];
+    page.table(header, rows.iter().map(line));
 }
 
 pub(super) fn notes(summary: &Summary, page: &mut Page) {

@@ -1,4 +1,4 @@
-//! The report for a person: one screen, with what matters most at the top.
+//! The report for a person, with what matters most at the top. The HTML page shares its sections.
 
 mod conduct;
 mod explanation;
@@ -6,41 +6,41 @@ mod figures;
 mod findings;
 mod imported;
 mod overview;
-mod page;
+mod timeline;
 
 use tokentime_analysis::{Analysis, Summary};
 
+use crate::page::Page;
+pub(crate) use explanation::request_parts;
 pub(crate) use figures::manifest;
-pub(crate) use findings::finding;
+pub(crate) use findings::{finding, level, verdict};
 pub(crate) use overview::overview;
-pub(crate) use page::Page;
 
-type Part = fn(&Summary, &mut Page);
+/// A blank line follows each that has anything to say.
+pub(crate) type Section = &'static [fn(&Summary, &mut Page)];
 
-/// A blank line follows each section that has anything to say.
-const FIGURES: [&[Part]; 3] = [
-    &[findings::verdict, conduct::banners, findings::list],
-    &[figures::setting, imported::setting, figures::totals, figures::cost],
-    &[figures::latencies, figures::groups],
+const OPENING: Section = &[findings::verdict_field, conduct::banners, findings::list];
+pub(crate) const BANNERS: Section = &[conduct::banners];
+pub(crate) const SETTING: Section =
+    &[figures::setting, imported::setting, figures::totals, figures::cost];
+pub(crate) const LATENCIES: Section = &[figures::latencies, figures::groups];
+const BREAKDOWN: Section = &[explanation::breakdown];
+pub(crate) const DETAILS: Section = &[
+    explanation::intervals,
+    explanation::slos,
+    explanation::speculation,
+    explanation::batch,
+    explanation::steady,
+    explanation::flow,
+    explanation::server,
+    explanation::gpu,
+    figures::timing,
 ];
-const DETAILS: [&[Part]; 4] = [
-    &[explanation::breakdown],
-    &[
-        explanation::intervals,
-        explanation::slos,
-        explanation::speculation,
-        explanation::batch,
-        explanation::steady,
-        explanation::flow,
-        explanation::server,
-        explanation::gpu,
-        figures::timing,
-    ],
-    &[conduct::errors],
-    &[conduct::notes, imported::notes],
-];
+pub(crate) const ERRORS: Section = &[conduct::errors];
+const HEADED_ERRORS: Section = &[conduct::error_heading, conduct::errors];
+pub(crate) const NOTES: Section = &[conduct::notes, imported::notes];
 
-fn add(sections: &[&[Part]], summary: &Summary, page: &mut Page) {
+pub(crate) fn add(sections: &[Section], summary: &Summary, page: &mut Page) {
     for section in sections {
         section.iter().for_each(|part| part(summary, page));
         page.gap();
@@ -49,25 +49,22 @@ fn add(sections: &[&[Part]], summary: &Summary, page: &mut Page) {
 
 pub(crate) fn render(analysis: &Analysis) -> String {
     let mut page = Page::default();
-    add(&FIGURES, &analysis.summary, &mut page);
+    add(&[OPENING, SETTING, LATENCIES], &analysis.summary, &mut page);
     imported::requests(analysis, &mut page);
-    add(&DETAILS, &analysis.summary, &mut page);
-    page.finish()
+    timeline::draw(analysis, &mut page);
+    add(&[BREAKDOWN, DETAILS, HEADED_ERRORS, NOTES], &analysis.summary, &mut page);
+    page.text()
 }
 
 /// What we have to add under another tool's table of figures.
-pub fn explanation_only(summary: &Summary) -> String {
+pub fn explanation_only(analysis: &Analysis) -> String {
     let mut page = Page::default();
+    add(&[OPENING], &analysis.summary, &mut page);
+    timeline::draw(analysis, &mut page);
     add(
-        &[
-            FIGURES[0],
-            DETAILS[0],
-            &[explanation::speculation, explanation::batch],
-            DETAILS[2],
-            DETAILS[3],
-        ],
-        summary,
+        &[BREAKDOWN, &[explanation::speculation, explanation::batch], HEADED_ERRORS, NOTES],
+        &analysis.summary,
         &mut page,
     );
-    page.finish()
+    page.text()
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use tokentime_analysis::{Analysis, Severity, Summary};
 use tokentime_record::{Load, Statistics};
 
-use super::page::Page;
+use crate::page::Page;
 use crate::words::{or_dash, whole};
 
-pub(crate) fn overview(runs: &[Analysis]) -> String {
+pub(crate) fn overview(runs: &[Analysis]) -> Page {
     let mut page = Page::default();
     let Some(origin) = runs.first().and_then(|run| Some(&run.summary.imported.as_ref()?.origin))
     else {
-        return page.finish();
+        return page;
     };
     page.field("File", &format!("{}: {} runs of {}", origin.file, runs.len(), origin.tool));
     if !origin.skipped.is_empty() {
@@ -21,11 +21,9 @@ pub(crate) fn overview(runs: &[Analysis]) -> String {
     // Some files state only one of the two.
     let has_means =
         runs.iter().all(|run| run.summary.known_ms.ttft.is_none_or(|ttft| ttft.mean.is_some()));
-    let header = ["Run", "line", "load", "ok", "req/s", "out tok/s", "TTFT", "TPOT", "end to end"]
-        .map(String::from)
-        .into();
+    let header = ["Run", "line", "load", "ok", "req/s", "out tok/s", "TTFT", "TPOT", "end to end"];
     let rows = runs.iter().zip(1..).map(|(run, number)| row(number, &run.summary, has_means));
-    page.table(&Vec::from_iter([header].into_iter().chain(rows)));
+    page.table(header, rows);
     let mut warned = BTreeMap::<String, Vec<String>>::new();
     for (run, number) in runs.iter().zip(1..) {
         let grave = run.summary.findings.iter().filter(|finding| finding.severity > Severity::Info);
@@ -38,7 +36,7 @@ pub(crate) fn overview(runs: &[Analysis]) -> String {
     });
     let kind = if has_means { "means" } else { "medians" };
     page.field("Note", &format!("Latencies are {kind}, in ms. For one run's whole report, or to compare it, put its number after the file's name: FILE#2."));
-    page.finish()
+    page
 }
 
 fn row(number: u64, summary: &Summary, has_means: bool) -> Vec<String> {

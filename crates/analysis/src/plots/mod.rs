@@ -1,0 +1,53 @@
+//! What a run's charts draw. Its size is bounded, however large the run.
+
+mod curves;
+mod over_time;
+mod timeline;
+
+use tokentime_record::{ReadError, Run, Status};
+
+use crate::Analysis;
+use crate::pooled::Census;
+pub use curves::{Curve, Curves};
+pub use over_time::OverTime;
+pub use timeline::{Bar, Phase, Timeline, phases};
+
+pub struct Plots {
+    pub curves: Curves,
+    /// These two need start times.
+    pub timeline: Option<Timeline>,
+    pub over_time: Option<OverTime>,
+    /// Prompt tokens and TTFT, for a sample of the requests that has the extremes in it.
+    pub ttft_by_length: Curve,
+}
+
+impl Plots {
+    pub fn of(run: &Run, analysis: &Analysis) -> Result<Self, ReadError> {
+        let rows = analysis.whole_rows();
+        let chosen = timeline::choose(rows);
+        let mut timeline = Timeline::of(rows, &chosen);
+        let mut over_time = OverTime::of(
+            run,
+            rows,
+            analysis.summary.latency_ms.itl.map(|itl| itl.mean.max(itl.p90)),
+        );
+        let mut gaps = Census::default();
+        run.for_each(|request| {
+            if !request.warmup && !rows.is_empty() {
+                timeline.iter_mut().for_each(|timeline| timeline.add_ticks(request));
+                if request.status != Status::Failed {
+                    gaps.add(&request.gaps);
+                    over_time.iter_mut().for_each(|over_time| over_time.add_tokens(request));
+                }
+            }
+        })?;
+        let pair =
+            |&at: &usize| Some([f64::from(rows[at].input_tokens?), rows[at].ttft()?.millis()]);
+        Ok(Self {
+            curves: Curves::of(analysis).with_gaps(&gaps),
+            timeline,
+            over_time,
+            ttft_by_length: chosen.iter().filter_map(pair).collect(),
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Figures for each slice of a run's time, which counts in seconds from the first due time.
+
+use std::collections::BTreeMap;
+
+use tokentime_record::{Entry, Nanos, Request, Run, RunTime};
+
+use super::Curve;
+use crate::Row;
+use crate::batch::Overlap;
+use crate::distribution::{median, ratio};
+
+const MAX_SLICES: usize = 100;
+/// A slice shorter than a few steps would show the steps, and not the rate.
+const GAPS_IN_A_SLICE: f64 = 5.0;
+const MAX_SAMPLES: usize = 600;
+const MAX_GPUS: usize = 8;
+
+#[derive(Default)]
+pub struct OverTime {
+    zero: RunTime,
+    slice: Nanos,
+    /// From the first due time to the first send, which the steady window counts from.
+    pub first_send_s: f64,
+    pub output_tokens_per_s: Curve,
+    /// As the client sees them: sent but without a first token, and between first token and last.
+    pub waiting: Curve,
+    pub decoding: Curve,
+    /// Of the requests that were due in each slice: TTFT, or else end to end.
+    pub median_ms: Curve,
+    pub longest_ms: Curve,
+    pub server_running: Curve,
+    pub server_waiting: Curve,
+    pub kv_cache_percent: Curve,
+    pub gpu_power_w: Vec<(String, Curve)>,
+}
+
+impl OverTime {
+    pub(super) fn of(run: &Run, rows: &[Row], usual_gap_ms: Option<f64>) -> Option<Self> {
+        let zero = rows.iter().filter(|row| row.has_start).map(|row| row.due).min()?;
+        let span = rows
+            .iter()
+            .map(|row| row.done)
+            .max()?
+            .since(zero)
+            .filter(|&span| span > Nanos::ZERO)?;
+        let slices = ((span.millis() / (GAPS_IN_A_SLICE * usual_gap_ms.unwrap_or(0.0))) as usize)
+            .clamp(1, MAX_SLICES);
+        let first_send_s = rows.iter().filter_map(|row| row.sent).min()?.past(zero).secs();
+        let mut all = Self {
+            zero,
+            slice: Nanos::new(span.get().div_ceil(slices as u64)),
+            first_send_s,
+            ..Self::default()
+        };
+        all.output_tokens_per_s = (0..slices).map(|slice| [all.middle(slice), 0.0]).collect();
+        all.waiting = all.means(&Overlap::of(
+            rows.iter().filter_map(|row| Some((row.sent?, row.first_token.unwrap_or(row.done)))),
+        ));
+        all.decoding = all.means(&Overlap::of_decoding(rows));
+        all.add_latencies(rows);
+        all.add_samples(run, span);
+        Some(all)
+    }
+
+    fn middle(&self, slice: usize) -> f64 {
+        (slice as f64 + 0.5) * self.slice.secs()
+    }
+
+    fn slice_of(&self, at: RunTime) -> usize {
+        ((at.past(self.zero).get() / self.slice.get()) as usize)
+            .min(self.output_tokens_per_s.len() - 1)
+    }
+
+    fn edge(&self, slice: usize) -> RunTime {
+        self.zero + Nanos::new(self.slice.get().saturating_mul(slice as u64))
+    }
+
+    fn means(&self, open: &Overlap) -> Curve {
+        let mean =
+            |slice| Some([self.middle(slice), open.mean(self.edge(slice), self.edge(slice + 1))?]);
+        let slices = open.peak().map_or(0, |_| self.output_tokens_per_s.len());
+        (0..slices).filter_map(mean).collect()
+    }
+
+    fn add_latencies(&mut self, rows: &[Row]) {
+        let of = if rows.iter().any(|row| row.ttft().is_some()) { Row::ttft } else { Row::e2e };
+        let mut slices = vec![Vec::new(); self.output_tokens_per_s.len()];
+        rows.iter()
+            .for_each(|row| slices[self.slice_of(row.due)].extend(of(row).map(Nanos::millis)));
+        for (slice, values) in slices.into_iter().enumerate() {
+            let at = self.middle(slice);
+            self.longest_ms.extend(values.iter().copied().reduce(f64::max).map(|ms| [at, ms]));
+            self.median_ms.extend(median(values).map(|ms| [at, ms]));
+        }
+    }
+
+    fn add_samples(&mut self, run: &Run, span: Nanos) {
+        let (zero, mut gpus) = (self.zero, BTreeMap::<String, Curve>::new());
+        let point = |at: RunTime, value: Option<f64>| {
+            Some([at.since(zero).filter(|&since| since <= span)?.secs(), value?])
+        };
+        for entry in &run.log {
+            match entry {
+                Entry::Server(sample) => {
+                    self.server_running.extend(point(sample.at, sample.running));
+                    self.server_waiting.extend(point(sample.at, sample.waiting));
+                    self.kv_cache_percent
+                        .extend(point(sample.at, sample.kv_cache_usage.map(|share| share * 100.0)));
+                }
+                Entry::Gpu(sample) => gpus
+                    .entry(sample.gpu.clone())
+                    .or_default()
+                    .extend(point(sample.at, sample.power_w)),
+                _ => {}
+            }
+        }
+        self.gpu_power_w = gpus.into_iter().take(MAX_GPUS).collect();
+        let own = [&mut self.server_running, &mut self.server_waiting, &mut self.kv_cache_percent];
+        own.into_iter()
+            .chain(self.gpu_power_w.iter_mut().map(|(_, curve)| curve))
+            .for_each(keep_peaks);
+    }
+
+    /// Tokens whose events are unknown are spread evenly over the time in which they were made.
+    pub(super) fn add_tokens(&mut self, request: &Request) {
+        let per_second = f64::from(request.output_tokens.unwrap_or(0)) / self.slice.secs();
+        if request.detail.is_whole() && request.first_token.is_some() {
+            let (counts, even) = (
+                request.event_tokens.as_deref().unwrap_or_default(),
+                per_second / request.event_count() as f64,
+            );
+            for (event, at) in request.event_times().enumerate() {
+                let slice = self.slice_of(at);
+                self.output_tokens_per_s[slice][1] +=
+                    counts.get(event).map_or(even, |&count| f64::from(count) / self.slice.secs());
+            }
+            return;
+        }
+        let from = request
+            .last_token()
+            .and(request.first_token)
+            .or(request.sent)
+            .unwrap_or(request.end)
+            .min(request.end);
+        for slice in self.slice_of(from)..=self.slice_of(request.end) {
+            let inside = request.end.min(self.edge(slice + 1)).past(from.max(self.edge(slice)));
+            let share = ratio(inside.secs(), request.end.past(from).secs());
+            self.output_tokens_per_s[slice][1] += per_second * share.unwrap_or(1.0);
+        }
+    }
+}
+
+/// Thins a long series to the highest point of each stretch.
+fn keep_peaks(curve: &mut Curve) {
+    let stretch = curve.len().div_ceil(MAX_SAMPLES).max(1);
+    *curve = curve
+        .chunks(stretch)
+        .filter_map(|points| points.iter().copied().max_by(|a, b| a[1].total_cmp(&b[1])))
+        .collect();
+}

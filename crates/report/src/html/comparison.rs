@@ -1,0 +1,113 @@
+//! The page of a comparison, or of an `ab`'s several.
+
+use tokentime_analysis::{Comparison, Curve, Curves, Gain};
+
+use super::Document;
+use super::chart::{Band, Chart, Figure, Kind, Limit};
+use super::run_charts::distribution;
+use crate::comparison::{label, verdict};
+use crate::page::Page;
+use crate::words::SIMULATED;
+
+pub struct Compared<'a> {
+    /// Says which is the base and which is new.
+    pub title: String,
+    pub comparison: &'a Comparison,
+    pub curves: [&'a Curves; 2],
+}
+
+/// `overview` follows the first verdict.
+pub fn comparison_page(all: &[Compared], overview: &Page) -> String {
+    let mut document = Document::default();
+    for (position, Compared { title, comparison, curves }) in all.iter().enumerate() {
+        let suffix = if position == 0 { String::new() } else { format!("-{position}") };
+        let charts = charts(comparison, *curves)
+            .into_iter()
+            .map(|chart| Chart { id: chart.id.clone() + &suffix, ..chart });
+        let figures: Vec<Figure> = charts.filter_map(Chart::figure).collect();
+        let (mut opening, mut page) = (Page::default(), Page::default());
+        opening.field("Compared", title);
+        opening.parts("SIMULATED", [comparison.simulated.then(|| SIMULATED.into())], "");
+        if position > 0 {
+            document.section(title, " ");
+        }
+        document.verdict(&verdict(comparison));
+        document.0 += &opening.html();
+        document.findings(&comparison.findings, figures.iter());
+        if position == 0 {
+            document.section("Every load", &overview.html());
+        }
+        document.charts("Charts", &figures);
+        page.comparison_figures(comparison);
+        document.section("Figures", &page.html());
+    }
+    document.finish("New against base")
+}
+
+fn charts(comparison: &Comparison, [base, new]: [&Curves; 2]) -> Vec<Chart> {
+    let overlaid = |id, name, of: fn(&Curves) -> &Curve| {
+        distribution(id, name).with("Base", Kind::Steps, of(base)).with("New", Kind::Steps, of(new))
+    };
+    let mut charts = vec![ratios(comparison)];
+    charts.extend(comparison.speculation.as_ref().map(speculation));
+    charts.extend([
+        overlaid("ttft", "TTFT", |all| &all.ttft),
+        overlaid("tpot", "TPOT", |all| &all.tpot),
+        overlaid("e2e", "End to end", |all| &all.e2e),
+    ]);
+    charts.extend(
+        (base.tpot.is_empty() || new.tpot.is_empty())
+            .then(|| overlaid("per-token", "Latency per token", |all| &all.per_token)),
+    );
+    charts
+}
+
+fn ratios(comparison: &Comparison) -> Chart {
+    let caption = "Each dot is a ratio of means, on its 95% interval if it has one. Lower is better, except for tokens a second.";
+    let mut chart = Chart::new("ratios", "Ratios", ["New / base, ×", "Metric"]).caption(caption);
+    chart.x.is_ratio = true;
+    chart.y.names =
+        Some(comparison.metrics.keys().map(|&metric| label(metric).replace(", ms", "")).collect());
+    chart.band = Some(Band {
+        from: 1.0 / (1.0 + comparison.threshold),
+        to: 1.0 + comparison.threshold,
+        label: "Noise",
+    });
+    chart.limits = vec![Limit { is_x: true, at: 1.0, label: String::new() }];
+    let rows = || comparison.metrics.values().zip((0..).map(f64::from));
+    for (change, row) in rows() {
+        chart = chart.with(
+            "",
+            Kind::Line,
+            &Vec::from_iter(change.interval.into_iter().flatten().map(|end| [end, row])),
+        );
+    }
+    chart = chart.with(
+        "",
+        Kind::Dots,
+        &Vec::from_iter(rows().map(|(change, row)| [change.ratio, row])),
+    );
+    chart.series.iter_mut().for_each(|series| series.colour = 0);
+    chart
+}
+
+fn speculation(gain: &Gain) -> Chart {
+    let caption = format!(
+        "A speculative step costs {:.2} plain ones and gives {:.2} tokens, so decoding runs at {:.2}× the plain speed.",
+        gain.relative_step_cost, gain.tokens_per_step, gain.speed_up
+    );
+    let mut chart =
+        Chart::new("speculation", "What speculation costs and gives", ["Time for", "Time, ms"])
+            .caption(&caption);
+    chart.x.names =
+        Some(["a plain token", "a spec. step", "a spec. token"].map(String::from).into());
+    chart.with(
+        "",
+        Kind::Bars,
+        &[
+            [0.0, gain.plain_step_ms],
+            [1.0, gain.step_ms],
+            [2.0, gain.step_ms / gain.tokens_per_step],
+        ],
+    )
+}

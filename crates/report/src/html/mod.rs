@@ -1,0 +1,148 @@
+//! One self-contained page for a run, a comparison or a sweep. It may not use the network.
+
+mod chart;
+mod comparison;
+mod run;
+mod run_charts;
+mod sweep;
+
+use tokentime_analysis::{Code, Finding};
+
+use crate::page::{Page, in_html};
+use crate::text::level;
+use chart::Figure;
+pub use comparison::{Compared, comparison_page};
+pub(crate) use run::run;
+pub(crate) use sweep::{several_runs, sweeps};
+
+const POLICY: &str =
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+const STYLE: &str = concat!(
+    include_str!("../../assets/uplot/uPlot.min.css"),
+    include_str!("../../assets/page.css")
+);
+const SCRIPT: &str = concat!(
+    "/*\n",
+    include_str!("../../assets/uplot/LICENSE"),
+    "*/\n",
+    include_str!("../../assets/uplot/uPlot.iife.min.js"),
+    include_str!("../../assets/frame.js"),
+    include_str!("../../assets/series.js"),
+    include_str!("../../assets/timeline.js"),
+);
+const DEFINITIONS: [(&str, &str); 8] = [
+    ("TTFT", "From sending a request to its first token. It includes the server's queue."),
+    ("TPOT", "From the first token to the last, over the tokens after the first."),
+    ("ITL", "The gap between two token events, each of which may hold several tokens."),
+    ("End to end", "From sending a request to its last token."),
+    ("Client wait", "From when a request was due to when it was sent. SLOs count it."),
+    (
+        "Queue, prefill",
+        "The parts of TTFT: waiting for a place in the engine, and reading the prompt.",
+    ),
+    ("Goodput", "The requests a second that met every SLO."),
+    ("Knee", "The load with the most throughput for its latency."),
+];
+
+/// The ids of what shows a finding, the best first.
+fn evidence(code: Code) -> &'static [&'static str] {
+    match code {
+        Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream => &["timeline", "ttft"],
+        Code::Overload | Code::NotSteady => &["latency", "ttft"],
+        Code::Stalls => &["itl"],
+        Code::Preemption => &["kv-cache", "itl"],
+        Code::WarmCache | Code::LengthMismatch => &["ttft-by-length", "ttft"],
+        Code::SpeculationLoses | Code::SyntheticSpeculation => {
+            &["speculation", "acceptance", "tokens-per-step"]
+        }
+        Code::FewSamples => &["ttft", "e2e"],
+        Code::OtherTraffic => &["requests"],
+        Code::SearchCapped | Code::SloNotMet => &["ttft", "e2e"],
+        Code::ClientLimited | Code::ShortOutputs | Code::ImpossibleTiming | Code::NotComparable => {
+            &[]
+        }
+    }
+}
+
+#[derive(Default)]
+struct Document(String);
+
+impl Document {
+    fn verdict(&mut self, text: &str) {
+        self.0 += &format!(r#"<p class="verdict">{}</p>"#, in_html(text));
+    }
+
+    /// Each is linked to the one of `figures` that shows it, or else to the tables.
+    fn findings<'a>(
+        &mut self,
+        findings: &[Finding],
+        figures: impl Iterator<Item = &'a Figure> + Clone,
+    ) {
+        for finding in findings {
+            let chart = evidence(finding.code)
+                .iter()
+                .find(|id| figures.clone().any(|figure| figure.id == **id));
+            let (target, words) = chart.map_or(("figures", "the figures"), |id| (id, "the chart"));
+            let next = finding
+                .next
+                .as_ref()
+                .map(|command| format!("<pre><code>{}</code></pre>", in_html(command)));
+            self.0 += &format!(
+                r##"<div class="finding {}"><p><b>{}: {}.</b> {} <a href="#{target}">See {words}</a></p>{}</div>"##,
+                level(finding.severity).to_lowercase(),
+                level(finding.severity),
+                finding.code,
+                in_html(&finding.message),
+                next.unwrap_or_default(),
+            );
+        }
+    }
+
+    /// Nothing, if `html` is empty.
+    fn section(&mut self, heading: &str, html: &str) {
+        let id = if heading == "Figures" && !self.0.contains(r#"<h2 id="figures""#) {
+            r#" id="figures""#
+        } else {
+            ""
+        };
+        if !html.is_empty() {
+            self.0 += &format!("<h2{id}>{}</h2>{html}", in_html(heading));
+        }
+    }
+
+    fn charts(&mut self, heading: &str, figures: &[Figure]) {
+        if !figures.is_empty() {
+            self.section(
+                heading,
+                &format!(
+                    r#"<div class="charts">{}</div>"#,
+                    String::from_iter(figures.iter().map(|figure| figure.html.as_str()))
+                ),
+            );
+        }
+    }
+
+    fn command(&mut self, command: &str) {
+        self.section("To repeat it", &format!("<pre><code>{}</code></pre>", in_html(command)));
+    }
+
+    fn finish(mut self, title: &str) -> String {
+        let mut definitions = Page::default();
+        DEFINITIONS.iter().for_each(|(term, meaning)| definitions.field(term, meaning));
+        self.section("Definitions", &definitions.html());
+        format!(
+            r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}"><link rel="icon" href="data:,">
+<title>{title}</title><style>{STYLE}</style></head>
+<body><h1>{title}</h1>
+{}
+<footer>Made by tokentime {}. Charts by uPlot (MIT). <span class="hint">Drag across a chart to zoom, and double-click to go back.</span></footer>
+<script>{SCRIPT}</script></body></html>
+"#,
+            self.0,
+            env!("CARGO_PKG_VERSION"),
+            title = in_html(title),
+        )
+    }
+}

@@ -1,0 +1,197 @@
+//! The charts of one run. One with nothing to draw is left out.
+
+use tokentime_analysis::{Curve, OverTime, Plots, Summary, Timeline};
+use tokentime_record::{Slo, SloMetric};
+
+use super::chart::{Band, Chart, Figure, Kind, Limit};
+use crate::words::whole;
+
+/// By heading.
+pub(super) fn all(summary: &Summary, plots: &Plots) -> [(&'static str, Vec<Figure>); 4] {
+    let figures = |charts: Vec<Chart>| Vec::from_iter(charts.into_iter().filter_map(Chart::figure));
+    [
+        ("Each request", Vec::from_iter(plots.timeline.as_ref().map(timeline))),
+        ("Latency", figures(distributions(summary, plots))),
+        (
+            "Over time",
+            figures(
+                plots
+                    .over_time
+                    .as_ref()
+                    .map(|series| over_time(summary, series))
+                    .unwrap_or_default(),
+            ),
+        ),
+        ("What it depends on", figures(causes(summary, plots))),
+    ]
+}
+
+fn timeline(timeline: &Timeline) -> Figure {
+    let sentences = [
+        Some("Each bar is a request, from when it was due to its last token.".into()),
+        timeline
+            .bars
+            .iter()
+            .any(|bar| bar.is_inferred)
+            .then(|| "Queue and prefill are inferred from token times.".into()),
+        (timeline.bars.len() < timeline.requests).then(|| {
+            let (shown, all) = (whole(timeline.bars.len() as f64), whole(timeline.requests as f64));
+            format!(
+                "Shown are {shown} of {all}: an even sample, with the slowest and some failures."
+            )
+        }),
+        Some("Drag across to zoom; ticks are tokens.".into()),
+        (timeline.ticks_every > 1)
+            .then(|| format!("One bar in {} has them.", timeline.ticks_every)),
+    ];
+    Figure::new(
+        "timeline",
+        "Timeline",
+        &Vec::<String>::from_iter(sentences.into_iter().flatten()).join(" "),
+        timeline,
+        true,
+    )
+}
+
+pub(super) fn slo_limits(slos: &[Slo], metric: SloMetric, is_x: bool) -> Vec<Limit> {
+    slos.iter()
+        .filter(|slo| slo.metric == metric)
+        .map(|slo| Limit { is_x, at: slo.limit.millis(), label: format!("SLO {}", slo.limit) })
+        .collect()
+}
+
+pub(super) fn distribution(id: &str, name: &str) -> Chart {
+    Chart::new(id, name, [&format!("{name}, ms"), "At or under it, %"])
+}
+
+fn distributions(summary: &Summary, Plots { curves, .. }: &Plots) -> Vec<Chart> {
+    let chart = |id, name: &str, metric, curve: &Curve| {
+        let limits = slo_limits(&summary.run.slos, metric, true);
+        let is_from_due =
+            !limits.is_empty() && summary.imported.is_none() && metric != SloMetric::Tpot;
+        Chart {
+            limits,
+            ..distribution(id, &format!("{name}{}", if is_from_due { ", from due" } else { "" }))
+        }
+        .with("", Kind::Steps, curve)
+    };
+    let gaps = Chart {
+        limits: slo_limits(&summary.run.slos, SloMetric::Itl, true),
+        ..distribution("itl", "Gap between tokens")
+    };
+    vec![
+        chart("ttft", "TTFT", SloMetric::Ttft, &curves.ttft),
+        chart("tpot", "TPOT", SloMetric::Tpot, &curves.tpot),
+        gaps.with("Every gap (ITL)", Kind::Steps, &curves.itl).with(
+            "Each request's longest",
+            Kind::Steps,
+            &curves.longest_gap,
+        ),
+        chart("e2e", "End to end", SloMetric::E2e, &curves.e2e),
+        distribution("per-token", "Latency per token").with(
+            "",
+            Kind::Steps,
+            if curves.tpot.is_empty() { &curves.per_token } else { &[] },
+        ),
+    ]
+}
+
+fn over_time(summary: &Summary, series: &OverTime) -> Vec<Chart> {
+    let at = |seconds: f64| series.first_send_s + seconds;
+    let band = summary.steady.as_ref().map(|steady| Band {
+        from: at(steady.from_s),
+        to: at(steady.to_s),
+        label: "Steady window",
+    });
+    let chart = |id, title: &str, y: &str| Chart {
+        band: band.clone(),
+        ..Chart::new(id, title, ["Time, s", y])
+    };
+    let varied = |curve: &'_ Curve| {
+        if curve.len() > 1 && curve.iter().any(|point| point[1] > 0.0) {
+            curve.clone()
+        } else {
+            Curve::new()
+        }
+    };
+    let (latency, before) = match summary.latency_ms.ttft {
+        Some(_) => ("TTFT", "Waiting for a first token"),
+        None => ("End to end", "In the server"),
+    };
+    let spread = if summary.latency_ms.itl.is_none() {
+        "Each reply's tokens are spread evenly over its time."
+    } else {
+        ""
+    };
+    let gpus = |chart: Chart, (gpu, curve): &(String, Curve)| {
+        chart.with(&format!("GPU {gpu}"), Kind::Line, &varied(curve))
+    };
+    vec![
+        chart("throughput", "Throughput", "Output tokens/s").caption(spread).with(
+            "",
+            Kind::Line,
+            &varied(&series.output_tokens_per_s),
+        ),
+        chart("requests", "Requests running and waiting", "Requests")
+            .with("Decoding", Kind::Line, &varied(&series.decoding))
+            .with(before, Kind::Line, &varied(&series.waiting))
+            .with("Running, by the server", Kind::Dots, &series.server_running)
+            .with("Queued, by the server", Kind::Dots, &series.server_waiting),
+        chart(
+            "latency",
+            &format!("{latency} by when a request was due"),
+            &format!("{latency}, ms"),
+        )
+        .with("Median", Kind::Line, &varied(&series.median_ms))
+        .with("Longest", Kind::Dots, &varied(&series.longest_ms)),
+        chart("kv-cache", "KV cache", "In use, %").with(
+            "",
+            Kind::Line,
+            &varied(&series.kv_cache_percent),
+        ),
+        series.gpu_power_w.iter().fold(chart("gpu-power", "GPU power", "Power, W"), gpus),
+    ]
+}
+
+fn causes(summary: &Summary, plots: &Plots) -> Vec<Chart> {
+    let if_varied = |points: Curve| {
+        if points.iter().any(|point| point[0] != points[0][0]) { points } else { Curve::new() }
+    };
+    // A size that was only passed through has too few steps to time.
+    let steps = summary
+        .batch
+        .step_ms
+        .iter()
+        .filter(|step| step.count / step.batch_size >= 3)
+        .map(|step| [step.batch_size as f64, step.ms]);
+    let positions = summary
+        .speculation
+        .iter()
+        .flat_map(|figures| figures.acceptance_by_position.iter().flatten());
+    let positions = Curve::from_iter(
+        positions.zip(0..).map(|(share, position)| [f64::from(position), share * 100.0]),
+    );
+    let mut acceptance = Chart::new(
+        "acceptance",
+        "Acceptance by position",
+        ["Position in the draft", "Drafts accepted that far, %"],
+    );
+    acceptance.x.names = Some((1..=positions.len()).map(|position| position.to_string()).collect());
+    vec![
+        Chart::new("ttft-by-length", "TTFT against prompt length", ["Prompt, tokens", "TTFT, ms"])
+            .with("", Kind::Dots, &if_varied(plots.ttft_by_length.clone())),
+        Chart::new(
+            "step-time",
+            "Step time against batch size",
+            ["Requests decoding", "Median step, ms"],
+        )
+        .with("", Kind::Dots, &if_varied(steps.collect())),
+        Chart::new(
+            "tokens-per-step",
+            "Tokens a step, by request",
+            ["Tokens a step", "At or under it, %"],
+        )
+        .with("", Kind::Steps, &plots.curves.tokens_per_step),
+        acceptance.with("", Kind::Bars, &positions),
+    ]
+}

@@ -1,0 +1,205 @@
+//! Labelled paragraphs and tables, which a terminal, Markdown and HTML can each show.
+//! Everything that passes through is made safe for its form.
+
+use crate::printable;
+
+const WIDTH: usize = 80;
+pub(crate) const LABEL_WIDTH: usize = 13;
+
+#[derive(Default)]
+pub struct Page(Vec<Block>);
+
+enum Block {
+    Field(String, String),
+    /// A lead, which the text hangs from.
+    Hanging(String, String),
+    /// Never wrapped.
+    Line(String),
+    /// The first row is the header. The first column is set left, and so is a last one with no heading.
+    Table(Vec<Vec<String>>),
+    Gap,
+}
+
+impl Page {
+    /// Ends a section, if there is one.
+    pub(crate) fn gap(&mut self) {
+        self.0.push(Block::Gap);
+    }
+
+    pub(crate) fn line(&mut self, text: &str) {
+        self.0.push(Block::Line(text.into()));
+    }
+
+    pub(crate) fn hanging(&mut self, lead: &str, text: &str) {
+        self.0.push(Block::Hanging(lead.into(), text.into()));
+    }
+
+    pub fn field(&mut self, label: &str, text: &str) {
+        self.0.push(Block::Field(label.into(), text.into()));
+    }
+
+    /// A field of whichever parts there are, or nothing if there are none.
+    pub(crate) fn parts(
+        &mut self,
+        label: &str,
+        parts: impl IntoIterator<Item = Option<String>>,
+        separator: &str,
+    ) {
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        if !parts.is_empty() {
+            self.field(label, &parts.join(separator));
+        }
+    }
+
+    pub(crate) fn table<H: ToString>(
+        &mut self,
+        header: impl IntoIterator<Item = H>,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) {
+        let header = header.into_iter().map(|heading| heading.to_string()).collect();
+        self.0.extend([
+            Block::Gap,
+            Block::Table([header].into_iter().chain(rows).collect()),
+            Block::Gap,
+        ]);
+    }
+
+    /// In 80 columns.
+    pub fn text(&self) -> String {
+        let mut out = String::new();
+        for block in &self.0 {
+            match block {
+                Block::Field(label, text) => {
+                    out += &wrapped(&format!("{label:LABEL_WIDTH$}"), text)
+                }
+                Block::Hanging(lead, text) => out += &wrapped(lead, text),
+                Block::Line(text) => out.extend([printable(text).trim_end(), "\n"]),
+                Block::Table(rows) => out += &aligned(rows),
+                Block::Gap if out.is_empty() || out.ends_with("\n\n") => {}
+                Block::Gap => out.push('\n'),
+            }
+        }
+        out.trim_end().to_owned() + "\n"
+    }
+
+    pub fn markdown(&self) -> String {
+        let block = |block: &Block| match block {
+            Block::Field(label, text) => Some(format!("**{label}:** {}\n", in_markdown(text))),
+            Block::Hanging(_, text) | Block::Line(text) => Some(in_markdown(text) + "\n"),
+            Block::Table(rows) => {
+                let line = |row: &Vec<String>| {
+                    format!(
+                        "| {} |\n",
+                        Vec::from_iter(row.iter().map(|cell| in_markdown(cell))).join(" | ")
+                    )
+                };
+                let mut lines: Vec<String> = rows.iter().map(line).collect();
+                lines.insert(1, format!("|---{}|\n", "|---:".repeat(rows[0].len() - 1)));
+                Some(lines.concat())
+            }
+            Block::Gap => None,
+        };
+        Vec::from_iter(self.0.iter().filter_map(block)).join("\n")
+    }
+
+    pub(crate) fn html(&self) -> String {
+        let mut previous = "";
+        let blocks = self.0.iter().map(|block| match block {
+            Block::Field(label, text) | Block::Hanging(label, text) => {
+                let label =
+                    if std::mem::replace(&mut previous, label) == label { "" } else { label };
+                format!(
+                    "<dl><dt>{}</dt><dd>{}</dd></dl>",
+                    in_html(label.trim().trim_end_matches(':')),
+                    in_html(text)
+                )
+            }
+            Block::Line(text) => format!("<p>{}</p>", in_html(text)),
+            Block::Table(rows) => html_table(rows),
+            Block::Gap => String::new(),
+        });
+        String::from_iter(blocks).replace("</dl><dl>", "")
+    }
+}
+
+fn wrapped(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.chars().count());
+    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&indent);
+    // A flag or a URL that is cut in two cannot be copied.
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+fn is_note(rows: &[Vec<String>], column: usize) -> bool {
+    column + 1 == rows[0].len() && rows[0][column].is_empty()
+}
+
+/// A heading may have two lines.
+fn aligned(rows: &[Vec<String>]) -> String {
+    let heading = |line: usize| {
+        Vec::from_iter(
+            rows[0].iter().map(|text| text.rsplit('\n').nth(line).unwrap_or_default().to_owned()),
+        )
+    };
+    let body = rows[1..].iter().map(|row| row.iter().map(|cell| printable(cell)).collect());
+    let lines: Vec<Vec<String>> = [heading(1), heading(0)]
+        .into_iter()
+        .filter(|line| line.concat() != "")
+        .chain(body)
+        .collect();
+    let widths = Vec::from_iter(
+        (0..rows[0].len())
+            .map(|column| lines.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)),
+    );
+    let cell = |(column, text): (usize, &String)| match column {
+        0 => format!("{text:0$}", widths[0]),
+        _ if is_note(rows, column) => format!("  {text}"),
+        _ => format!("{text:>0$}", widths[column] + 2),
+    };
+    lines
+        .iter()
+        .map(|row| String::from_iter(row.iter().enumerate().map(cell)).trim_end().to_owned() + "\n")
+        .collect()
+}
+
+fn html_table(rows: &[Vec<String>]) -> String {
+    let header =
+        rows[0].iter().map(|heading| format!("<th>{}</th>", in_html(&heading.replace('\n', " "))));
+    let cell = |(column, text): (usize, &String)| {
+        format!(
+            "<td{}>{}</td>",
+            if is_note(rows, column) { " class=\"note\"" } else { "" },
+            in_html(text)
+        )
+    };
+    let body = rows[1..]
+        .iter()
+        .map(|row| format!("<tr>{}</tr>", String::from_iter(row.iter().enumerate().map(cell))));
+    format!(
+        "<div class=\"scroll\"><table><tr>{}</tr>{}</table></div>",
+        String::from_iter(header),
+        String::from_iter(body)
+    )
+}
+
+/// Text from a server must not become a link, a picture, a mention or HTML.
+fn in_markdown(text: &str) -> String {
+    printable(text)
+        .chars()
+        .flat_map(|c| "\\`*_[]<>&|~@#!".contains(c).then_some('\\').into_iter().chain([c]))
+        .collect()
+}
+
+pub(crate) fn in_html(text: &str) -> String {
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}
+
+#[test]
+fn a_servers_words_stay_text() {
+    assert_eq!(in_markdown("<img> [a](b)|"), r"\<img\> \[a\](b)\|");
+    assert_eq!(in_html("<a b=\"&\">"), "&lt;a b=&quot;&amp;&quot;&gt;");
+}
