@@ -20,6 +20,9 @@ pub struct Conduct {
     pub dropped_fields: Vec<String>,
     /// What the user was told during set-up, and what came up after.
     pub notes: Vec<String>,
+    /// Each request whose events a recorder could not believe, and why.
+    #[serde(skip)]
+    pub(crate) out_of_order: Vec<(u64, String)>,
     pub damaged_lines: u64,
     pub first_damaged_line: Option<u64>,
 }
@@ -27,12 +30,17 @@ pub struct Conduct {
 impl Conduct {
     pub(crate) fn of(run: &Run, scan: &Scan) -> Self {
         let (mut unsent_requests, mut dropped_fields) = (0, Vec::new());
-        let mut notes = run.manifest.notes.clone();
+        let (mut notes, mut out_of_order) = (run.manifest.notes.clone(), Vec::new());
         for entry in &run.log {
             match entry {
-                Entry::Unsent { count, .. } => unsent_requests = *count,
-                Entry::FieldDropped { field, .. } => dropped_fields.push(field.clone()),
-                Entry::Note { message } => notes.push(message.clone()),
+                Entry::Unsent { count, .. } => unsent_requests += count,
+                Entry::OutOfOrder { index, message } => {
+                    out_of_order.push((*index, message.clone()))
+                }
+                Entry::FieldDropped { field, .. } if !dropped_fields.contains(field) => {
+                    dropped_fields.push(field.clone())
+                }
+                Entry::Note { message } if !notes.contains(message) => notes.push(message.clone()),
                 _ => {}
             }
         }
@@ -45,6 +53,7 @@ impl Conduct {
             resends: scan.resends,
             dropped_fields,
             notes,
+            out_of_order,
             damaged_lines: scan.damage.lines,
             first_damaged_line: scan.damage.first_line,
         }

@@ -78,15 +78,14 @@ pub(crate) fn judge(rows: &mut [Row], slos: &[Slo]) {
 
 /// The requests that were never sent, and how many of them were already past `limit`.
 fn unsent(run: &Run, limit: Option<Nanos>) -> (f64, f64) {
-    let found = run.log.iter().find_map(|entry| match *entry {
-        Entry::Unsent { count, first_due, until } => Some((count as f64, until.past(first_due))),
-        _ => None,
-    });
-    let (count, longest_wait) = found.unwrap_or_default();
-    // Their due times are taken to be evenly spread.
-    let past = limit
-        .and_then(|limit| ratio(longest_wait.saturating_sub(limit).secs(), longest_wait.secs()));
-    (count, (count * past.unwrap_or(0.0)).round())
+    run.log.iter().fold((0.0, 0.0), |(all, late), entry| {
+        let Entry::Unsent { count, first_due, until } = *entry else { return (all, late) };
+        // Their due times are taken to be evenly spread.
+        let (count, longest) = (count as f64, until.past(first_due));
+        let past =
+            limit.and_then(|limit| ratio(longest.saturating_sub(limit).secs(), longest.secs()));
+        (all + count, late + (count * past.unwrap_or(0.0)).round())
+    })
 }
 
 impl SloResult {

@@ -23,6 +23,8 @@ pub(crate) struct Drafting {
     pub(crate) drafted: Option<u32>,
     pub(crate) accepted: Option<u32>,
     pub(crate) draft_steps: Option<u32>,
+    /// The engine's own count, which leaves nothing to work out.
+    told_steps: Option<u32>,
 }
 
 impl Drafting {
@@ -37,6 +39,7 @@ impl Drafting {
             drafted: request.server.drafted_tokens,
             accepted: request.server.accepted_tokens,
             draft_steps: request.server.draft_steps,
+            told_steps: request.server.decode_steps,
         }
     }
 
@@ -44,14 +47,8 @@ impl Drafting {
     /// which the steps that were seen make up for.
     pub(crate) fn steps(self, later_tokens: u32) -> Option<u32> {
         let counted = self.accepted.map(|accepted| later_tokens.saturating_sub(accepted));
-        Some(
-            counted
-                .unwrap_or(0)
-                .max(self.seen_steps)
-                .max(self.draft_steps.unwrap_or(0))
-                .min(later_tokens),
-        )
-        .filter(|&steps| steps > 0)
+        let least = counted.unwrap_or(0).max(self.seen_steps).max(self.draft_steps.unwrap_or(0));
+        Some(self.told_steps.unwrap_or(least).min(later_tokens)).filter(|&steps| steps > 0)
     }
 }
 
@@ -115,8 +112,13 @@ impl Speculation {
         let scraped = server.filter(|view| !view.other_traffic).map(|view| &view.drafts);
         let did_draft =
             |drafts: &&Drafts| drafts.drafted.or(drafts.accepted).or(drafts.steps) > Some(0.0);
+        let is_told = rows().all(|row| row.drafting.told_steps.is_some());
         let (source, drafts, steps) =
-            if did_draft(&&own) {
+            if is_told {
+                let steps =
+                    total(&Row::steps).filter(|&steps| steps < later || did_draft(&&own))?;
+                (Source::Server, own, steps)
+            } else if did_draft(&&own) {
                 // llama.cpp says nothing of a request for which nothing was drafted.
                 let steps = total(&|row| {
                     row.drafting
@@ -142,7 +144,7 @@ impl Speculation {
         Self::new(
             source,
             &drafts,
-            [rows().count() as f64, later, steps],
+            [rows().count() as f64, total(&|row| row.output_tokens)?, later, steps],
             pooled_tpot_ms(&scan.rows),
         )
     }
@@ -160,14 +162,14 @@ impl Speculation {
         let steps =
             drafts.accepted.map_or(0.0, |accepted| later - accepted).max(with_draft).min(later);
         let tpot_ms = pooled_tpot_ms(&scan.rows).or_else(|| stated.tpot_ms?.mean);
-        Self::new(Source::Server, &drafts, [requests, later, steps], tpot_ms)
+        Self::new(Source::Server, &drafts, [requests, later + requests, later, steps], tpot_ms)
     }
 
-    /// `later` counts the tokens after each request's first.
+    /// `later` counts the tokens after each request's first event.
     fn new(
         source: Source,
         drafts: &Drafts,
-        [requests, later, steps]: [f64; 3],
+        [requests, tokens, later, steps]: [f64; 4],
         tpot_ms: Option<f64>,
     ) -> Option<Self> {
         let tokens_per_step = ratio(later, steps)?;
@@ -185,7 +187,7 @@ impl Speculation {
                 .zip(drafts.drafted)
                 .and_then(|(accepted, drafted)| ratio(accepted, drafted)),
             acceptance_length: drafts.accepted.and_then(per_draft).map(|accepted| 1.0 + accepted),
-            tokens_per_pass: (later + requests) / (steps + requests),
+            tokens_per_pass: tokens / (steps + requests),
             acceptance_by_position: drafts
                 .reached
                 .iter()

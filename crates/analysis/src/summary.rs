@@ -135,7 +135,12 @@ impl Summary {
         Self {
             schema: SCHEMA,
             complete: matches!(conduct.ending, Some(Ending::Done | Ending::Hopeless))
-                && conduct.damaged_lines == 0,
+                && conduct.damaged_lines == 0
+                && run
+                    .manifest
+                    .merged
+                    .as_ref()
+                    .is_none_or(|all| all.missing.is_empty() && all.partial.is_empty()),
             simulated: run.manifest.server.simulated,
             duration_s: seconds,
             errors: errors::group(

@@ -1,9 +1,10 @@
 //! `tokentime compare`, and the flags that `ab` shares with it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use tokentime_analysis::{Code, Comparison, Curves, Metric, Verdict, analyse, compare};
+use serde_json::Value;
+use tokentime_analysis::{Analysis, Code, Comparison, Curves, Metric, Verdict, analyse, compare};
 use tokentime_report::{Compared, Page, comparison_page};
 
 use crate::exit::{Exit, Result};
@@ -28,7 +29,7 @@ Examples:
   tokentime compare before after --fail-if tpot=worse --format markdown";
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FormatName {
+pub(crate) enum FormatName {
     Text,
     Json,
     Markdown,
@@ -77,20 +78,25 @@ fn gate(text: &str) -> std::result::Result<(Option<Metric>, Condition), String> 
     Ok((metric.map(known).transpose()?, condition))
 }
 
+impl FormatName {
+    fn choose(self, document: &Page, json: &Value, html: impl FnOnce() -> String) -> String {
+        match self {
+            Self::Text => document.text(),
+            Self::Markdown => document.markdown(),
+            Self::Html => html(),
+            Self::Json => format!("{json:#}\n"),
+        }
+    }
+}
+
 impl Judging {
     pub(crate) fn write(
         &self,
         document: &Page,
-        json: &serde_json::Value,
+        json: &Value,
         html: impl FnOnce() -> String,
     ) -> Result<()> {
-        let text = match self.format {
-            FormatName::Text => document.text(),
-            FormatName::Markdown => document.markdown(),
-            FormatName::Html => html(),
-            FormatName::Json => format!("{json:#}\n"),
-        };
-        deliver_text(self.output.as_deref(), &text)
+        deliver_text(self.output.as_deref(), &self.format.choose(document, json, html))
     }
 
     pub(crate) fn exit(&self, comparison: &Comparison) -> Exit {
@@ -135,20 +141,23 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
         .into_iter()
         .try_for_each(|input| check_destination(args.judging.output.as_deref(), input))?;
     let (base, new) = (analyse(&one_run(&args.base)?)?, analyse(&one_run(&args.new)?)?);
-    let (comparison, mut document) =
-        (compare(&base, &new, args.judging.threshold), Page::default());
-    document.comparison(&comparison);
-    let html = || {
-        let title = format!("Base: {}. New: {}.", args.base.display(), args.new.display());
-        comparison_page(
-            &[Compared {
-                title,
-                comparison: &comparison,
-                curves: [&Curves::of(&base), &Curves::of(&new)],
-            }],
-            &Page::default(),
-        )
-    };
-    args.judging.write(&document, &serde_json::to_value(&comparison)?, html)?;
+    let comparison = compare(&base, &new, args.judging.threshold);
+    let text = render(&comparison, [(&args.base, &base), (&args.new, &new)], args.judging.format)?;
+    deliver_text(args.judging.output.as_deref(), &text)?;
     Ok(args.judging.exit(&comparison))
+}
+
+pub(crate) fn render(
+    comparison: &Comparison,
+    [base, new]: [(&Path, &Analysis); 2],
+    format: FormatName,
+) -> Result<String> {
+    let mut document = Page::default();
+    document.comparison(comparison);
+    let html = || {
+        let title = format!("Base: {}. New: {}.", base.0.display(), new.0.display());
+        let curves = [&Curves::of(base.1), &Curves::of(new.1)];
+        comparison_page(&[Compared { title, comparison, curves }], &Page::default())
+    };
+    Ok(format.choose(&document, &serde_json::to_value(comparison)?, html))
 }

@@ -11,4 +11,4 @@ pub(crate) enum Exit {
 }
 
 /// An error is one line that names the cause and the fix.
-pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

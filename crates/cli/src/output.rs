@@ -56,6 +56,22 @@ pub(crate) enum FormatName {
     TrtllmOutputs,
 }
 
+impl FormatName {
+    /// `None` for another tool's format.
+    fn own(self) -> Option<Format> {
+        match self {
+            Self::Text => Some(Format::Text),
+            Self::Json => Some(Format::Json),
+            Self::Jsonl => Some(Format::Jsonl),
+            Self::Csv => Some(Format::Csv),
+            Self::Parquet => Some(Format::Parquet),
+            Self::Html => Some(Format::Html),
+            Self::Perfetto => Some(Format::Perfetto),
+            _ => None,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
 pub(crate) struct OutputArgs {
@@ -81,29 +97,8 @@ impl OutputArgs {
         self.format == FormatName::TrtllmOutputs
     }
 
-    /// `None` for another tool's format.
-    fn own(&self) -> Option<Format> {
-        match self.format {
-            FormatName::Text => Some(Format::Text),
-            FormatName::Json => Some(Format::Json),
-            FormatName::Jsonl => Some(Format::Jsonl),
-            FormatName::Csv => Some(Format::Csv),
-            FormatName::Parquet => Some(Format::Parquet),
-            FormatName::Html => Some(Format::Html),
-            FormatName::Perfetto => Some(Format::Perfetto),
-            _ => None,
-        }
-    }
-
     pub(crate) fn write(&self, runs: &[Run], analyses: &[Analysis]) -> Result<()> {
-        let Some(format) = self.own() else {
-            let each = runs
-                .iter()
-                .zip(analyses)
-                .map(|(run, analysis)| foreign(self.format, &Measured::new(run, analysis)?));
-            return deliver_text(self.output.as_deref(), &each.collect::<Result<String>>()?);
-        };
-        deliver(self.output.as_deref(), |out| tokentime_report::write(runs, analyses, format, out))
+        self.deliver(|out| render(self.format, runs, analyses, out))
     }
 
     /// The format, for `what` is not a single run and so has only some.
@@ -112,6 +107,7 @@ impl OutputArgs {
             Vec::from_iter(formats.iter().map(|format| format!("{format:?}").to_lowercase()))
                 .join(", ");
         Ok(self
+            .format
             .own()
             .filter(|format| formats.contains(format))
             .ok_or(format!("the formats for {what} are {names}"))?)
@@ -123,6 +119,24 @@ impl OutputArgs {
     ) -> Result<()> {
         deliver(self.output.as_deref(), write)
     }
+}
+
+pub(crate) fn render(
+    format: FormatName,
+    runs: &[Run],
+    analyses: &[Analysis],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if let Some(format) = format.own() {
+        return tokentime_report::write(runs, analyses, format, out);
+    }
+    let each = runs
+        .iter()
+        .zip(analyses)
+        .map(|(run, analysis)| foreign(format, &Measured::new(run, analysis)?));
+    let text =
+        each.collect::<Result<String>>().map_err(|error| io::Error::other(error.to_string()))?;
+    out.write_all(text.as_bytes())
 }
 
 /// A run in one of another tool's formats.

@@ -33,6 +33,13 @@ impl Signals {
         Ok(signals)
     }
 
+    /// For a program that keeps its signals to itself, and raises this flag instead.
+    pub(crate) fn of_caller(raised: Arc<AtomicBool>) -> Self {
+        let signals = Self { raised, deferring: Once::new() };
+        signals.deferring.call_once(|| {});
+        signals
+    }
+
     fn raising(raised: Arc<AtomicBool>) -> io::Result<Self> {
         for signal in [SIGINT, SIGTERM] {
             flag::register(signal, raised.clone())?;

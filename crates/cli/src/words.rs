@@ -2,6 +2,19 @@
 
 use std::fmt::Display;
 
+use crate::exit::Result;
+
+/// The flags of a command that was not typed. The first word is its name.
+pub(crate) fn parse<A: clap::Args>(words: &[String]) -> Result<A> {
+    let matches = A::augment_args(clap::Command::new("tokentime")).try_get_matches_from(words);
+    // The usage that follows would be of a command that the user did not type.
+    let cause = |error: clap::Error| {
+        let text = error.to_string().replace("error: ", "");
+        Vec::from_iter(text.split("\n\n").next().unwrap_or_default().split_whitespace()).join(" ")
+    };
+    Ok(A::from_arg_matches(&matches.map_err(cause)?)?)
+}
+
 #[derive(Clone)]
 pub(crate) struct Words(pub(crate) Vec<String>);
 

@@ -12,5 +12,5 @@ pub use clock::Clock;
 pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
 pub use stream::{Buffers, Listener, Received, Stream};
-pub use sys::{KernelStamps, return_free_memory};
+pub use sys::{KernelStamps, clock_error, clock_id, return_free_memory};
 pub use tls::{TlsClient, TlsError, TlsServer, is_tls_error};

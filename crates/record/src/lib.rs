@@ -5,10 +5,12 @@ mod hash;
 mod lengths;
 mod log;
 mod manifest;
+mod merge;
 mod origin;
 mod pool;
 mod request;
 mod run;
+mod shard;
 mod slo;
 mod store;
 mod sweep;
@@ -23,12 +25,14 @@ pub use manifest::{
     Api, Arrival, Bound, Cancel, Client, Conversations, FORMAT_VERSION, Load, Manifest, Prefixes,
     Prompts, Ramp, Server, Workload,
 };
+pub use merge::{MergeError, merge};
 pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
 pub use request::{
     CountSource, Detail, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
 };
 pub use run::{Damage, Run};
+pub use shard::{Merged, Portion, Shard};
 pub use slo::{Slo, SloMetric};
 pub use store::{ReadError, RunWriter, WriteError, is_run_file, names_a_run};
 pub use sweep::{Axis, Begun, Search, Setting, SweepFolder, SweepPlan};

@@ -7,6 +7,16 @@ use crate::{Failure, GpuSample, Nanos, RunTime, ServedRequest, ServerSample};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "kebab-case")]
 pub enum Entry {
+    /// The measured phase began.
+    Start {
+        #[serde(rename = "at_ns")]
+        at: RunTime,
+    },
+    /// A recorder was told something of a request that cannot be true, and left it out.
+    OutOfOrder {
+        index: u64,
+        message: String,
+    },
     /// The server refused a field that we added, so later requests go without it.
     FieldDropped {
         field: String,

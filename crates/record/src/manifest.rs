@@ -1,9 +1,11 @@
 //! What a run set out to do: `manifest.json`, written once before the first request.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Engine, Lengths, Nanos, Slo, TextHash};
+use crate::{Engine, Lengths, Merged, Nanos, Portion, Shard, Slo, TextHash};
 
 /// The version of the run folder that this build writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -24,6 +26,7 @@ pub struct Manifest {
     /// Each URL and model that requests took turns among, if there were several. `server` is the first.
     #[serde(default)]
     pub targets: Vec<Server>,
+    #[serde(with = "unless_unknown")]
     pub workload: Workload,
     pub client: Client,
     /// What the user was told while the run was set up.
@@ -34,6 +37,41 @@ pub struct Manifest {
     pub price_per_hour: Option<f64>,
     /// A recent run beside this one that sent the same prompts to the same server.
     pub repeats_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
+}
+
+impl Manifest {
+    /// One that this build writes, with nothing else known yet.
+    pub fn starting_at(zero: SystemTime) -> Self {
+        Self {
+            format: FORMAT_VERSION,
+            tokentime: env!("CARGO_PKG_VERSION").into(),
+            started_at: humantime::format_rfc3339_nanos(zero).to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn portion(&self) -> Portion {
+        Portion::new(self.shard.as_ref(), self.workload.load)
+    }
+}
+
+/// A load that was not ours has no settings, and the defaults would pass for facts.
+mod unless_unknown {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Load, Workload};
+
+    pub(super) fn serialize<S: Serializer>(own: &Workload, out: S) -> Result<S::Ok, S::Error> {
+        (own.load != Load::Unknown).then_some(own).serialize(out)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Workload, D::Error> {
+        Ok(Option::deserialize(from)?.unwrap_or_else(Workload::unknown))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +80,9 @@ pub struct Server {
     pub model: Option<String>,
     pub software: Option<String>,
     pub simulated: bool,
+    /// It was an engine in the measuring program, and has no URL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_process: bool,
     pub proxy: Option<String>,
     /// How long it took to get ready, if tokentime started it.
     #[serde(rename = "startup_ns")]
@@ -71,6 +112,12 @@ pub struct Workload {
     pub conversations: Option<Conversations>,
     #[serde(default)]
     pub http2: bool,
+}
+
+impl Workload {
+    pub fn unknown() -> Self {
+        Self { load: Load::Unknown, stream: true, ..Self::default() }
+    }
 }
 
 /// The load rises evenly from `from` to its full rate or concurrency.
@@ -136,6 +183,8 @@ pub enum Load {
     Open { rate: f64, arrival: Arrival, cap: Option<u32> },
     /// `size` requests are due together when the previous wave has ended.
     Waves { size: u32 },
+    /// The program that recorded the run made its own requests.
+    Unknown,
 }
 
 impl Load {
@@ -145,6 +194,7 @@ impl Load {
             Self::Closed { concurrency } => Some(concurrency),
             Self::Open { cap, .. } => cap,
             Self::Waves { size } => Some(size),
+            Self::Unknown => None,
         }
     }
 }

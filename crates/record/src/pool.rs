@@ -36,7 +36,7 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
                 Entry::Gpu(sample) if sample.at > start => {
                     (sample.at, sample.energy_j) = (shift(sample.at).min(end), None)
                 }
-                Entry::Gpu(_) | Entry::End { .. } => continue,
+                Entry::Gpu(_) | Entry::Start { .. } | Entry::End { .. } => continue,
                 _ => {}
             }
             log.push(entry);

@@ -220,6 +220,9 @@ pub struct ServerFigures {
     pub accepted_tokens: Option<u32>,
     /// Steps that had a draft.
     pub draft_steps: Option<u32>,
+    /// All of the engine's steps after the first token event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode_steps: Option<u32>,
     /// The server gave a negative time, which is left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_negative: bool,
@@ -236,6 +239,7 @@ impl ServerFigures {
             drafted_tokens: self.drafted_tokens.or(earlier.drafted_tokens),
             accepted_tokens: self.accepted_tokens.or(earlier.accepted_tokens),
             draft_steps: self.draft_steps.or(earlier.draft_steps),
+            decode_steps: self.decode_steps.or(earlier.decode_steps),
             has_negative: self.has_negative || earlier.has_negative,
         }
     }

@@ -20,6 +20,7 @@ pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use html::{Compared, comparison_page};
 pub use page::Page;
 pub use preview::{Planned, Preview};
+pub use rows::{Values, columns};
 pub use sweep::{describe_point, write_sweeps};
 pub use text::explanation_only;
 pub use words::{

@@ -56,6 +56,7 @@ pub fn describe_load(load: Load) -> String {
         Load::Closed { concurrency } => {
             format!("{} at a time", counted(concurrency.into(), "request"))
         }
+        Load::Unknown => "the program's own requests".into(),
         Load::Waves { size } => format!("waves of {}", counted(size.into(), "request")),
         Load::Open { rate, arrival, cap } => {
             let spacing = match arrival {

@@ -30,9 +30,15 @@ impl LocalTokenizer {
         let text = tokentime_input::open_text(&file)
             .and_then(std::io::read_to_string)
             .map_err(|e| unusable(&e))?;
-        let mut tokenizer = tokenizers::Tokenizer::from_bytes(text).map_err(|e| unusable(&e))?;
+        Self::parse(&text).map_err(|e| unusable(&e))
+    }
+
+    /// Takes the file's text.
+    pub fn parse(text: &str) -> Result<Self, TokenizerError> {
+        let unusable = |cause: tokenizers::Error| TokenizerError(cause.to_string());
+        let mut tokenizer = tokenizers::Tokenizer::from_bytes(text).map_err(unusable)?;
         // Some files ask for every text to be cut or padded to a fixed length.
-        tokenizer.with_padding(None).with_truncation(None).map_err(|e| unusable(&e))?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
         Ok(Self(tokenizer))
     }
 }

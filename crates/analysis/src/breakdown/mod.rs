@@ -108,7 +108,8 @@ impl Part {
 /// Fills in the rows' queue and prefill where the server left them out, and sums up.
 pub(crate) fn split(run: &Run, scan: &mut Scan, server: Option<&ServerView>) -> Split {
     served::attach(run, &mut scan.rows);
-    let limit = slots::infer(scan);
+    // A shard sees only some of the requests that hold the slots.
+    let limit = slots::infer(scan).filter(|_| run.manifest.shard.is_none());
     let waits = limit.as_ref().map_or(&[][..], |limit| &limit.waits);
     let inferred_queue_ms = mean(waits.iter().map(|&(_, wait)| wait.millis()));
     for &(position, wait) in waits {

@@ -1,7 +1,7 @@
 //! Whether two runs did the same work.
 
 use serde_json::json;
-use tokentime_record::Prompts;
+use tokentime_record::{Load, Prompts};
 
 use crate::distribution::ratio;
 use crate::{Analysis, Code, Distribution, Finding, Tokens};
@@ -17,17 +17,25 @@ pub(super) fn not_comparable(base: &Analysis, new: &Analysis) -> Option<Finding>
             .imported
             .as_ref()
             .map_or(Some(side.summary.run.workload.load), |file| file.origin.load)
+            .filter(|&load| load != Load::Unknown)
     };
+    let has_settings = |side: &Analysis| side.summary.imported.is_none() && load(side).is_some();
     let mut checks = vec![("load", load(base).zip(load(new)).is_some_and(|(a, b)| a != b))];
-    checks.extend(match (&base.summary.imported, &new.summary.imported) {
-        (None, None) => settings(base, new),
-        _ => outcomes(base, new),
+    checks.extend(if has_settings(base) && has_settings(new) {
+        settings(base, new)
+    } else {
+        outcomes(base, new)
     });
     checks.extend([
         (
             "share of failed requests",
             failed(base).zip(failed(new)).is_some_and(|(a, b)| (a - b).abs() > TOLERANCE),
         ),
+        (
+            "being in process",
+            base.summary.run.server.in_process != new.summary.run.server.in_process,
+        ),
+        ("being one shard", base.summary.run.shard.is_some() != new.summary.run.shard.is_some()),
         ("being simulated", base.summary.simulated != new.summary.simulated),
     ]);
     let differences: Vec<&str> =
@@ -70,7 +78,7 @@ fn settings(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
     ]
 }
 
-/// Another tool's file tells little of its settings, so the lengths that came out must do.
+/// A recording or another tool's file tells little of its settings, so the lengths that came out must do.
 fn outcomes(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
     let differ = |of: fn(&Tokens) -> Option<f64>| {
         of(&base.summary.tokens)

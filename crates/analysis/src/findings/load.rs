@@ -41,6 +41,9 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
             format!("for a place under --concurrency {cap}"),
             "Lower --rate, or drop the cap to let the server queue them.",
         ),
+        None if summary.run.server.in_process => {
+            ("for the engine to take them".into(), "Lower --rate.")
+        }
         None => ("for the client or a connection".into(), "Lower --rate."),
     };
     let message = format!(

@@ -7,6 +7,7 @@ mod load;
 mod next;
 mod queueing;
 mod reuse;
+mod shards;
 mod streams;
 mod trust;
 
@@ -41,6 +42,8 @@ pub enum Code {
     SyntheticSpeculation,
     SearchCapped,
     SloNotMet,
+    MissingShard,
+    ShardsApart,
 }
 
 impl fmt::Display for Code {
@@ -92,7 +95,10 @@ type Rule = fn(&Summary, &Scan) -> Option<Finding>;
 
 /// Causes come before their symptoms.
 const RULES: &[Rule] = &[
+    shards::missing,
+    shards::apart,
     imported::impossible_time,
+    trust::out_of_order,
     trust::impossible_timing,
     client::client_limited,
     streams::buffered,
@@ -112,16 +118,20 @@ const RULES: &[Rule] = &[
     trust::few_samples,
 ];
 
+/// What one shard can tell. The rest depends on the whole load.
+const OF_A_SHARD: &[Rule] = &[trust::impossible_timing, client::client_limited, streams::buffered];
+
 /// The gravest first.
 pub(crate) fn all(summary: &Summary, scan: &Scan) -> Vec<Finding> {
-    let mut found: Vec<Finding> = RULES.iter().filter_map(|rule| rule(summary, scan)).collect();
+    let rules = if summary.run.shard.is_some() { OF_A_SHARD } else { RULES };
+    let mut found: Vec<Finding> = rules.iter().filter_map(|rule| rule(summary, scan)).collect();
     // A growing queue is drift too, and is the better name for it.
     if found.iter().any(|finding| finding.code == Code::Overload) {
         found.retain(|finding| finding.code != Code::NotSteady);
     }
     // Two rules may find one thing, and then they are neighbours.
     found.dedup_by_key(|finding| finding.code);
-    if summary.imported.is_some() {
+    if summary.run.command.is_empty() {
         // There is no command of ours to change.
         found.iter_mut().for_each(|finding| finding.next = None);
     }

@@ -17,7 +17,8 @@ pub(super) const LOAD: [&str; 10] = [
 ];
 
 /// A new run needs a new folder and fresh prompts, and stored secrets are only placeholders.
-const NEVER_REPEATED: [&str; 5] = ["--skip", "--out", "--output", "--seed", "--api-key"];
+const NEVER_REPEATED: [&str; 7] =
+    ["--skip", "--out", "--output", "--seed", "--api-key", "--shard", "--start-at"];
 
 /// The run's command without the flags in `replaced`, and with `added`.
 pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String {
@@ -26,11 +27,14 @@ pub(super) fn command(run: &Manifest, replaced: &[&str], added: &str) -> String 
     format!("{} {added}", shell_line(kept)).trim().into()
 }
 
-/// A stored command with its seed, and without what says where its results went.
+/// A stored command with its seed, for the whole load, and without where its results went.
 pub fn repeat_command(words: &[String], seed: u64) -> String {
     format!(
         "{} --seed {seed}",
-        shell_line(without_flags(words, &["--out", "--output", "--format", "--seed", "--api-key"]))
+        shell_line(without_flags(
+            words,
+            &["--out", "--output", "--format", "--seed", "--api-key", "--shard", "--start-at"]
+        ))
     )
 }
 

@@ -88,7 +88,9 @@ fn limit_setting(summary: &Summary) -> &'static str {
         Some("TensorRT-LLM") => "its --max_batch_size",
         Some("FlexFlow") => "its max_requests_per_batch",
         Some("Ollama") => "OLLAMA_NUM_PARALLEL",
+        Some("vLLM") if summary.run.server.in_process => "its max_num_seqs",
         Some("vLLM") => "its --max-num-seqs",
+        Some("transformers") if summary.run.server.in_process => "a larger batch",
         _ => "in vLLM, --max-num-seqs",
     }
 }

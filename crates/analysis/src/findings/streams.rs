@@ -17,7 +17,7 @@ const STALLED_SHARE: f64 = 0.01;
 pub(super) fn buffered(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let successes = || scan.rows.iter().filter(|row| summary.run.workload.stream && row.is_ok());
     let at_once = successes().filter(|row| {
-        (row.events == 0 && summary.imported.is_none())
+        (row.events == 0 && summary.imported.is_none() && !summary.run.server.in_process)
             || (row.flow.is_one_burst && row.flow.doubt.millis() < DOUBT_MS)
     });
     let whole = ratio(at_once.count() as f64, successes().count() as f64)?;
@@ -43,9 +43,13 @@ pub(super) fn buffered(summary: &Summary, scan: &Scan) -> Option<Finding> {
             Severity::Warning,
         )
     };
-    let message = format!(
-        "{seen} Something on the way is buffering: measure the server directly, or turn buffering off (in nginx, proxy_buffering off)."
-    );
+    let remedy = match summary.run.server.in_process {
+        true => "record each token when the engine makes it",
+        false => {
+            "measure the server directly, or turn buffering off (in nginx, proxy_buffering off)"
+        }
+    };
+    let message = format!("{seen} Something on the way is buffering: {remedy}.");
     let evidence = json!({"share_at_once": whole, "share_of_gaps_in_bursts": scan.burst_gaps, "proxy": summary.run.server.proxy});
     Some(Finding::warning(Code::BufferedStream, message, evidence).graded(severity))
 }

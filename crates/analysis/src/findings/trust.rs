@@ -1,6 +1,7 @@
 //! How far the figures can be leaned on.
 
 use serde_json::json;
+use tokentime_record::Load;
 
 use super::{Code, Finding, Severity, next, requests};
 use crate::Summary;
@@ -11,6 +12,17 @@ const FOR_P99: u64 = 100;
 const FOR_P90: u64 = 10;
 /// No draft is cheap enough to pay at fewer tokens a step than this.
 const USELESS_DRAFTS: f64 = 1.02;
+
+pub(super) fn out_of_order(summary: &Summary, _: &Scan) -> Option<Finding> {
+    let all = &summary.conduct.out_of_order;
+    let (index, first) = all.first()?;
+    let message = format!(
+        "For {}, events were recorded out of order: request {index} had {first}. What cannot be true is left out. Look for a timestamp that was never set, or that is from another clock.",
+        requests(all.len() as u64)
+    );
+    let evidence = json!({"out_of_order": all.len(), "first_request": index});
+    Some(Finding::warning(Code::ImpossibleTiming, message, evidence).graded(Severity::Invalid))
+}
 
 pub(super) fn impossible_timing(_: &Summary, scan: &Scan) -> Option<Finding> {
     let backward = scan.rows.iter().filter(|row| row.is_backward()).count() as u64;
@@ -71,7 +83,10 @@ pub(super) fn useless_drafts(summary: &Summary, _: &Scan) -> Option<Finding> {
 
 pub(super) fn synthetic_speculation(summary: &Summary, _: &Scan) -> Option<Finding> {
     let (figures, workload) = (
-        summary.speculation.as_ref().filter(|_| summary.imported.is_none())?,
+        summary
+            .speculation
+            .as_ref()
+            .filter(|_| summary.imported.is_none() && summary.run.workload.load != Load::Unknown)?,
         &summary.run.workload,
     );
     let forces_length = workload.ignore_eos

@@ -39,7 +39,7 @@ pub(crate) struct Args {
     output: Option<PathBuf>,
 }
 
-pub(crate) fn main(args: &Args) -> Result<Exit> {
+pub(crate) fn main(args: &Args, program: &[std::ffi::OsString]) -> Result<Exit> {
     let signals = Signals::install()?;
     let interrupt = signals.defer();
     let cores = crate::run::cores();
@@ -58,7 +58,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
             break;
         }
         say(&format!("Measuring {streams} simulated streams."));
-        let step = step::measure(streams);
+        let step = step::measure(streams, program);
         if interrupt.load(Ordering::Relaxed) {
             result.limit = CalibrationLimit::Interrupted;
             break;

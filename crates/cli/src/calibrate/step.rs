@@ -1,6 +1,7 @@
 //! One step of a calibration: a run, and its true error.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
@@ -23,7 +24,7 @@ pub(super) fn planned_rate(streams: u32) -> f64 {
 }
 
 /// The run is a process of its own, so that it takes the very path that users' runs take.
-pub(super) fn measure(streams: u32) -> Result<CalibrationStep> {
+pub(super) fn measure(streams: u32, program: &[OsString]) -> Result<CalibrationStep> {
     let scratch = tempfile::tempdir()?;
     let (log, folder) = (scratch.path().join("served.jsonl"), scratch.path().join("run"));
     let config = Config {
@@ -37,8 +38,13 @@ pub(super) fn measure(streams: u32) -> Result<CalibrationStep> {
     let flags = format!(
         "--concurrency {streams} --requests {requests} --output-tokens {TOKENS} --warmup 0 --workers 1 --timeout 30s"
     );
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["run", server.url()]).args(flags.split(' ')).arg("--out").arg(&folder);
+    let mut command = Command::new(&program[0]);
+    command
+        .args(&program[1..])
+        .args(["run", server.url()])
+        .args(flags.split(' '))
+        .arg("--out")
+        .arg(&folder);
     let ran = command
         .env("no_proxy", "*")
         .env_remove("OPENAI_API_KEY")

@@ -15,7 +15,7 @@ use crate::run::HIDDEN;
 /// These say where settings come from, and are not among them.
 const SOURCES: [&str; 2] = ["config", "resume"];
 /// A repeat gets its own of these.
-const NOT_REPEATED: [&str; 3] = ["out", "output", "format"];
+const NOT_REPEATED: [&str; 4] = ["out", "output", "format", "start_at"];
 const PATHS: [&str; 6] = ["dataset", "trace", "tokenizer", "ca_cert", "image", "system"];
 
 /// Each flag's id with its values, in the command's order. A switch has none.

@@ -21,12 +21,19 @@ pub(super) fn with_same_prompts(folder: &Path, ours: &Manifest) -> Option<String
             .is_some_and(|age| age < RECENT)
     };
     let is_same = |theirs: Manifest| {
-        (
-            theirs.seed,
-            &theirs.server,
-            &theirs.workload.prompts.dataset,
-            theirs.workload.prompts.skip,
-        ) == (ours.seed, &ours.server, &ours.workload.prompts.dataset, ours.workload.prompts.skip)
+        let shards = theirs.shard.as_ref().zip(ours.shard.as_ref());
+        shards.is_none_or(|(a, b)| a.index == b.index || a.count != b.count)
+            && (
+                theirs.seed,
+                &theirs.server,
+                &theirs.workload.prompts.dataset,
+                theirs.workload.prompts.skip,
+            ) == (
+                ours.seed,
+                &ours.server,
+                &ours.workload.prompts.dataset,
+                ours.workload.prompts.skip,
+            )
     };
     let mut recent = neighbours.filter(|entry| is_recent(&entry.path()));
     let found = recent.find(|entry| Run::manifest_of(&entry.path()).is_ok_and(is_same))?;

@@ -3,12 +3,14 @@
 mod args;
 mod capacity;
 mod earlier;
+mod offline;
 mod patience;
 mod preview;
 mod progress;
 mod prompts;
 mod secrecy;
 mod setup;
+mod shard;
 mod sources;
 mod target;
 mod watches;
@@ -18,11 +20,10 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use clap::{Args as _, FromArgMatches};
 use tokentime_analysis::misses;
 use tokentime_engine::{Finished, Progress};
 use tokentime_net::{Clock, KernelStamps};
-use tokentime_record::{Ending, Entry, Load, Manifest, Nanos, Run, RunWriter};
+use tokentime_record::{Ending, Entry, Load, Manifest, Nanos, Run, RunTime, RunWriter};
 use tokentime_report::{describe_bound, describe_prompts, describe_traffic};
 
 use crate::exit::{Exit, Result};
@@ -31,6 +32,7 @@ use crate::report;
 use crate::signals::Signals;
 pub(crate) use args::{Args, PromptArgs, RequestArgs, api_names};
 pub(crate) use capacity::cores;
+pub use offline::{Offline, OwnEngine};
 pub(crate) use secrecy::{HIDDEN, is_secret, storable_command};
 use setup::Setup;
 use sources::Sources;
@@ -40,6 +42,8 @@ pub(crate) use workload::default_duration;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Manner {
     pub(crate) announces: bool,
+    /// Why no request could succeed is an error for the caller, and is not printed.
+    pub(crate) is_embedded: bool,
     /// Waits up to this long for the server to finish what it has.
     pub(crate) drains_for: Option<Nanos>,
     /// Stops once this share of requests can no longer meet the SLOs.
@@ -61,32 +65,25 @@ pub(crate) fn measure_and_report(
     report: &dyn Fn(Run) -> Result<Exit>,
 ) -> Result<Exit> {
     let signals = Signals::install()?;
-    let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
-    RunWriter::check_unused(&folder)?;
-    args.output.check(&folder)?;
-    args.slo.check(&args.slo.slos)?;
+    let folder = new_folder(args)?;
     let finished =
         measure(args, words, &folder, &signals, Manner { announces: true, ..Manner::default() })?;
     tokentime_net::return_free_memory();
     conclude(&folder, finished, report)
 }
 
+/// Where the run will be stored, once it is known that it can be, and reported too.
+pub(crate) fn new_folder(args: &Args) -> Result<PathBuf> {
+    let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
+    RunWriter::check_unused(&folder)?;
+    args.output.check(&folder)?;
+    args.slo.check(&args.slo.slos)?;
+    Ok(folder)
+}
+
 /// The flags of a `run` command that another command has put together. The first word is `run`.
 pub(crate) fn parse(words: &[String]) -> Result<Args> {
-    let matches = Args::augment_args(clap::Command::new("run")).try_get_matches_from(words);
-    // The usage that follows would be of a command that the user did not type.
-    let cause = |error: clap::Error| {
-        error
-            .to_string()
-            .split("\n\n")
-            .next()
-            .unwrap_or_default()
-            .replace("error: ", "")
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    Ok(Args::from_arg_matches(&matches.map_err(cause)?)?)
+    crate::words::parse(words)
 }
 
 /// Finds what is wrong with the flags and their files, without a server.
@@ -122,8 +119,9 @@ pub(crate) fn measure(
             .needs_attainment
             .map(|_| Box::new(move |request: &_| misses(request, &slos)) as _);
         let writer = RunWriter::create(folder, &manifest)?;
-        manner.announces.then(|| announce(&manifest));
-        let mut display = (!args.no_progress).then(|| progress::Display::new(&manifest.workload));
+        manner.announces.then(|| announce(&manifest, phases[1].start_at));
+        let own = plan.portion.of_workload(&manifest.workload);
+        let mut display = (!args.no_progress).then(|| progress::Display::new(&own));
         let mut watch = |progress: &Progress| {
             display.iter_mut().for_each(|display| display.show(progress));
             let is_hopeless = manner
@@ -134,7 +132,11 @@ pub(crate) fn measure(
         tokentime_engine::run(&plan, phases.into(), writer, clock, interrupt, &mut watch)
     };
     if let Ok(Finished::GaveUp(failure)) = &finished {
-        say(&format!("error: {}; {}", failure.message.trim_end_matches('.'), advice(failure)));
+        let message = format!("{}; {}", failure.message.trim_end_matches('.'), advice(failure));
+        if manner.is_embedded {
+            return Ok(Err(message.into()));
+        }
+        say(&format!("error: {message}"));
     }
     Ok(finished.map_err(|error| plan.secrets.message(&error.to_string()).into()))
 }
@@ -145,7 +147,7 @@ pub(crate) fn dated_folder(start: SystemTime) -> PathBuf {
     Path::new("tokentime-runs").join(format!("{time}-{:04x}", rand::random::<u16>()))
 }
 
-fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
+fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at: Option<RunTime>) {
     let subject = match (server.simulated, &server.model) {
         (true, _) => "the simulator".into(),
         (false, Some(model)) => format!("{model} at {}", server.url),
@@ -171,6 +173,10 @@ fn announce(Manifest { server, workload, notes, .. }: &Manifest) {
     }
     say(&format!("Prompts: {}.", describe_prompts(&workload.prompts)));
     say(&format!("First comes {warmup}. Timeout {}; Ctrl-C stops early.", workload.timeout));
+    shard.iter().for_each(|own| say(&format!("This is shard {} of {}.", own.index, own.count)));
+    start_at.iter().for_each(|at| {
+        say(&format!("Measuring starts in {:.0} s.", at.past(RunTime::START).secs()))
+    });
     notes.iter().for_each(|note| say(note));
 }
 

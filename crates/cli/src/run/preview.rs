@@ -52,7 +52,7 @@ pub(super) fn show(args: &Args, setup: Setup) -> Result<Exit> {
             preview.first_body = first_body(&prompt).into();
         }
         preview.requests.push(Planned {
-            index,
+            index: plan.portion.number(index),
             due_ms: due.map(|due| due.millis()),
             input_tokens: prompt.input_tokens,
             output_tokens: Dialect::of(plan.api).limit.map(|_| prompt.output_tokens),

@@ -16,6 +16,7 @@ use super::workload::DEFAULT_TOKENS;
 use crate::exit::Result;
 
 const SERVER: &str = "the server's tokenizer";
+const ENGINE: &str = "the engine's tokenizer";
 /// Counting more before a run would take too long.
 const MAX_WITHIN_LIMITS: u64 = 10_000;
 
@@ -25,12 +26,13 @@ type Counter = Option<Arc<dyn Tokenizer>>;
 pub(super) fn phases(
     sources: Sources,
     args: &Args,
-    target: &Target,
+    target: Option<&Target>,
     template: Option<Arc<OnceLock<i64>>>,
     manifest: &mut Manifest,
 ) -> Result<[Phase; 2]> {
+    let portion = manifest.portion();
     let (shape, seed, skip) = (
-        Shape { template, ..shape(&manifest.workload) },
+        Shape { template, portion, ..shape(&manifest.workload) },
         manifest.seed,
         args.load.skip.unwrap_or(0),
     );
@@ -40,7 +42,7 @@ pub(super) fn phases(
     // A synthetic warm-up neither uses up a file's prompts nor leaves them in a cache.
     let mut maker =
         Arc::new(Synthetic::new(seed, tokenizer.clone().filter(|_| sources.dataset.is_none()))?);
-    if maker.tokenizes_each_prompt() && args.prompts.tokenizer.is_none() {
+    if maker.tokenizes_each_prompt() && args.prompts.tokenizer.is_none() && target.is_some() {
         // Fitting every prompt would load the server that is being measured.
         (maker, tokenizer) = (Arc::new(Synthetic::new(seed, None)?), None);
     }
@@ -51,29 +53,28 @@ pub(super) fn phases(
         }
         (_, Some(trace)) => {
             manifest.notes.extend((trace.empty > 0).then(|| format!("Left out {} of the trace's rows: no input or no output, as a failed request has.", trace.empty)));
-            trace.prompts(maker.clone(), skip, shape.token_ids)
+            trace.prompts(maker.clone(), skip, shape.token_ids, portion)
         }
         _ => maker.clone().stream(false, skip, shape.clone()),
     };
     let workload = &mut manifest.workload;
     workload.prompts.tokenizer = tokenizer.map(|tokenizer| match &args.prompts.tokenizer {
         Some(name) if tokenizer.is_local() => name.clone(),
+        _ if target.is_none() => ENGINE.into(),
         _ => SERVER.into(),
     });
     let warmup = maker.stream(true, skip, Shape { turns: 1, template: None, ..shape });
+    let phase = |warmup, bound, prompts, schedule: Option<Schedule>| Phase {
+        warmup,
+        bound,
+        prompts: sources.dressing.clone().put_on(prompts, seed),
+        schedule: schedule.map(|all| Box::new(portion.pick(all)) as _),
+        start_at: None,
+    };
+    let bound = portion.of_workload(workload).bound;
     Ok([
-        Phase {
-            warmup: true,
-            bound: workload.warmup,
-            prompts: sources.dressing.clone().put_on(warmup, seed),
-            schedule: arrivals(workload.load, seed, None),
-        },
-        Phase {
-            warmup: false,
-            bound: workload.bound,
-            prompts: sources.dressing.put_on(measured, seed),
-            schedule: recorded.or(schedule(args, workload, seed)),
-        },
+        phase(true, workload.warmup, warmup, arrivals(workload.load, seed, None)),
+        phase(false, bound, measured, recorded.or(schedule(args, workload, seed))),
     ])
 }
 
@@ -112,11 +113,11 @@ fn schedule(args: &Args, workload: &Workload, seed: u64) -> Option<Schedule> {
     })
 }
 
-fn tokenizer(local: Counter, args: &Args, target: &Target) -> Result<Counter> {
+fn tokenizer(local: Counter, args: &Args, target: Option<&Target>) -> Result<Counter> {
     let choice = args.prompts.tokenizer.as_deref();
-    if !matches!(choice, None | Some("server")) || target.obstacle.is_some() {
-        return Ok(local);
-    }
+    let may_ask =
+        |target: &&Target| matches!(choice, None | Some("server")) && target.obstacle.is_none();
+    let Some(target) = target.filter(may_ask) else { return Ok(local) };
     match ServerTokenizer::new(
         Client::new(target.route.clone())?,
         target.models.first().map(String::as_str),
@@ -136,7 +137,7 @@ fn from_dataset(
     args: &Args,
     manifest: &mut Manifest,
 ) -> Result<PromptStream> {
-    let Manifest { workload, notes, .. } = manifest;
+    let Manifest { workload, notes, shard, .. } = manifest;
     let output = workload.prompts.output_tokens.clone();
     if tokenizer.is_none() && output.is_none() && dataset.has_replies() {
         notes.push("The lengths of the dataset's replies are estimated, at four bytes a token; --tokenizer makes them exact.".into());
@@ -166,7 +167,9 @@ fn from_dataset(
             Some(workload.bound.requests.unwrap_or(u64::MAX).min(dataset.kept()));
     }
     notes.extend(dataset_notes(&dataset, args, workload.bound.requests));
-    Ok(dataset.stream(tokenizer, output, DEFAULT_TOKENS, manifest.seed, args.load.skip)?)
+    shard.iter_mut().for_each(|shard| shard.dataset_hash = Some(dataset.hash()));
+    let (seed, portion) = (manifest.seed, manifest.portion());
+    Ok(dataset.stream(tokenizer, output, DEFAULT_TOKENS, seed, args.load.skip, portion)?)
 }
 
 fn dataset_notes(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokentime_engine::{Address, Lane, Phase, Plan};
 use tokentime_net::Clock;
-use tokentime_record::{Api, FORMAT_VERSION, Failure, Manifest, Server, Workload};
+use tokentime_record::{Api, Failure, Manifest, Server, Workload};
 use tokentime_wire::{BodyTemplate, Field, Fields};
 
 use super::args::{Args, LimitName};
@@ -32,10 +32,12 @@ impl Setup {
         let urls =
             args.url.iter().map(String::as_str).chain(simulator.as_ref().map(|sim| sim.url()));
         let addresses = urls.map(str::parse).collect::<std::result::Result<Vec<Address>, _>>()?;
-        let seed = args.load.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        let (seed, start_at) = (seed(args), args.sharding.start(clock)?);
         let sources = Sources::load(args, seed)?;
         let workload = workload::resolve(args, addresses[0].named_api(), &sources)?;
-        let mut manifest = Manifest { seed, ..manifest(args, words, &workload, clock)? };
+        args.sharding.check(&workload)?;
+        let mut manifest = manifest(args, words, &workload, seed, clock);
+        manifest.client = capacity::fit(args, &manifest.portion().of_workload(&workload))?;
         let targets = addresses
             .into_iter()
             .map(|address| Target::reach(args, address, &workload))
@@ -43,8 +45,9 @@ impl Setup {
         describe(&targets, &mut manifest);
         let plan = plan(args, &manifest, &workload, &targets, &sources)?;
         let phases =
-            prompts::phases(sources, args, &targets[0], plan.template.clone(), &mut manifest);
-        let phases = phases.map_err(|error| plan.secrets.message(&error.to_string()))?;
+            prompts::phases(sources, args, targets.first(), plan.template.clone(), &mut manifest);
+        let mut phases = phases.map_err(|error| plan.secrets.message(&error.to_string()))?;
+        phases[1].start_at = start_at;
         Ok(Self { manifest, plan, phases, targets, _simulator: simulator })
     }
 
@@ -59,24 +62,28 @@ impl Setup {
     }
 }
 
-fn manifest(
+pub(super) fn seed(args: &Args) -> u64 {
+    args.load.seed.unwrap_or_else(|| rand::random::<u32>().into())
+}
+
+/// As much of it as the flags tell.
+pub(super) fn manifest(
     args: &Args,
     words: Vec<String>,
     workload: &Workload,
+    seed: u64,
     clock: Clock,
-) -> Result<Manifest> {
-    Ok(Manifest {
-        format: FORMAT_VERSION,
-        tokentime: env!("CARGO_PKG_VERSION").into(),
-        started_at: humantime::format_rfc3339_nanos(clock.started_at()).to_string(),
+) -> Manifest {
+    Manifest {
         command: secrecy::storable_command(words.into_iter(), &args.url),
         directory: crate::config::directory(),
+        seed,
         workload: Workload { body: secrecy::storable_body(&workload.body), ..workload.clone() },
-        client: capacity::fit(args, workload)?,
         slos: args.slo.slos.clone(),
         price_per_hour: args.slo.price_per_hour,
-        ..Manifest::default()
-    })
+        shard: args.sharding.describe(),
+        ..Manifest::starting_at(clock.started_at())
+    }
 }
 
 fn describe(targets: &[Target], manifest: &mut Manifest) {
@@ -137,7 +144,8 @@ fn plan(
         lanes: lanes.collect(),
         api: workload.api,
         stream: workload.stream,
-        load: workload.load,
+        load: manifest.portion().of_workload(workload).load,
+        portion: manifest.portion(),
         timeout: workload.timeout,
         grace: workload.grace,
         workers: manifest.client.workers as usize,

@@ -79,6 +79,7 @@ impl Target {
             software: self.identity.software.map(String::from),
             simulated: self.identity.simulated,
             startup: None,
+            in_process: false,
             engine: self.engine.clone(),
             proxy: self
                 .route

@@ -179,7 +179,7 @@ fn bound(args: &Args, load: Load, sources: &Sources) -> Bound {
 }
 
 pub(crate) fn default_duration(args: &Args) -> Nanos {
-    if args.url.is_empty() { SIMULATED_DURATION } else { DEFAULT_DURATION }
+    if args.url.is_empty() && !args.in_process { SIMULATED_DURATION } else { DEFAULT_DURATION }
 }
 
 fn body(args: &RequestArgs) -> Result<Map<String, Value>> {

@@ -75,6 +75,7 @@ impl clap::Args for Args {
             id if LISTS.contains(&id) => as_list(arg),
             // A search sets the rate itself.
             "arrival" | "burstiness" | "exact_rate" => arg.requires(Resettable::Reset),
+            "shard" | "start_at" => arg.hide(true),
             _ => arg,
         };
         Own::augment_args(run::Args::augment_args(command).mut_args(change)).after_help(EXAMPLES)

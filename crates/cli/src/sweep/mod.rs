@@ -98,6 +98,9 @@ pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
     // A mistake in the last point should not wait for the others to run.
     plan.settings.iter().try_for_each(|setting| runs.at(setting, None, 0).map(drop))?;
     let (first, first_words) = runs.at(&opening, None, 0)?;
+    if first.sharding.is_used() {
+        return Err("the points of a sweep cannot be kept in step across machines; use --shard and --start-at with `run`".into());
+    }
     if first.dry_run {
         say(&estimate(&plan, &first, 0));
         return run::main(&first, first_words);
@@ -185,9 +188,9 @@ fn measure(
         let (args, words) =
             runs.at(&setting, Some(plan.seed), points.iter().map(prompts_used).sum())?;
         let manner = Manner {
-            announces: false,
             drains_for: args.load.duration.filter(|_| !points.is_empty()),
             needs_attainment: plan.search.map(|_| plan.attainment),
+            ..Manner::default()
         };
         let path = folder.begin(&setting)?;
         let finished = run::measure(&args, words, &path, signals, manner)??;

@@ -10,6 +10,7 @@ mod mock;
 mod routes;
 mod settings;
 #[cfg(unix)]
+mod shards;
 mod stopping;
 mod stored;
 mod sweeps;

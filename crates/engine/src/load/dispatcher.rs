@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use tokentime_record::{Bound, Entry, Load, Nanos, RunTime};
 use tokentime_workload::Schedule;
 
+use super::Phase;
+
 /// How long after the duration a request that was ready within it may still leave.
 const LAST_CALL: Nanos = Nanos::from_millis(10);
 
@@ -32,6 +34,7 @@ pub(super) struct Dispatcher {
     load: Load,
     bound: Bound,
     workers: usize,
+    earliest: RunTime,
     start: Option<RunTime>,
     schedule: Schedule,
     /// The next arrival for each worker to wake for, starting with request `issued`.
@@ -49,7 +52,14 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(load: Load, bound: Bound, mut schedule: Schedule, workers: usize) -> Self {
+    /// Takes the phase's schedule.
+    pub(super) fn of(phase: &mut Phase, load: Load, workers: usize) -> Self {
+        let schedule = phase.schedule.take().unwrap_or_else(|| Box::new(std::iter::empty()));
+        let earliest = phase.start_at.unwrap_or_default();
+        Self { earliest, ..Self::new(load, phase.bound, schedule, workers) }
+    }
+
+    fn new(load: Load, bound: Bound, mut schedule: Schedule, workers: usize) -> Self {
         let upcoming = schedule
             .by_ref()
             .take(if matches!(load, Load::Open { .. }) { workers } else { 0 })
@@ -62,6 +72,7 @@ impl Dispatcher {
             load,
             bound,
             workers,
+            earliest: RunTime::START,
             start: None,
             schedule,
             upcoming,
@@ -76,6 +87,7 @@ impl Dispatcher {
     }
 
     pub(super) fn start(&mut self, now: RunTime) {
+        let now = now.max(self.earliest);
         self.start = Some(now);
         self.fill_places(now);
         if matches!(self.load, Load::Closed { .. }) {
@@ -132,6 +144,9 @@ impl Dispatcher {
     /// What `worker` should do now. A ticket is only an offer until it is passed to `issue`.
     pub(super) fn offer(&mut self, worker: usize, now: RunTime) -> Next<Ticket> {
         let Some(start) = self.start else { return Next::Wait(None) };
+        if now < start {
+            return Next::Wait(Some(start));
+        }
         let arrival = self.upcoming.front().map(|&offset| start + offset);
         let end = self.end();
         let is_late = |at: RunTime| end.is_some_and(|end| at >= end);
@@ -193,8 +208,13 @@ impl Dispatcher {
         }
     }
 
+    /// What the log should know of a measured phase that is over.
+    pub(super) fn entries(&mut self) -> impl Iterator<Item = Entry> + use<> {
+        self.start.map(|at| Entry::Start { at }).into_iter().chain(self.unsent())
+    }
+
     /// The arrivals before the end of the duration that were never sent.
-    pub(super) fn unsent(&mut self) -> Option<Entry> {
+    fn unsent(&mut self) -> Option<Entry> {
         let (start, duration, first) = (self.start?, self.bound.duration?, *self.upcoming.front()?);
         let left = self.bound.requests.map_or(usize::MAX, |most| (most - self.issued) as usize);
         let arrivals = self.upcoming.iter().copied().chain(&mut self.schedule);
@@ -283,6 +303,15 @@ mod tests {
             |i| if i == 1 { 250 } else { 100 },
             &want,
         );
+    }
+
+    #[test]
+    fn nothing_is_due_before_a_set_start() {
+        for load in [Load::Closed { concurrency: 1 }, constant(10.0, None)] {
+            let mut later = dispatcher_for(load, requests(2), 0, 2);
+            later.earliest = RunTime::from_millis(700);
+            assert_eq!(play(&mut later, |_| 100), [(700, 700), (800, 800)]);
+        }
     }
 
     #[test]

@@ -11,9 +11,9 @@ use super::{Phase, Plan};
 const SPARE_PROMPTS: usize = 32;
 
 /// How many prompts the start needs, and how many to keep ready after it.
-pub(super) fn lead(plan: &Plan) -> (usize, usize) {
-    let at_once = match plan.load {
-        Load::Open { rate, .. } => ((rate / 4.0) as usize).max(plan.burst).clamp(1, 4096),
+pub(super) fn lead(load: Load, burst: usize) -> (usize, usize) {
+    let at_once = match load {
+        Load::Open { rate, .. } => ((rate / 4.0) as usize).max(burst).clamp(1, 4096),
         // Requests that start together end together, and then all need a prompt at once.
         closed => closed.places().unwrap_or(1) as usize,
     };
@@ -27,7 +27,7 @@ pub(super) fn feed(
     clock: Clock,
 ) -> Result<(), TokenizerError> {
     let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
-    let opening = lead(plan).0.min(most);
+    let opening = lead(plan.load, plan.burst).0.min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
         if !shared.supply(prepare(prompt.inspect_err(|_| shared.end())?, plan)) {
             break;

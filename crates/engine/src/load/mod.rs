@@ -3,6 +3,7 @@
 mod dispatcher;
 mod feeder;
 mod hope;
+mod pacer;
 mod scribe;
 mod shared;
 mod tally;
@@ -18,7 +19,8 @@ use std::time::Duration;
 
 use tokentime_net::{Clock, Waker};
 use tokentime_record::{
-    Api, Bound, Cancel, Ending, Entry, Failure, Load, Nanos, Request, RunWriter, WriteError,
+    Api, Bound, Cancel, Ending, Entry, Failure, Load, Nanos, Portion, Request, RunTime, RunWriter,
+    WriteError,
 };
 use tokentime_wire::{BodyTemplate, Fields};
 use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
@@ -26,6 +28,7 @@ use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
 use crate::{Route, Secrets, Watch};
 use dispatcher::Dispatcher;
 use hope::Hope;
+pub use pacer::{Paced, Pacer};
 use scribe::Message;
 use shared::Shared;
 pub use tally::Progress;
@@ -34,6 +37,10 @@ use worker::{Pool, Worker};
 
 /// How often the calling thread reports progress and looks for an interrupt.
 const WATCH: Duration = Duration::from_millis(100);
+
+/// A phase with a set start makes its prompts and connections this long before it. Servers close
+/// a connection that is idle for 5 s.
+const PREPARATION: Nanos = Nanos::from_secs(3);
 
 /// What stays the same from the warm-up to the end.
 pub struct Plan {
@@ -44,6 +51,8 @@ pub struct Plan {
     pub api: Api,
     pub stream: bool,
     pub load: Load,
+    /// Which of the workload's requests these are. `load` is already their part of it.
+    pub portion: Portion,
     pub timeout: Nanos,
     pub grace: Nanos,
     pub workers: usize,
@@ -87,6 +96,8 @@ pub struct Phase {
     pub prompts: PromptStream,
     /// The arrivals of an open loop, or when each place of a closed loop opens.
     pub schedule: Option<Schedule>,
+    /// It starts no sooner than this.
+    pub start_at: Option<RunTime>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -182,10 +193,11 @@ struct Conductor<'a> {
 impl Conductor<'_> {
     fn run(mut self, phases: Vec<Phase>) -> Result<Finished, EngineError> {
         for mut phase in phases.into_iter().filter(|phase| !phase.bound.is_empty()) {
-            let schedule = phase.schedule.take().unwrap_or_else(|| Box::new(std::iter::empty()));
-            let dispatcher =
-                Dispatcher::new(self.plan.load, phase.bound, schedule, self.plan.workers);
-            let ahead = feeder::lead(self.plan).1;
+            if !self.wait_for(phase.start_at.unwrap_or_default().earlier_by(PREPARATION)) {
+                return Ok(Finished::Interrupted);
+            }
+            let dispatcher = Dispatcher::of(&mut phase, self.plan.load, self.plan.workers);
+            let ahead = feeder::lead(self.plan.load, self.plan.burst).1;
             let shared =
                 Shared::new(dispatcher, self.fields, self.hope.clone(), ahead, self.wakers);
             let warmup = phase.warmup;
@@ -202,12 +214,26 @@ impl Conductor<'_> {
             if let Some(template) = self.plan.template.as_ref().filter(|_| warmup) {
                 _ = self.messages.send(Message::Log(template_note(template)));
             }
-            if !warmup && let Some(unsent) = state.dispatcher.unsent() {
-                _ = self.messages.send(Message::Log(unsent));
+            if !warmup {
+                state
+                    .dispatcher
+                    .entries()
+                    .for_each(|entry| _ = self.messages.send(Message::Log(entry)));
             }
             (self.fields, self.hope) = (state.fields, state.hope.clone());
         }
         Ok(Finished::Done)
+    }
+
+    /// False if the run was stopped first.
+    fn wait_for(&self, time: RunTime) -> bool {
+        while let Some(left) = time.since(self.clock.now()) {
+            if (self.stop)() {
+                return false;
+            }
+            thread::sleep(WATCH.min(left.into()));
+        }
+        true
     }
 
     /// The warm-up is not watched, so the server's counters cover the measured phase alone.

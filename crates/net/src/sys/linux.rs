@@ -87,6 +87,22 @@ pub fn return_free_memory() {
     }
 }
 
+/// What names this machine's clock until it is started again. Its containers share it.
+pub fn clock_id() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+/// The most that the wall clock can be off, by the daemon that keeps it, if one does.
+pub fn clock_error() -> Option<Duration> {
+    #[expect(unsafe_code, reason = "`timex` is plain numbers, and with no mode set it is only filled in")]
+    let (state, told) = unsafe {
+        let mut told: nix::libc::timex = std::mem::zeroed();
+        (nix::libc::adjtimex(&mut told), told)
+    };
+    let micros = u64::try_from(told.maxerror).ok()?;
+    (state >= 0 && state != nix::libc::TIME_ERROR).then(|| Duration::from_micros(micros))
+}
+
 pub(crate) fn local_ports() -> Option<u64> {
     let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
     let mut ends = range.split_whitespace().filter_map(|end| end.parse::<u64>().ok());

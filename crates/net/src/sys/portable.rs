@@ -38,6 +38,14 @@ pub(crate) fn reserve_files(_: u64) {}
 
 pub fn return_free_memory() {}
 
+pub fn clock_id() -> Option<String> {
+    None
+}
+
+pub fn clock_error() -> Option<Duration> {
+    None
+}
+
 pub(crate) fn local_ports() -> Option<u64> {
     None
 }

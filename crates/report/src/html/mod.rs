@@ -47,7 +47,9 @@ const DEFINITIONS: [(&str, &str); 8] = [
 /// The ids of what shows a finding, the best first.
 fn evidence(code: Code) -> &'static [&'static str] {
     match code {
-        Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream => &["timeline", "ttft"],
+        Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream | Code::ShardsApart => {
+            &["timeline", "ttft"]
+        }
         Code::Overload | Code::NotSteady => &["latency", "ttft"],
         Code::Stalls => &["itl"],
         Code::Preemption => &["kv-cache", "itl"],
@@ -58,9 +60,11 @@ fn evidence(code: Code) -> &'static [&'static str] {
         Code::FewSamples => &["ttft", "e2e"],
         Code::OtherTraffic => &["requests"],
         Code::SearchCapped | Code::SloNotMet => &["ttft", "e2e"],
-        Code::ClientLimited | Code::ShortOutputs | Code::ImpossibleTiming | Code::NotComparable => {
-            &[]
-        }
+        Code::ClientLimited
+        | Code::MissingShard
+        | Code::ShortOutputs
+        | Code::ImpossibleTiming
+        | Code::NotComparable => &[],
     }
 }
 

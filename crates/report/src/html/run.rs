@@ -39,7 +39,9 @@ pub(crate) fn run(summary: &Summary, plots: &Plots) -> String {
         }
         None => format!(
             "{}: {}",
-            subject.unwrap_or(&summary.run.server.url),
+            subject
+                .or(summary.run.server.in_process.then_some("An engine"))
+                .unwrap_or(&summary.run.server.url),
             describe_traffic(&summary.run.workload)
         ),
     })

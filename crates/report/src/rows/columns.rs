@@ -5,6 +5,8 @@ use serde_json::Value;
 use tokentime_analysis::{Analysis, Row, Summary};
 use tokentime_record::{CountSource, Nanos, RunTime, Server};
 
+use super::Values;
+
 pub(super) struct Line<'a> {
     row: &'a Row,
     summary: &'a Summary,
@@ -110,6 +112,15 @@ impl Line<'_> {
 }
 
 impl Column {
+    pub(super) fn values<'a>(self, lines: impl Iterator<Item = Line<'a>>) -> Values {
+        match self {
+            Count(of) => Values::Counts(lines.map(|line| of(&line)).collect()),
+            Number(of) => Values::Numbers(lines.map(|line| of(&line)).collect()),
+            Text(of) => Values::Texts(lines.map(|line| of(&line)).collect()),
+            Flag(of) => Values::Flags(lines.map(|line| of(&line)).collect()),
+        }
+    }
+
     pub(super) fn value(self, line: &Line) -> Value {
         match self {
             Count(of) => of(line).into(),

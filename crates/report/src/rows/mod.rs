@@ -13,6 +13,18 @@ pub(crate) use self::parquet::write_parquet;
 use crate::printable;
 use columns::{COLUMNS, lines};
 
+/// One column of the table of requests.
+pub enum Values {
+    Counts(Vec<Option<u64>>),
+    Numbers(Vec<Option<f64>>),
+    Texts(Vec<Option<String>>),
+    Flags(Vec<Option<bool>>),
+}
+
+pub fn columns(runs: &[Analysis]) -> impl Iterator<Item = (&'static str, Values)> {
+    COLUMNS.iter().map(move |&(name, column)| (name, column.values(lines(runs))))
+}
+
 pub(crate) fn write_jsonl(runs: &[Analysis], out: &mut dyn Write) -> io::Result<()> {
     lines(runs).try_for_each(|line| {
         let members = COLUMNS.iter().map(|(name, column)| (name, column.value(&line)));

@@ -1,7 +1,7 @@
 //! What a reader must know beside the figures: how the run ended, its errors, and its notes.
 
 use tokentime_analysis::Summary;
-use tokentime_record::Ending;
+use tokentime_record::{Ending, Load, Merged, Shard};
 
 use crate::page::Page;
 use crate::words::{SIMULATED, counted, whole};
@@ -12,7 +12,11 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
     if summary.simulated {
         page.field("SIMULATED", SIMULATED);
     }
-    let conduct = &summary.conduct;
+    if let Some(Shard { index, count, .. }) = summary.run.shard {
+        page.field("SHARD", &format!("This is shard {index} of {count}, with only its part of the load. `tokentime merge` gives the whole run and its findings."));
+    }
+    let (conduct, shards) =
+        (&summary.conduct, summary.run.merged.as_ref().and_then(Merged::shortfall));
     let cause = match conduct.ending {
         Some(Ending::Done | Ending::Hopeless) => None,
         Some(Ending::Interrupted) => {
@@ -36,7 +40,7 @@ pub(super) fn banners(summary: &Summary, page: &mut Page) {
     if !summary.complete {
         page.field(
             "PARTIAL",
-            &[cause, damage.as_deref(), skipped.as_deref()]
+            &[cause, shards.as_deref(), damage.as_deref(), skipped.as_deref()]
                 .into_iter()
                 .flatten()
                 .collect::<Vec<_>>()
@@ -74,9 +78,13 @@ pub(super) fn notes(summary: &Summary, page: &mut Page) {
             "It was stopped early: too many requests had already missed the SLOs.".into()
         }));
     let requests = |count: u64| (count > 0).then(|| counted(count, "request"));
-    if conduct.ending == Some(Ending::Done) && summary.imported.is_none() {
+    if summary.complete && conduct.ending == Some(Ending::Done) && summary.imported.is_none() {
         notes.extend(requests(summary.requests.unfinished).map(|some| {
-            format!("{some} had not ended {} after the duration (--grace). Their tokens, TTFT and gaps count.", workload.grace)
+            let when = match workload.load {
+                Load::Unknown => "when the recording did".into(),
+                _ => format!("{} after the duration (--grace)", workload.grace),
+            };
+            format!("{some} had not ended {when}. Their tokens, TTFT and gaps count.")
         }));
         notes.extend(
             conduct

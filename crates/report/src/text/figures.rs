@@ -1,7 +1,7 @@
 //! What was run, and the figures.
 
 use tokentime_analysis::{ClockSource, Group, Summary};
-use tokentime_record::{Manifest, Statistics};
+use tokentime_record::{Load, Manifest, Merged, Server, Statistics};
 
 use crate::page::Page;
 use crate::words::{counted, or_dash, whole};
@@ -14,29 +14,53 @@ pub(super) fn setting(summary: &Summary, page: &mut Page) {
 }
 
 pub(crate) fn manifest(run: &Manifest, page: &mut Page) {
-    for server in
-        if run.targets.is_empty() { std::slice::from_ref(&run.server) } else { &run.targets }
-    {
-        let model = server.model.as_ref().map(|model| format!("{model} at "));
-        let software = server.software.as_ref().map(|software| format!(" ({software})"));
-        let proxy = server.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}"));
-        page.parts("Server", [model, Some(server.url.clone()), software, proxy], "");
-    }
+    let servers =
+        if run.targets.is_empty() { std::slice::from_ref(&run.server) } else { &run.targets };
+    servers.iter().for_each(|one| server(one, page));
     let workload = &run.workload;
+    if workload.load == Load::Unknown {
+        return;
+    }
     let (streamed, http) = (
         if workload.stream { "streamed" } else { "not streamed" },
         if workload.http2 { ", HTTP/2" } else { "" },
     );
+    let manner = (!run.server.in_process).then(|| format!(", {streamed}{http}"));
+    let (traffic, api) = (describe_traffic(workload), workload.api);
     page.field(
         "Load",
-        &format!(
-            "{}; {}, {streamed}{http}; seed {}",
-            describe_traffic(workload),
-            workload.api,
-            run.seed
-        ),
+        &format!("{traffic}; {api}{}; seed {}", manner.unwrap_or_default(), run.seed),
     );
     page.field("Prompts", &describe_prompts(&workload.prompts));
+    run.merged.iter().for_each(|merged| shards(merged, page));
+}
+
+fn server(server: &Server, page: &mut Page) {
+    let (label, word, place) = match server.in_process {
+        true => ("Engine", ",", "in process"),
+        false => ("Server", " at", server.url.as_str()),
+    };
+    let model = server.model.as_ref().map(|model| format!("{model}{word} "));
+    let software = server.software.as_ref().map(|software| format!(" ({software})"));
+    let proxy = server.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}"));
+    page.parts(label, [model, Some(place.into()), software, proxy], "");
+}
+
+fn shards(merged: &Merged, page: &mut Page) {
+    let stake = "Rates and overlaps depend on that; latencies do not";
+    let clocks = match merged.clock_uncertainty_ms {
+        Some(0.0) => "they shared one machine's clock".into(),
+        Some(ms) => format!("their clocks may differ by {} ms. {stake}", number(ms)),
+        None => {
+            format!("how far their clocks differ is unknown, as not all were synchronised. {stake}")
+        }
+    };
+    let (found, spread) =
+        (merged.count as usize - merged.missing.len(), number(merged.start_spread_ms));
+    page.field(
+        "Shards",
+        &format!("{found} of {}, started within {spread} ms; {clocks}", merged.count),
+    );
 }
 
 pub(super) fn groups(summary: &Summary, page: &mut Page) {
@@ -117,6 +141,7 @@ pub(super) fn totals(summary: &Summary, page: &mut Page) {
     };
     let source = match tokens.estimated_requests {
         0 if summary.imported.is_some() => "as the file counts them".into(),
+        0 if summary.run.server.in_process => "counted by the engine".into(),
         0 => "counted by the server".into(),
         count => format!("estimated for {}", counted(count, "request")),
     };
@@ -162,7 +187,11 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
         (
             "End to end",
             all.e2e,
-            if is_ours && all.ttft.is_none() { "sent to last byte" } else { "sent to last token" },
+            if is_ours && all.ttft.is_none() {
+                "sent to the reply's end"
+            } else {
+                "sent to last token"
+            },
             true,
         ),
         (

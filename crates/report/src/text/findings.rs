@@ -30,6 +30,7 @@ pub(crate) fn verdict(summary: &Summary) -> String {
         (None, None) if summary.imported.as_ref().is_some_and(|file| !file.origin.covers_run) => {
             Some("The file has only a summary, so most checks could not be made.".into())
         }
+        (None, None) if summary.run.shard.is_some() => Some("Most checks need every shard.".into()),
         (None, None) => {
             failed.is_none().then(|| "Nothing was found that distorts these figures.".into())
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokentime_record::Lengths;
+use tokentime_record::{Lengths, Portion, TextHash};
 
 use super::Dataset;
 use super::entry::{Entry, Length};
@@ -103,6 +103,13 @@ impl Dataset {
         Ok(dropped)
     }
 
+    /// Of the prompts that are kept, in their order.
+    pub fn hash(&self) -> TextHash {
+        let mut hash = TextHash::default();
+        self.entries.iter().for_each(|entry| hash.add(&entry.prompt.text));
+        hash
+    }
+
     /// The prompts, over and over. Each asks for `fixed` output tokens, or else for the length
     /// that the file gives it, or else for `fallback`.
     ///
@@ -118,6 +125,7 @@ impl Dataset {
         fallback: u32,
         seed: u64,
         skip: Option<u64>,
+        portion: Portion,
     ) -> Result<PromptStream, TokenizerError> {
         // A server is asked before the run, and not while it is being measured.
         if let Some(remote) = tokenizer.as_deref().filter(|tokenizer| !tokenizer.is_local()) {
@@ -126,7 +134,7 @@ impl Dataset {
                 .try_for_each(|entry| entry.count(Some(remote), fixed.is_none()))?;
         }
         let kept = self.kept();
-        Ok(Box::new((skip.unwrap_or(0)..).map(move |number| {
+        Ok(Box::new(portion.numbers(skip.unwrap_or(0)).map(move |number| {
             let entry = &mut self.entries[(number % kept) as usize];
             entry.count(tokenizer.as_deref(), fixed.is_none())?;
             let mut rng = random(seed, Choice::OutputLength, number);

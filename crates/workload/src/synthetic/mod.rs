@@ -5,7 +5,7 @@ mod text;
 use std::sync::{Arc, OnceLock};
 
 use rand::RngExt;
-use tokentime_record::{Lengths, Prefixes};
+use tokentime_record::{Lengths, Portion, Prefixes};
 
 use crate::lengths::draw;
 use crate::{Choice, Prompt, PromptStream, TokenizerError, is_among, random};
@@ -34,23 +34,30 @@ pub struct Shape {
     pub prefixes: Option<Prefixes>,
     pub token_ids: bool,
     pub turns: u32,
+    pub portion: Portion,
     /// What the server adds to a prompt, once that is known. It is taken off each length.
     pub template: Option<Arc<OnceLock<i64>>>,
 }
 
 impl Shape {
     pub fn new(input: Lengths, output: Lengths) -> Self {
-        Self { input, output, prefixes: None, token_ids: false, turns: 1, template: None }
+        Self {
+            input,
+            output,
+            prefixes: None,
+            token_ids: false,
+            turns: 1,
+            portion: Portion::WHOLE,
+            template: None,
+        }
     }
 }
 
 impl Synthetic {
     pub fn stream(self: Arc<Self>, warmup: bool, skip: u64, shape: Shape) -> PromptStream {
         let first = skip + if warmup { WARMUP_NUMBERS } else { 0 };
-        let mut pool_used = 0;
-        Box::new((first..).map(move |number| {
-            let prefix =
-                shape.prefixes.map(|prefixes| self.prefix(prefixes, first, number, &mut pool_used));
+        Box::new(shape.portion.numbers(first).map(move |number| {
+            let prefix = shape.prefixes.map(|prefixes| self.prefix(prefixes, first, number));
             let template =
                 shape.template.as_ref().and_then(|known| known.get().copied()).unwrap_or(0);
             let opening = self.turn(number, prefix.map(|(block, _)| block), template, &shape)?;
@@ -65,15 +72,8 @@ impl Synthetic {
     }
 
     /// A prompt's prefix, and how much of it has been sent before. Each of the pool is new once.
-    fn prefix(
-        &self,
-        prefixes: Prefixes,
-        first: u64,
-        number: u64,
-        pool_used: &mut u32,
-    ) -> (Block, u32) {
-        let (owner, shared) = if *pool_used < prefixes.pool {
-            *pool_used += 1;
+    fn prefix(&self, prefixes: Prefixes, first: u64, number: u64) -> (Block, u32) {
+        let (owner, shared) = if number - first < prefixes.pool.into() {
             (number, 0)
         } else if is_among(number, prefixes.hits, GOLDEN_RATIO) {
             (

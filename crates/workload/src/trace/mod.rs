@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokentime_input::InputError;
-use tokentime_record::{Nanos, ReadError};
+use tokentime_record::{Nanos, Portion, ReadError};
 
 use crate::synthetic::{Block, TRACE_NUMBERS};
 use crate::{Prompt, PromptStream, Schedule, Synthetic};
@@ -98,9 +98,15 @@ impl Trace {
         )
     }
 
-    pub fn prompts(self, maker: Arc<Synthetic>, skip: u64, as_ids: bool) -> PromptStream {
+    pub fn prompts(
+        self,
+        maker: Arc<Synthetic>,
+        skip: u64,
+        as_ids: bool,
+        portion: Portion,
+    ) -> PromptStream {
         let mut seen = HashSet::new();
-        Box::new(self.calls.into_iter().zip(skip..).map(move |(call, own)| {
+        let planned = self.calls.into_iter().zip(skip..).map(move |(call, own)| {
             let (mut left, mut shared, mut is_shared) = (call.input, 0, true);
             let mut blocks = Vec::new();
             for &id in &call.blocks {
@@ -114,12 +120,10 @@ impl Trace {
             }
             blocks.push(Block { number: own, tokens: left });
             blocks.retain(|block| block.tokens > 0);
-            let shared_tokens = (!call.blocks.is_empty()).then_some(shared);
-            Ok(Prompt {
-                output_tokens: call.output,
-                shared_tokens,
-                ..maker.compose(&blocks, as_ids)?
-            })
+            (blocks, call.output, (!call.blocks.is_empty()).then_some(shared))
+        });
+        Box::new(portion.pick(planned).map(move |(blocks, output_tokens, shared_tokens)| {
+            Ok(Prompt { output_tokens, shared_tokens, ..maker.compose(&blocks, as_ids)? })
         }))
     }
 }

@@ -10,6 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokentime_record::Api;
 use tokentime_wire::APIS;
 
+use super::shard::ShardArgs;
 use crate::engine::EngineArgs;
 use crate::output::OutputArgs;
 use crate::slo::SloArgs;
@@ -63,11 +64,16 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(crate) watch: WatchArgs,
     #[command(flatten)]
+    pub(crate) sharding: ShardArgs,
+    #[command(flatten)]
     pub(crate) slo: SloArgs,
     #[command(flatten)]
     pub(crate) output: OutputArgs,
     #[command(flatten)]
     pub(crate) engine: EngineArgs,
+    /// With no URL, the load is for an engine in this process and not for the simulator.
+    #[arg(skip)]
+    pub(super) in_process: bool,
 }
 
 pub(crate) fn api_names() -> impl TypedValueParser<Value = Api> {

@@ -9,6 +9,7 @@ use tokentime_workload::{Prompt, is_cancelled};
 
 use crate::http::Link;
 use crate::load::Plan;
+use crate::load::dispatcher::Ticket;
 use crate::load::shared::Order;
 
 pub(super) struct Job {
@@ -27,16 +28,18 @@ pub(super) struct Job {
     /// It is dropped on purpose, if it has not ended this long after it was sent.
     pub(super) cancel_after: Option<Nanos>,
     pub(super) talk: Option<Box<Prompt>>,
+    pub(super) ticket: Ticket,
 }
 
 impl Job {
     pub(super) fn new(order: Order, turn: u16, warmup: bool, plan: &Plan) -> Box<Self> {
         let Order { number, ticket, prompt, fields } = order;
         let lanes = plan.lanes.len() as u64;
+        let [number, opening] = [number, ticket.index].map(|own| plan.portion.number(own));
         let request = Request {
             index: number,
-            target: (lanes > 1).then(|| (ticket.index % lanes) as u16),
-            conversation: plan.think.map(|_| ticket.index),
+            target: (lanes > 1).then(|| (opening % lanes) as u16),
+            conversation: plan.think.map(|_| opening),
             turn: plan.think.map(|_| turn),
             shared_tokens: prompt.shared_tokens,
             warmup,
@@ -58,6 +61,7 @@ impl Job {
             reply: Reply::default(),
             cancel_after: cancel.map(|cancel| cancel.after),
             talk: prompt.talk,
+            ticket,
             body_end: prompt.body_end,
             connecting_since: None,
             is_writing: false,

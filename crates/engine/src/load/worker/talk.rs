@@ -25,15 +25,13 @@ impl Worker<'_> {
             .talk
             .take()
             .and_then(|talk: Box<Prompt>| talk.next_turn(trace.answer(), trace.counts().1));
-        let (Some(prompt), Some(think), Some(index)) =
-            (next, self.plan.think, request.conversation)
-        else {
+        let (Some(prompt), Some(think)) = (next, self.plan.think) else {
             return false;
         };
         let (due, end) = (at + think, self.shared.lock().dispatcher.end());
         self.thinking.push_back(NextTurn {
             at: end.map_or(due, |end| due.min(end)),
-            ticket: Ticket { index, due, place: None, wave: request.wave },
+            ticket: Ticket { due, place: None, ..job.ticket },
             turn: request.turn.unwrap_or(1) + 1,
             prompt: prepare(prompt, self.plan),
         });

@@ -1,0 +1,86 @@
+//! Plays a phase for a caller that has its own engine: it says what is due, and is handed the time.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use tokentime_record::{Entry, Load, Nanos, Request, RunTime, TextHash};
+use tokentime_workload::{Prompt, TokenizerError};
+
+use super::dispatcher::{Dispatcher, Next};
+use super::{Phase, feeder};
+
+type Made = Result<Prompt, TokenizerError>;
+
+pub struct Pacer {
+    dispatcher: Dispatcher,
+    warmup: bool,
+    grace: Nanos,
+    opening: VecDeque<Made>,
+    /// Made on another thread, so that they take none of the engine's time.
+    later: Receiver<Made>,
+}
+
+pub enum Paced {
+    /// With as much of its record as the schedule knows.
+    Send(Box<(Prompt, Request)>),
+    /// Nothing is due until then; without a time, until a request ends.
+    Wait(Option<RunTime>),
+    /// Nothing is running or to come, or the duration and its grace have passed.
+    Over,
+}
+
+impl Pacer {
+    pub fn new(mut phase: Phase, load: Load, grace: Nanos, burst: usize) -> Self {
+        let (dispatcher, (at_once, ahead)) =
+            (Dispatcher::of(&mut phase, load, 1), feeder::lead(load, burst));
+        let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
+        let mut prompts = phase.prompts.take(most);
+        let opening = prompts.by_ref().take(at_once).collect();
+        let (sender, later) = mpsc::sync_channel(ahead);
+        thread::spawn(move || prompts.try_for_each(|prompt| sender.send(prompt).ok()));
+        Self { dispatcher, warmup: phase.warmup, grace, opening, later }
+    }
+
+    /// The first call starts the phase.
+    pub fn next(&mut self, now: RunTime) -> Result<Paced, TokenizerError> {
+        if self.dispatcher.started().is_none() {
+            self.dispatcher.start(now);
+        }
+        let cutoff = self.dispatcher.end().map(|end| end + self.grace);
+        let ticket = match self.dispatcher.offer(0, now) {
+            Next::Send(ticket) => ticket,
+            Next::Wait(until) => return Ok(Paced::Wait(until.or(cutoff))),
+            Next::Over if self.dispatcher.in_flight == 0 => return Ok(Paced::Over),
+            Next::Over if cutoff.is_some_and(|cutoff| now >= cutoff) => return Ok(Paced::Over),
+            Next::Over => return Ok(Paced::Wait(cutoff)),
+        };
+        let made = self.opening.pop_front().or_else(|| self.later.recv().ok());
+        let prompt = made.ok_or_else(|| TokenizerError("the prompts ran out".into()))??;
+        self.dispatcher.issue(0);
+        let request = Request {
+            warmup: self.warmup,
+            wave: ticket.wave,
+            due: ticket.due,
+            place: ticket.place,
+            shared_tokens: prompt.shared_tokens,
+            asked_input_tokens: Some(prompt.input_tokens),
+            asked_output_tokens: Some(prompt.output_tokens),
+            prompt_hash: Some(TextHash::of(&prompt.text)),
+            ..Request::default()
+        };
+        Ok(Paced::Send(Box::new((prompt, request))))
+    }
+
+    /// A request ended `at`.
+    pub fn release(&mut self, at: RunTime) {
+        if self.dispatcher.in_flight > 0 {
+            self.dispatcher.release(0, at);
+        }
+    }
+
+    /// What the log should know of the phase.
+    pub fn finish(mut self) -> impl Iterator<Item = Entry> {
+        self.dispatcher.entries().filter(move |_| !self.warmup)
+    }
+}

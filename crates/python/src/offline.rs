@@ -1,0 +1,124 @@
+//! One of our workloads, handed out a request at a time to an engine that Python drives.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use serde_json::json;
+use tokentime::embed::{Offline, OwnEngine};
+use tokentime_engine::{Paced, Pacer};
+use tokentime_record::Api;
+use tokentime_recorder::Submission;
+
+use crate::recorder::{Recorder, Request};
+use crate::{detached, error};
+
+#[pyclass(frozen, module = "tokentime._native")]
+pub(crate) struct Script(Mutex<State>);
+
+struct State {
+    offline: Offline,
+    pacer: Option<Pacer>,
+    /// The request that was last handed out, and its text.
+    due: Option<(tokentime_record::Request, String)>,
+}
+
+#[derive(IntoPyObject)]
+enum Next {
+    /// The prompt, as JSON.
+    Send(String),
+    /// Seconds.
+    Wait(f64),
+}
+
+impl Script {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Script {
+    #[new]
+    fn new(
+        py: Python,
+        words: Vec<String>,
+        model: Option<String>,
+        software: Option<String>,
+        tokenizer: Option<String>,
+        has_chat_template: bool,
+    ) -> PyResult<Self> {
+        let engine = OwnEngine { model, software, tokenizer, has_chat_template };
+        let offline = detached(py, || Offline::new(&words, engine))?;
+        Ok(Self(State { offline, pacer: None, due: None }.into()))
+    }
+
+    /// Stores the manifest and starts the clock.
+    fn start(&self, py: Python, clock: Py<PyAny>) -> PyResult<(Recorder, PathBuf)> {
+        let Offline { folder, manifest, save_text, .. } = &self.state().offline;
+        let create =
+            || tokentime_recorder::Recorder::of_manifest(folder, manifest.clone(), *save_text);
+        Ok((Recorder::around(py, clock, create)?, folder.clone()))
+    }
+
+    /// Ends the phase under way and readies the next. False if there is none.
+    fn next_phase(&self, py: Python, recorder: &Recorder) -> bool {
+        py.detach(|| {
+            let mut state = self.state();
+            state
+                .pacer
+                .take()
+                .into_iter()
+                .flat_map(Pacer::finish)
+                .for_each(|entry| recorder.inner.log(entry));
+            state.pacer = state.offline.next_phase();
+            state.pacer.is_some()
+        })
+    }
+
+    /// `None` when the phase is over.
+    fn next(&self, py: Python, recorder: &Recorder) -> PyResult<Option<Next>> {
+        let (now, State { offline, pacer, due }) =
+            (recorder.clock.run_time(py)?, &mut *self.state());
+        let paced = pacer.as_mut().map_or(Ok(Paced::Over), |pacer| pacer.next(now));
+        let (prompt, plan) = match paced.map_err(error)? {
+            Paced::Send(both) => *both,
+            Paced::Wait(until) => {
+                return Ok(Some(Next::Wait(until.map_or(f64::INFINITY, |at| at.past(now).secs()))));
+            }
+            Paced::Over => return Ok(None),
+        };
+        let workload = &offline.manifest.workload;
+        let alone = || json!([{"role": "user", "content": prompt.text}]);
+        let told = json!({
+            "text": prompt.text, "token_ids": prompt.token_ids,
+            "messages": (workload.api == Api::Chat).then(|| prompt.messages.unwrap_or_else(alone)),
+            "max_tokens": prompt.output_tokens, "ignore_eos": workload.ignore_eos, "sampling": offline.body,
+        });
+        *due = Some((plan, prompt.text));
+        Ok(Some(Next::Send(told.to_string())))
+    }
+
+    /// Submits the request that `next` handed out.
+    fn submit(
+        &self,
+        py: Python,
+        recorder: &Recorder,
+        input_tokens: Option<u32>,
+    ) -> PyResult<Request> {
+        let (plan, text) = self.state().due.take().ok_or_else(|| error("no request is due"))?;
+        recorder.submit(
+            py,
+            Some(plan),
+            Submission::default().prompt(&*text).input_tokens(input_tokens),
+            None,
+        )
+    }
+
+    /// One request has ended.
+    fn release(&self, py: Python, recorder: &Recorder) -> PyResult<()> {
+        let now = recorder.clock.run_time(py)?;
+        self.state().pacer.iter_mut().for_each(|pacer| pacer.release(now));
+        Ok(())
+    }
+}

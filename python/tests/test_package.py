@@ -1,0 +1,152 @@
+"""`run`, `load` and `compare`, against the command that shares their core."""
+
+import html
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import tokentime
+
+SHORT = {"requests": 6, "concurrency": 2, "output_tokens": 5}
+
+
+def test_a_result_is_what_the_command_reports(simulator, command, capfd):
+    result = tokentime.run(simulator, **SHORT, slo={"ttft": timedelta(seconds=9)}, out="r")
+    assert capfd.readouterr().out == ""
+    assert result.summary == json.loads(command("report r --format json"))
+    assert (result.summary["tokens"]["output"], result.summary["slo"]["attainment"]) == (30, 1)
+    assert str(result) == command("report r").rstrip()
+    assert "few-samples" in [finding.code for finding in result.findings]
+    rows = [json.loads(line) for line in command("report r --format jsonl").splitlines()]
+    assert result.requests == {name: [row[name] for row in rows] for name in rows[0]}
+    result.write("r.json", "vllm")
+    assert tokentime.load("r.json").summary["tokens"]["output"] == 30
+    with pytest.raises(tokentime.Error, match="overwrite part of a run"):
+        result.write("r/requests.jsonl", "jsonl")
+
+
+def test_tables_keep_what_was_not_measured_as_missing(simulator):
+    result = tokentime.run(simulator, **SHORT, no_stream=True)
+    pandas, polars = result.to_pandas(), result.to_polars()
+    assert pandas["output_tokens"].sum() == polars["output_tokens"].sum() == 30
+    assert pandas["ttft_ms"].isna().sum() == polars["ttft_ms"].null_count() == 6
+    assert str(pandas["ttft_ms"].dtype) == str(polars["ttft_ms"].dtype) == "Float64"
+
+
+def test_a_notebook_gets_the_page_in_a_frame(simulator, tmp_path):
+    result = tokentime.run(simulator, **SHORT, model='"><b>', out="r")
+    os.chdir(tmp_path / "r")
+    framed = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"<>]*)"></iframe>', result._repr_html_())
+    assert html.unescape(framed[1]) == result.html()
+    assert 'id="timeline"' in result.html()
+
+
+def test_compare_takes_results_and_paths(simulator, command):
+    base = tokentime.run(simulator, **SHORT, out="a")
+    tokentime.run(simulator, **SHORT | {"output_tokens": 9}, out="b")
+    comparison = tokentime.compare(base, Path("b"))
+    assert comparison.summary == json.loads(command("compare a b --format json"))
+    assert comparison.findings[0].code == "not-comparable"
+    mean = comparison.new.summary["latency_ms"]["e2e"]["mean"]
+    assert comparison.metrics["e2e"]["new"] == pytest.approx(mean)
+    assert 'id="ratios"' in comparison.html() and "|---" in comparison.markdown()
+
+
+def test_shards_merge(simulator):
+    parts = [tokentime.run(simulator, **SHORT, seed=1, shard=f"{i}/2") for i in range(2)]
+    assert tokentime.merge(parts).requests["index"] == list(range(6))
+
+
+def test_a_file_of_several_runs():
+    Path("two.json").write_text(
+        json.dumps(
+            [
+                {
+                    "completed": n,
+                    "duration": 1,
+                    "request_rate": 1,
+                    "p99_ttft_ms": 9,
+                    "output_throughput": 4,
+                }
+                for n in (3, 4)
+            ]
+        )
+    )
+    assert [one.summary["requests"]["ok"] for one in tokentime.load_all("two.json")] == [3, 4]
+    assert tokentime.load("two.json#2").summary["requests"]["ok"] == 4
+    with pytest.raises(tokentime.Error, match="holds 2 runs"):
+        tokentime.load("two.json")
+
+
+def test_the_options_are_the_flags(command):
+    flags = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)", command("run --help"), re.M))
+    for_a_shell = {"help", "dry-run", "format", "output", "fail-under", "no-progress"}
+    names = {flag.replace("-", "_") for flag in flags - for_a_shell}
+    assert names == tokentime.Options.__optional_keys__ - {"progress"}
+
+
+def test_mistakes_are_named():
+    with pytest.raises(TypeError, match="did you mean 'concurrency'"):
+        tokentime.run(concurency=2)
+    with pytest.raises(TypeError, match="tokentime.adapters"):
+        tokentime.run(object())
+    with pytest.raises(tokentime.Error, match="--rate"):
+        tokentime.run(rate=-1)
+    with pytest.raises(tokentime.Error, match="nowhere"):
+        tokentime.load("nowhere")
+
+
+def test_a_server_that_is_not_there_fails_and_no_key_is_kept():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(tokentime.Failed, match="is running") as caught:
+            tokentime.run(f"127.0.0.1:{closed.getsockname()[1]}", api_key="sk-hush-hush", out="r")
+    assert caught.value.result.summary["requests"]["ok"] == 0
+    assert "hush" not in Path("r/manifest.json").read_text()
+
+
+def wait_for_a_request(folder):
+    deadline, file = time.monotonic() + 30, Path(folder, "requests.jsonl")
+    while time.monotonic() < deadline and not (
+        file.exists() and '"warmup":false' in file.read_text()
+    ):
+        time.sleep(0.02)
+
+
+def test_other_threads_go_on_and_ctrl_c_keeps_the_run(simulator):
+    def interrupt():
+        wait_for_a_request("r")
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        tokentime.run(simulator, duration="60s", output_tokens=5, out="r")
+    summary = caught.value.result.summary
+    assert summary["conduct"]["ending"] == "interrupted" and summary["requests"]["ok"] > 0
+    assert tokentime.run(simulator, **SHORT).summary["complete"]
+
+
+def test_the_command_keeps_its_exit_statuses(simulator):
+    command = [sys.executable, "-m", "tokentime"]
+    assert subprocess.run([*command, "report", "nowhere"], capture_output=True).returncode == 2
+    flags = f"run {simulator} --duration 60s --output-tokens 5 --out r".split()
+    with subprocess.Popen(command + flags, stdout=subprocess.PIPE, text=True) as process:
+        wait_for_a_request("r")
+        process.send_signal(signal.SIGINT)
+        assert "PARTIAL" in process.communicate()[0] and process.returncode == 130
+
+
+def test_no_engine_is_imported():
+    heavy = "{'torch', 'transformers', 'vllm', 'ray', 'pandas', 'polars'}"
+    code = f"import sys, tokentime.adapters; sys.exit(bool({heavy} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,16 @@
+"""The `tokentime` command."""
+
+import signal
+import sys
+
+from tokentime import _native
+
+
+def main() -> int:
+    # Python's own handler would wait for the command to return.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _native.main(sys.argv[1:], [sys.executable, "-m", "tokentime"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
