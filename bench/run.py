@@ -1,24 +1,23 @@
 """Measures tokentime's error and cost, beside vLLM's Rust client and a bare read loop.
 
-Usage: python3 bench/run.py [clients] [targets] [report] [page] [bound]   (all by default)
-Needs Linux, two cores, GNU time, openssl, Chromium and Playwright.
-It prints Markdown tables; times are in ms.
+Usage: python3 bench/run.py [clients] [targets] [report] [page] [recorder] [bound]   (all by default)
+Needs Linux, two cores, GNU time and openssl; `page` needs Chromium and Playwright, and
+`recorder` the Python package. It prints Markdown tables; times are in ms.
 """
 
 import sys
+from importlib import import_module
 
-import bound
 import clients
-import comparison
-import page
-import targets
 
+# A part is imported only when it runs, so that what it needs is not needed by the others.
 PARTS = {
-    "clients": comparison.table,
-    "targets": targets.table,
-    "report": targets.report_table,
-    "page": page.table,
-    "bound": bound.table,
+    "clients": ("comparison", "table"),
+    "targets": ("targets", "table"),
+    "report": ("targets", "report_table"),
+    "page": ("page", "table"),
+    "recorder": ("recorder", "table"),
+    "bound": ("bound", "table"),
 }
 
 
@@ -28,7 +27,8 @@ def main(names: list[str]) -> None:
     clients.build()
     for name in names or PARTS:
         print()
-        for position, row in enumerate(PARTS[name]()):
+        module, function = PARTS[name]
+        for position, row in enumerate(getattr(import_module(module), function)()):
             print("| " + " | ".join(row) + " |", flush=True)
             if position == 0:
                 print("|---" * len(row) + "|")

@@ -1,5 +1,6 @@
 """Measures how fast an LLM inference server or engine is, and explains the numbers."""
 
+from tokentime import adapters
 from tokentime._native import VERSION as __version__
 from tokentime._native import Error, Request
 from tokentime._options import Options
@@ -18,6 +19,7 @@ __all__ = [
     "Request",
     "Result",
     "__version__",
+    "adapters",
     "batch_latency",
     "compare",
     "load",

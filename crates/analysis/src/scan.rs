@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tokentime_record::{Damage, Failure, Nanos, ReadError, Request, Resends, Run, RunTime, Status};
+use tokentime_record::{
+    Damage, Failure, Load, Nanos, ReadError, Request, Resends, Run, RunTime, Status,
+};
 
 use crate::audit::Doubts;
 use crate::batch::{Overlap, Steps};
@@ -48,7 +50,8 @@ impl Scan {
         let pace = stalls::pace(&run.manifest.slos);
         scan.damage = run.for_each(|request| {
             let error = request.error.as_ref().map(|failure| shared(&mut failures, failure));
-            let row = Row::new(request, error, pace, run.origin.as_ref());
+            let mut row = Row::new(request, error, pace, run.origin.as_ref());
+            row.has_due &= run.manifest.workload.load != Load::Unknown;
             if counts(request) {
                 gaps.add(&request.gaps);
                 scan.timeline.add(

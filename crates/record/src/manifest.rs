@@ -263,3 +263,11 @@ pub struct Client {
     pub cores: u32,
     pub os: String,
 }
+
+impl Client {
+    /// This machine, with one measuring thread.
+    pub fn here() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        Self { workers: 1, cores, os: std::env::consts::OS.into() }
+    }
+}

@@ -30,7 +30,6 @@ pub struct Recorder {
 impl Recorder {
     /// Starts the clock. `folder` must be new or empty.
     pub fn create(folder: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
-        let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let manifest = Manifest {
             server: Server {
                 model: options.model,
@@ -39,7 +38,7 @@ impl Recorder {
                 ..Server::default()
             },
             workload: Workload::unknown(),
-            client: Client { workers: 0, cores, os: std::env::consts::OS.into() },
+            client: Client::here(),
             ..Manifest::default()
         };
         Self::of_manifest(folder.as_ref(), manifest, options.save_text)

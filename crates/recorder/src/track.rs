@@ -3,7 +3,7 @@
 //! A time is `None` if it is not on the run's clock. An event that cannot be true is an error that
 //! says what the request had, and whatever depended on it is left out.
 
-use tokentime_record::{CountSource, Failure, Request, RunTime, Status, TextHash};
+use tokentime_record::{CountSource, Detail, Failure, Request, RunTime, Status, TextHash};
 
 use crate::{Outcome, Tokens};
 
@@ -12,6 +12,8 @@ pub(crate) type Checked = Result<(), &'static str>;
 const OFF_THE_CLOCK: &str = "a time from another clock, or from before the recorder was made";
 /// No draft is longer, and a histogram must not grow without bound.
 const MAX_DRAFT: u32 = 4096;
+/// Tokens that come quicker than this were made before, and only handed over.
+const QUICKEST_TOKEN_NS: u64 = 200_000;
 
 #[derive(Default)]
 pub(crate) struct Track {
@@ -160,22 +162,11 @@ impl Track {
     /// Ends it, and takes its record out.
     pub(crate) fn take(&mut self) -> Request {
         self.has_ended = true;
-        let (mut request, events) =
-            (std::mem::take(&mut self.request), std::mem::take(&mut self.events));
-        let seen = events.iter().copied().reduce(u32::saturating_add);
-        // Events that do not add up to the engine's own count were not each a known number of tokens.
-        let adds_up = request.output_tokens.is_none_or(|told| Some(told) == seen);
-        request.output_tokens = request.output_tokens.or(seen);
-        let source = if self.is_estimated { CountSource::Estimated } else { CountSource::Server };
-        request.output_source = request.output_tokens.map(|_| source);
-        request.input_source = request.input_tokens.map(|_| CountSource::Server);
         if self.is_untimed {
-            (request.first_token, request.gaps) = (None, Vec::new());
-        } else if adds_up && seen.is_some() {
-            request.server.decode_steps = self.steps;
-            request.event_tokens =
-                Some(events).filter(|counts| counts.iter().any(|&count| count != 1));
+            (self.request.first_token, self.request.gaps) = (None, Vec::new());
         }
+        self.count_tokens();
+        let mut request = std::mem::take(&mut self.request);
         (request.streamed, request.first_answer) =
             (request.first_token.is_some(), request.first_token);
         let between = |from: Option<RunTime>, to: Option<RunTime>| to?.since(from?);
@@ -184,6 +175,31 @@ impl Track {
         let histogram = request.acceptance_histogram.iter().flatten().copied();
         request.server.draft_steps = histogram.reduce(u32::saturating_add);
         request
+    }
+
+    fn count_tokens(&mut self) {
+        let (request, events) = (&mut self.request, std::mem::take(&mut self.events));
+        let (told, seen) =
+            (request.output_tokens, events.iter().copied().reduce(u32::saturating_add));
+        let source = if self.is_estimated { CountSource::Estimated } else { CountSource::Server };
+        request.output_tokens = told.or(seen);
+        request.output_source = request.output_tokens.map(|_| source);
+        request.input_source = request.input_tokens.map(|_| CountSource::Server);
+        let (Some(first), Some(seen)) = (request.first_token, seen) else { return };
+        let unseen = u64::from(told.unwrap_or(0).saturating_sub(seen));
+        if told.is_none_or(|told| told == seen) {
+            request.server.decode_steps = self.steps;
+        } else if events.len() == 1
+            && unseen > 0
+            && request.end.past(first).get() > unseen * QUICKEST_TOKEN_NS
+        {
+            // Only the first token was told of, and the rest were made between it and the end.
+            request.detail = Detail::Ends;
+        } else {
+            // The events did not each hold the number of tokens that they said.
+            return;
+        }
+        request.event_tokens = Some(events).filter(|counts| counts.iter().any(|&count| count != 1));
     }
 }
 

@@ -83,6 +83,17 @@ fn tokens_sent_together_are_not_speculation_if_each_took_a_step() {
 }
 
 #[test]
+fn a_first_token_and_an_end_give_tpot_but_no_gaps() {
+    let got = summary(|script| {
+        let request = script.submit(0);
+        request.at(script.ms(50)).tokens(1);
+        request.at(script.ms(150)).finished_with(Outcome::default().output_tokens(11));
+    });
+    assert_eq!(means(&got), [Some(50.0), Some(10.0), Some(150.0), None]);
+    assert_eq!([&got["latency_ms"]["itl"], &got["latency_ms"]["client_wait"]], [&Value::Null; 2]);
+}
+
+#[test]
 fn what_never_came_is_absent() {
     let got = summary(|script| {
         script.submit(0).at(script.ms(70)).finished_with(Outcome::default().output_tokens(7));

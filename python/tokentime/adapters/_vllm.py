@@ -52,7 +52,7 @@ class Vllm(Engine):
         own = {"max_tokens": prompt.max_tokens, "ignore_eos": prompt.ignore_eos}
         params, ids = SamplingParams(**(own | prompt.sampling)), self._ids(prompt)
         name, request = f"tokentime-{next(_NUMBERS)}", submit(len(ids))
-        self._engine.add_request(name, {"prompt_token_ids": ids}, params)
+        self._engine.add_request(name, {"type": "token", "prompt_token_ids": ids}, params)
         self._running[name] = _Running(request)
 
     def step(self, timeout: float) -> None:

@@ -42,7 +42,7 @@ pub(crate) struct Args {
 pub(crate) fn main(args: &Args, program: &[std::ffi::OsString]) -> Result<Exit> {
     let signals = Signals::install()?;
     let interrupt = signals.defer();
-    let cores = crate::run::cores();
+    let cores = tokentime_record::Client::here().cores;
     let mut result = Calibration {
         schema: 1,
         cores,

@@ -37,21 +37,13 @@ pub(super) fn fit(args: &Args, workload: &Workload) -> Result<Client> {
         memory,
     )?;
 
-    let cores = cores();
+    let here = Client::here();
     let useful = match workload.load {
         Load::Open { rate, .. } => rate / RATE_PER_WORKER,
         _ => streams as f64 / STREAMS_PER_WORKER,
     };
-    let workers = args.load.workers.unwrap_or((useful.ceil() as u32).clamp(1, cores));
-    Ok(Client {
-        workers: workers.min(workload.load.places().unwrap_or(u32::MAX)),
-        cores,
-        os: std::env::consts::OS.into(),
-    })
-}
-
-pub(crate) fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    let workers = args.load.workers.unwrap_or((useful.ceil() as u32).clamp(1, here.cores));
+    Ok(Client { workers: workers.min(workload.load.places().unwrap_or(u32::MAX)), ..here })
 }
 
 pub(super) fn max_connections(args: &Args) -> usize {

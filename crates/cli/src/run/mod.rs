@@ -31,7 +31,6 @@ use crate::output::{say, say_stored};
 use crate::report;
 use crate::signals::Signals;
 pub(crate) use args::{Args, PromptArgs, RequestArgs, api_names};
-pub(crate) use capacity::cores;
 pub use offline::{Offline, OwnEngine};
 pub(crate) use secrecy::{HIDDEN, is_secret, storable_command};
 use setup::Setup;

@@ -11,7 +11,7 @@ use tokentime_record::{Api, Client, Manifest, Server};
 use tokentime_workload::LocalTokenizer;
 
 use super::sources::Sources;
-use super::{Args, cores, new_folder, prompts, setup, workload};
+use super::{Args, new_folder, prompts, setup, workload};
 use crate::config;
 use crate::exit::Result;
 
@@ -74,7 +74,7 @@ impl Offline {
         let mut manifest = setup::manifest(&args, Vec::new(), &workload, seed, Clock::start());
         // No command line could repeat it.
         manifest.command.clear();
-        manifest.client = Client { workers: 1, cores: cores(), os: std::env::consts::OS.into() };
+        manifest.client = Client::here();
         manifest.server = Server {
             model: args.model.first().cloned().or(engine.model),
             software: engine.software,

@@ -72,10 +72,11 @@ pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
 fn setting(summary: &Summary, options: &VllmOptions) -> Value {
     let (run, file) = (&summary.run, summary.imported.as_ref());
     let own = if run.workload.api == Api::Chat { "openai-chat" } else { "openai" };
-    let backend = options.backend.as_deref().or(file.is_none().then_some(own));
+    let backend =
+        options.backend.as_deref().or((file.is_none() && !run.server.in_process).then_some(own));
     let (rate, burstiness, cap) =
         match file.map_or(Some(run.workload.load), |file| file.origin.load) {
-            None => (Value::Null, Value::Null, None),
+            None | Some(Load::Unknown) => (Value::Null, Value::Null, None),
             Some(Load::Open { rate, arrival, cap }) => match arrival {
                 Arrival::Constant => (rate.into(), "inf".into(), cap),
                 Arrival::Poisson => (rate.into(), 1.0.into(), cap),

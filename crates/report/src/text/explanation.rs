@@ -43,6 +43,7 @@ pub(crate) fn request_parts(summary: &Summary) -> Vec<(&'static str, f64, &'stat
         let source = meaning.unwrap_or(match source {
             Source::Client => "measured",
             Source::Server if summary.imported.is_some() => "from the file",
+            Source::Server if summary.run.server.in_process => "from the engine's events",
             Source::Server => "from the server's replies",
             Source::Prometheus => "from the server's /metrics",
             Source::Inferred => "inferred",

@@ -173,6 +173,7 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
     if all.ttft.is_none() && all.e2e.is_none() {
         return;
     }
+    let has_schedule = is_ours && summary.run.workload.load != Load::Unknown;
     let cells = |d: Statistics| [d.mean, d.p50, d.p90, d.p99, d.max].map(or_dash);
     let rows = [
         ("TTFT", all.ttft, "sent to first token", true),
@@ -200,7 +201,7 @@ pub(super) fn latencies(summary: &Summary, page: &mut Page) {
             "end to end over tokens",
             all.tpot.is_none() && all.per_token.is_some(),
         ),
-        ("Client wait", all.client_wait, "due to sent", is_ours || all.client_wait.is_some()),
+        ("Client wait", all.client_wait, "due to sent", has_schedule || all.client_wait.is_some()),
         (
             "From due",
             all.e2e_from_due,
