@@ -1,6 +1,7 @@
 """Measures tokentime's error and cost, beside vLLM's Rust client and a bare read loop.
 
-Usage: python3 bench/run.py [clients] [targets] [report] [page] [recorder] [bound]   (all by default)
+Usage: python3 bench/run.py [clients] [targets] [report] [page] [recorder] [bound]
+With no name it runs them all.
 Needs Linux, two cores, GNU time and openssl; `page` needs Chromium and Playwright, and
 `recorder` the Python package. It prints Markdown tables; times are in ms.
 """
