@@ -139,11 +139,19 @@ def test_other_threads_go_on_and_ctrl_c_keeps_the_run(simulator):
 def test_the_command_keeps_its_exit_statuses(simulator):
     command = [sys.executable, "-m", "tokentime"]
     assert subprocess.run([*command, "report", "nowhere"], capture_output=True).returncode == 2
+    refused = subprocess.run([*command, "bench", "serve", "--profile"], capture_output=True)
+    assert b"does not support --profile" in refused.stderr
     flags = f"run {simulator} --duration 60s --output-tokens 5 --out r".split()
     with subprocess.Popen(command + flags, stdout=subprocess.PIPE, text=True) as process:
         wait_for_a_request("r")
         process.send_signal(signal.SIGINT)
         assert "PARTIAL" in process.communicate()[0] and process.returncode == 130
+
+
+def test_calibrate_starts_the_command_again(command):
+    assert (
+        json.loads(command("calibrate --max-streams 1 --format json"))["steps"][0]["streams"] == 1
+    )
 
 
 def test_no_engine_is_imported():

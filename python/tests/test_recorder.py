@@ -27,6 +27,8 @@ def test_events_become_figures(clock):
         "ttft_ms queue_ms prefill_ms tpot_ms e2e_ms output_tokens tokens_per_step acceptance_rate"
     )
     assert row(recorder.result, *names.split()) == [1000, 250, 750, 250, 2500, 7, 3, 0.5]
+    judged = tokentime.load(recorder.path, slo="ttft=999ms")
+    assert judged.summary["slo"]["attainment"] == 0 and 'id="ttft"' in judged.html()
     with pytest.raises(tokentime.Error, match="has finished"):
         recorder.submitted()
 

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::SystemTime;
 
 use clap::ValueEnum;
 use tokentime_analysis::{Analysis, analyse, compare};
@@ -37,7 +36,7 @@ pub fn measure(words: &[String], stop: Arc<AtomicBool>) -> Result<(PathBuf, Opti
 }
 
 pub fn dated_folder() -> PathBuf {
-    run::dated_folder(SystemTime::now())
+    run::folder_or_dated(&None)
 }
 
 /// A run with its figures.

@@ -80,8 +80,9 @@ fn parse(given: Vec<OsString>) -> exit::Result<(Command, Vec<String>)> {
         None => (typed, given),
     };
     let matches = cli().no_binary_name(true).try_get_matches_from(exact);
-    let parsed =
-        matches.map_err(bench::name_the_flag).and_then(|matches| Cli::from_arg_matches(&matches));
+    let parsed = matches
+        .map_err(|error| bench::name_the_flag(error, &words))
+        .and_then(|matches| Cli::from_arg_matches(&matches));
     Ok((parsed.unwrap_or_else(|error| error.exit()).command, words))
 }
 

@@ -1,13 +1,12 @@
 //! `tokentime merge`.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use tokentime_record::Run;
 
 use crate::exit::{Exit, Result};
 use crate::output::{OutputArgs, say_stored};
-use crate::run::dated_folder;
+use crate::run::folder_or_dated;
 use crate::slo::SloArgs;
 
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ Example:
   tokentime merge shard-0 shard-1";
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
-    let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
+    let folder = folder_or_dated(&args.out);
     args.output.check(&folder)?;
     tokentime_record::merge(&args.shards, &folder)?;
     let reported = crate::report::print(vec![Run::open(&folder)?], &args.slo, &args.output);

@@ -1,6 +1,6 @@
 //! Keeps keys out of everything that is shown or stored, even when a server echoes them.
 
-const HIDDEN: &str = "[hidden]";
+pub const HIDDEN: &str = "[hidden]";
 /// A shorter value is a placeholder, and hiding it would mangle ordinary words.
 const MIN_CHARS: usize = 4;
 const MAX_MESSAGE_CHARS: usize = 500;

@@ -45,29 +45,21 @@ impl Calibration {
     pub fn text(&self) -> String {
         let mut page = Page::default();
         page.hanging("", &self.verdict());
-        page.gap();
-        let row = |cells: [String; 6], note: &str| {
-            format!("{}  {note}", cells.map(|cell| format!("{cell:>11}")).concat())
-        };
-        page.line(&row(
-            ["streams", "tokens/s", "TTFT error", "gap error", "our bound", "busy"]
-                .map(String::from),
-            "",
-        ));
-        for step in &self.steps {
-            let [ttft, itl, bound] =
-                [step.ttft_error_ms, step.itl_error_ms, step.error_bound_ms].map(number);
-            let cells = [
-                whole(step.streams.into()),
-                whole(step.tokens_per_s),
-                ttft,
-                itl,
-                bound,
+        let row = |step: &CalibrationStep| {
+            let errors = [step.ttft_error_ms, step.itl_error_ms, step.error_bound_ms].map(number);
+            let (busy, note) = (
                 format!("{:.0}%", step.worker_load * 100.0),
-            ];
-            page.line(&row(cells, if step.client_limited { "too much" } else { "" }));
-        }
-        page.gap();
+                if step.client_limited { "too much" } else { "" },
+            );
+            [
+                &[step.streams.into(), step.tokens_per_s].map(whole)[..],
+                &errors,
+                &[busy, note.into()],
+            ]
+            .concat()
+        };
+        let header = ["streams", "tokens/s", "TTFT error", "gap error", "our bound", "busy", ""];
+        page.table(header, self.steps.iter().map(row));
         page.hanging(
             "",
             "Errors are in ms, at the 99th percentile, against the simulator's own log.",

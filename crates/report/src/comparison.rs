@@ -4,7 +4,7 @@ use tokentime_analysis::{Change, Comparison, Gain, Metric, Severity, Source, Ver
 
 use crate::number;
 use crate::page::Page;
-use crate::words::{SIMULATED, counted, whole};
+use crate::words::{counted, whole};
 
 pub(crate) fn label(metric: Metric) -> &'static str {
     match metric {
@@ -34,9 +34,7 @@ impl Page {
 
     pub fn comparison(&mut self, comparison: &Comparison) {
         self.sentence("Verdict", verdict(comparison));
-        if comparison.simulated {
-            self.sentence("SIMULATED", SIMULATED.into());
-        }
+        self.say_if_simulated(comparison.simulated);
         for finding in &comparison.findings {
             self.sentence(
                 if finding.severity == Severity::Invalid { "INVALID" } else { "Warning" },

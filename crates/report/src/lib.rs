@@ -15,6 +15,7 @@ use std::io::{self, Write};
 
 use tokentime_analysis::{Analysis, Plots};
 use tokentime_record::Run;
+use words::describe_load;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use html::{Compared, comparison_page};
@@ -23,9 +24,7 @@ pub use preview::{Planned, Preview};
 pub use rows::{Values, columns};
 pub use sweep::{describe_point, write_sweeps};
 pub use text::explanation_only;
-pub use words::{
-    describe_bound, describe_load, describe_prompts, describe_traffic, number, printable,
-};
+pub use words::{describe_bound, describe_prompts, describe_traffic, number, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -38,6 +38,15 @@ impl Page {
         self.0.push(Block::Field(label.into(), text.into()));
     }
 
+    pub(crate) fn say_if_simulated(&mut self, is_simulated: bool) {
+        if is_simulated {
+            self.field(
+                "SIMULATED",
+                "These figures come from the simulator, not from a real model.",
+            );
+        }
+    }
+
     /// A field of whichever parts there are, or nothing if there are none.
     pub(crate) fn parts(
         &mut self,

@@ -8,7 +8,7 @@ use tokentime_analysis::{Point, Shortfall, Sweep};
 use crate::page::Page;
 use crate::rows::cell;
 use crate::text::finding;
-use crate::words::{SIMULATED, or_dash, percent};
+use crate::words::{or_dash, percent};
 use crate::{Format, describe_prompts, html, number};
 
 type Figure = fn(&Point) -> Option<f64>;
@@ -120,7 +120,7 @@ pub fn describe_point(point: &Point) -> String {
     format!("At {}: {}.", point.label(), Vec::from_iter(parts.into_iter().flatten()).join("; "))
 }
 
-pub(crate) fn remark(point: &Point) -> String {
+fn remark(point: &Point) -> String {
     let result = match point.shortfall {
         _ if !point.summary.complete => Some("partial".into()),
         Some(Shortfall::QueueGrows) => Some("queue grows".into()),
@@ -162,7 +162,7 @@ fn table(sweep: &Sweep, page: &mut Page) {
 }
 
 pub(crate) fn banners(sweep: &Sweep, page: &mut Page) {
-    page.parts("SIMULATED", [sweep.simulated.then(|| SIMULATED.into())], "");
+    page.say_if_simulated(sweep.simulated);
     page.parts(
         "PARTIAL",
         [(!sweep.complete).then(|| "The sweep has not finished; --resume goes on with it.".into())],

@@ -2,7 +2,10 @@
 
 use tokentime_record::{Arrival, Bound, Lengths, Load, Prompts, Workload};
 
-pub(crate) const SIMULATED: &str = "These figures come from the simulator, not from a real model.";
+/// Whichever parts there are.
+pub(crate) fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(separator)
+}
 
 /// Escapes what a terminal would obey: control characters, and those that reorder text.
 pub fn printable(text: &str) -> String {
@@ -51,7 +54,7 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", whole(count as f64), if count == 1 { "" } else { "s" })
 }
 
-pub fn describe_load(load: Load) -> String {
+pub(crate) fn describe_load(load: Load) -> String {
     match load {
         Load::Closed { concurrency } => {
             format!("{} at a time", counted(concurrency.into(), "request"))
@@ -88,7 +91,7 @@ pub fn describe_traffic(workload: &Workload) -> String {
             .cancel
             .map(|cancel| format!("{} dropped after {}", percent(cancel.share), cancel.after)),
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    joined(parts, ", ")
 }
 
 pub fn describe_bound(bound: Bound) -> String {
@@ -96,7 +99,7 @@ pub fn describe_bound(bound: Bound) -> String {
         bound.requests.map(|count| counted(count, "request")),
         bound.duration.map(|span| span.to_string()),
     ];
-    limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
+    joined(limits, " or ")
 }
 
 fn describe_lengths(lengths: &Lengths) -> String {

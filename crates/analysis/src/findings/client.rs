@@ -14,7 +14,7 @@ const BUSY: f64 = 0.9;
 const NOTABLE_MS: f64 = 10.0;
 const NOTABLE_SHARE: f64 = 0.1;
 
-const MORE_CORES: &str = "Give tokentime more cores (--workers) or a machine of its own, or lower the load; `tokentime calibrate` shows what this one can measure.";
+const MORE_CORES: &str = "Give tokentime more cores (--workers) or more machines (--shard), or lower the load; `tokentime calibrate` shows what this one can measure.";
 
 struct Sign {
     cause: &'static str,

@@ -3,7 +3,7 @@
 use tokentime_record::{Nanos, SloMetric};
 
 use crate::pooled::Census;
-use crate::{Analysis, Row, linear_percentile};
+use crate::{Analysis, Row, Summary, linear_percentile};
 
 /// Points, as x and y.
 pub type Curve = Vec<[f64; 2]>;
@@ -48,9 +48,7 @@ impl Curves {
     pub fn of(analysis: &Analysis) -> Self {
         let (rows, summary) = (analysis.whole_rows(), &analysis.summary);
         let spans = |of: fn(&Row) -> Option<Nanos>| curve(rows, |row| of(row).map(Nanos::millis));
-        let from_due = |metric| {
-            summary.imported.is_none() && summary.run.slos.iter().any(|slo| slo.metric == metric)
-        };
+        let from_due = |metric| Self::count_from_due(summary, metric);
         Self {
             ttft: spans(if from_due(SloMetric::Ttft) { Row::ttft_from_due } else { Row::ttft }),
             e2e: spans(if from_due(SloMetric::E2e) { Row::e2e_from_due } else { Row::e2e }),
@@ -62,6 +60,12 @@ impl Curves {
                 summary.speculation.as_ref().and(row.tokens_per_step())
             }),
         }
+    }
+
+    pub fn count_from_due(summary: &Summary, metric: SloMetric) -> bool {
+        matches!(metric, SloMetric::Ttft | SloMetric::E2e)
+            && summary.latency_ms.client_wait.is_some()
+            && summary.run.slos.iter().any(|slo| slo.metric == metric)
     }
 
     pub(super) fn with_gaps(self, gaps: &Census) -> Self {

@@ -12,6 +12,8 @@ pub use search::next_setting;
 
 /// The settings that make a load heavier, the likeliest axis first.
 const LOADS: [&str; 4] = ["rate", "trace_speed", "concurrency", "batch"];
+/// As a share of an SLO's limit.
+const HARMLESS_ERROR: f64 = 0.1;
 
 #[derive(Debug, Serialize)]
 pub struct Point {
@@ -49,18 +51,28 @@ impl Shortfall {
         let attained = summary.slo.as_ref().map(|slo| slo.attainment);
         let misses = summary.conduct.ending == Some(Ending::Hopeless)
             || attained.flatten().is_some_and(|share| share < attainment - 1e-12);
+        let grows =
+            is_open && (has(Code::Overload, Severity::Warning) || growth::queue_grows(rows));
         let causes = [
-            (Self::ClientLimited, has(Code::ClientLimited, Severity::Invalid)),
-            (Self::MissesSlos, misses),
             (
-                Self::QueueGrows,
-                is_open && (has(Code::Overload, Severity::Warning) || growth::queue_grows(rows)),
+                Self::ClientLimited,
+                has(Code::ClientLimited, Severity::Invalid)
+                    && (misses || grows || !is_exact_enough(summary)),
             ),
+            (Self::MissesSlos, misses),
+            (Self::QueueGrows, grows),
             (Self::TooShort, summary.requests.ok == 0 && summary.requests.unfinished > 0),
             (Self::NotMeasured, attained == Some(None)),
         ];
         causes.into_iter().find(|&(_, holds)| holds).map(|(cause, _)| cause)
     }
+}
+
+/// Whether the client's error is too small beside every SLO to have hidden a miss.
+fn is_exact_enough(summary: &Summary) -> bool {
+    let bound = summary.timing.as_ref().and_then(|timing| timing.error_bound_ms);
+    let tightest = summary.run.slos.iter().map(|slo| slo.limit).min();
+    bound.zip(tightest).is_some_and(|(bound, limit)| bound <= HARMLESS_ERROR * limit.millis())
 }
 
 impl Point {
@@ -187,7 +199,7 @@ impl Sweep {
         self.best = highest.filter(|_| is_settled).map(|point| point.setting.clone());
         let evidence = json!({"highest_passing": passed, "lowest_failing": failed});
         let (code, message) = match (stopped_by.filter(|_| is_search), passed, failed) {
-            (Some(Shortfall::ClientLimited), ..) => (Code::ClientLimited, "The search stopped because the client became the limit, so no maximum was found. Give tokentime more cores, or use --shard.".into()),
+            (Some(Shortfall::ClientLimited), ..) => (Code::ClientLimited, "The search stopped because the client became the limit, so no maximum was found. Give tokentime more cores, or measure single loads with `run --shard`.".into()),
             (Some(Shortfall::TooShort), ..) => (Code::FewSamples, "The search stopped because no request ended within a point. Give it a longer --duration.".into()),
             (Some(_), ..) => (Code::SloNotMet, "The search stopped because what the SLOs limit was not measured. TTFT and TPOT need a streamed reply.".into()),
             (None, Some(passed), None) if is_search && self.complete => (

@@ -106,3 +106,17 @@ fn the_knee_is_where_the_slots_run_out() {
     );
     assert_eq!([&got.knee.unwrap()["concurrency"], &got.best.unwrap()["concurrency"]], [4, 8]);
 }
+
+#[test]
+fn the_clients_error_voids_a_point_only_if_it_could_change_the_verdict() {
+    // Every TTFT is 100 ms, and may be 150 ms off.
+    for (limit_ms, want) in [(2000, Some(true)), (1000, None), (50, None)] {
+        let mut played = closed(4, 4.0).play();
+        for request in &mut played.requests {
+            request.reads = Reads { count: 1, send_slack: MS(150), ..Reads::default() };
+        }
+        played.manifest.slos = vec![slo(SloMetric::Ttft, limit_ms)];
+        let begun = Begun { folder: String::new(), setting: Setting::new() };
+        assert_eq!(Point::new(begun, analyse(&played.run()).unwrap(), 0.99).passes, want);
+    }
+}

@@ -7,7 +7,6 @@ mod result;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
 
 use tokentime_analysis::{Curves, analyse, compare, without_flags};
 use tokentime_engine::Finished;
@@ -34,12 +33,12 @@ struct Session<'a> {
 }
 
 pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
-    let folder = args.out.clone().unwrap_or_else(|| run::dated_folder(SystemTime::now()));
+    let folder = run::folder_or_dated(&args.out);
     RunWriter::check_unused(&folder)?;
     check_destination(args.judging.output.as_deref(), &folder)?;
     let arms =
         ('A'..).zip(&args.arms).map(|(name, text)| Arm::new(name, text)).collect::<Result<_>>()?;
-    let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let seed = run::seed_or_fresh(args.seed);
     let mut session = Session {
         args,
         words,

@@ -142,8 +142,8 @@ pub(crate) fn with_both_spellings(command: Command) -> Command {
 }
 
 /// A flag of the original tool is no typing mistake, so it gets no guess at what was meant.
-pub(crate) fn name_the_flag(error: clap::Error) -> clap::Error {
-    let is_bench = std::env::args_os().nth(1).is_some_and(|word| word == "bench");
+pub(crate) fn name_the_flag(error: clap::Error, words: &[String]) -> clap::Error {
+    let is_bench = words.first().is_some_and(|word| word == "bench");
     match error
         .get(ContextKind::InvalidArg)
         .filter(|_| is_bench && error.kind() == ErrorKind::UnknownArgument)

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
+use tokentime_engine::HIDDEN;
 use tokentime_record::{Run, SweepFolder, names_a_run};
 
 use crate::exit::Result;
 use crate::output::say;
-use crate::run::HIDDEN;
 
 /// These say where settings come from, and are not among them.
 const SOURCES: [&str; 2] = ["config", "resume"];

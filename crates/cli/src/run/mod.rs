@@ -32,7 +32,7 @@ use crate::report;
 use crate::signals::Signals;
 pub(crate) use args::{Args, PromptArgs, RequestArgs, api_names};
 pub use offline::{Offline, OwnEngine};
-pub(crate) use secrecy::{HIDDEN, is_secret, storable_command};
+pub(crate) use secrecy::{is_secret, storable_command};
 use setup::Setup;
 use sources::Sources;
 pub(crate) use workload::default_duration;
@@ -73,7 +73,7 @@ pub(crate) fn measure_and_report(
 
 /// Where the run will be stored, once it is known that it can be, and reported too.
 pub(crate) fn new_folder(args: &Args) -> Result<PathBuf> {
-    let folder = args.out.clone().unwrap_or_else(|| dated_folder(SystemTime::now()));
+    let folder = folder_or_dated(&args.out);
     RunWriter::check_unused(&folder)?;
     args.output.check(&folder)?;
     args.slo.check(&args.slo.slos)?;
@@ -140,10 +140,18 @@ pub(crate) fn measure(
     Ok(finished.map_err(|error| plan.secrets.message(&error.to_string()).into()))
 }
 
-/// Two runs may start in the same second, so the name ends in a few random digits.
-pub(crate) fn dated_folder(start: SystemTime) -> PathBuf {
-    let time = humantime::format_rfc3339_seconds(start).to_string().replace(':', "");
-    Path::new("tokentime-runs").join(format!("{time}-{:04x}", rand::random::<u16>()))
+/// `given`, or else a dated one. Two runs may start in the same second, so it ends in random digits.
+pub(crate) fn folder_or_dated(given: &Option<PathBuf>) -> PathBuf {
+    given.clone().unwrap_or_else(|| {
+        let time =
+            humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+        Path::new("tokentime-runs").join(format!("{time}-{:04x}", rand::random::<u16>()))
+    })
+}
+
+/// Short enough to type again.
+pub(crate) fn seed_or_fresh(given: Option<u64>) -> u64 {
+    given.unwrap_or_else(|| rand::random::<u32>().into())
 }
 
 fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at: Option<RunTime>) {

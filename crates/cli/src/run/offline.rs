@@ -63,7 +63,7 @@ impl Offline {
         let (mut args, words) = crate::embed::run_args(words)?;
         check(&args, &words)?;
         args.in_process = true;
-        let (folder, seed) = (new_folder(&args)?, setup::seed(&args));
+        let (folder, seed) = (new_folder(&args)?, super::seed_or_fresh(args.load.seed));
         let mut sources = Sources::load(&args, seed)?;
         if let Some(text) = engine.tokenizer.filter(|_| args.prompts.tokenizer.is_none()) {
             // Without it lengths are estimates, which the report then says.

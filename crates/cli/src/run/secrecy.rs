@@ -1,9 +1,7 @@
 //! Finds the secrets among the flags, and gives forms of the flags that are safe to store.
 
 use serde_json::{Map, Value};
-use tokentime_engine::{Address, Secrets};
-
-pub(crate) const HIDDEN: &str = "[hidden]";
+use tokentime_engine::{Address, HIDDEN, Secrets};
 
 /// Whether a header or field of this name is likely to hold a credential.
 pub(crate) fn is_secret(name: &str) -> bool {

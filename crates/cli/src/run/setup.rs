@@ -32,7 +32,7 @@ impl Setup {
         let urls =
             args.url.iter().map(String::as_str).chain(simulator.as_ref().map(|sim| sim.url()));
         let addresses = urls.map(str::parse).collect::<std::result::Result<Vec<Address>, _>>()?;
-        let (seed, start_at) = (seed(args), args.sharding.start(clock)?);
+        let (seed, start_at) = (super::seed_or_fresh(args.load.seed), args.sharding.start(clock)?);
         let sources = Sources::load(args, seed)?;
         let workload = workload::resolve(args, addresses[0].named_api(), &sources)?;
         args.sharding.check(&workload)?;
@@ -60,10 +60,6 @@ impl Setup {
         let listed = self.targets[0].listed_models();
         move |failure| super::target::advice(failure, listed.clone())
     }
-}
-
-pub(super) fn seed(args: &Args) -> u64 {
-    args.load.seed.unwrap_or_else(|| rand::random::<u32>().into())
 }
 
 /// As much of it as the flags tell.

@@ -4,7 +4,6 @@ mod args;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
 
 use clap::{Args as _, Command};
 use tokentime_analysis::{Point, Sweep, analyse, next_setting};
@@ -105,7 +104,7 @@ pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
         say(&estimate(&plan, &first, 0));
         return run::main(&first, first_words);
     }
-    let path = first.out.clone().unwrap_or_else(|| run::dated_folder(SystemTime::now()));
+    let path = run::folder_or_dated(&first.out);
     first
         .output
         .one_of("a sweep", &FORMATS)
@@ -114,7 +113,7 @@ pub(crate) fn main(args: &Args, words: &[String]) -> Result<Exit> {
     run::check(&first)?;
     (plan.command, plan.directory) =
         (run::storable_command(words.iter().cloned(), &first.url), config::directory());
-    plan.seed = first.load.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    plan.seed = run::seed_or_fresh(first.load.seed);
     let folder = open_or_create(&path, plan, &runs.command, first.load.seed)?;
     let outcome = measure(&folder, &runs, &first, &signals);
     say("");

@@ -77,3 +77,13 @@ fn a_stored_run_is_repeated_from_anywhere_with_the_same_prompts() {
     let bodies = Vec::from_iter(mock.seen().into_iter().map(|seen| seen.body));
     assert_eq!((bodies.len(), &bodies[..4]), (8, &bodies[4..]));
 }
+
+#[test]
+fn a_shell_completes_commands_and_flags() {
+    let tool = Tool::new();
+    std::fs::write(tool.path("completions"), tool.call("completions bash").out).unwrap();
+    let script = "source completions; COMP_WORDS=(tokentime run --sha); COMP_CWORD=2; \
+        _tokentime tokentime --sha run; echo $COMPREPLY";
+    let shown = tool.program("/bin/bash").args(["-c", script]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8_lossy(&shown), "--shard\n");
+}

@@ -83,7 +83,7 @@ impl Address {
         self.endpoint().map(|(api, _)| api)
     }
 
-    pub fn path_of(&self, api: Api) -> String {
+    pub(crate) fn path_of(&self, api: Api) -> String {
         let dialect = Dialect::of(api);
         if dialect.is_versioned {
             self.api_path(dialect.path)

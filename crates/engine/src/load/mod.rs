@@ -73,7 +73,7 @@ pub struct Plan {
     pub is_miss: Option<Judge>,
 }
 
-pub type Judge = Box<dyn Fn(&Request) -> bool + Sync>;
+type Judge = Box<dyn Fn(&Request) -> bool + Sync>;
 
 /// A model on a server.
 pub struct Lane {

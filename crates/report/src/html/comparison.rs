@@ -7,7 +7,6 @@ use super::chart::{Band, Chart, Figure, Kind, Limit};
 use super::run_charts::distribution;
 use crate::comparison::{label, verdict};
 use crate::page::Page;
-use crate::words::SIMULATED;
 
 pub struct Compared<'a> {
     /// Says which is the base and which is new.
@@ -27,7 +26,7 @@ pub fn comparison_page(all: &[Compared], overview: &Page) -> String {
         let figures: Vec<Figure> = charts.filter_map(Chart::figure).collect();
         let (mut opening, mut page) = (Page::default(), Page::default());
         opening.field("Compared", title);
-        opening.parts("SIMULATED", [comparison.simulated.then(|| SIMULATED.into())], "");
+        opening.say_if_simulated(comparison.simulated);
         if position > 0 {
             document.section(title, " ");
         }

@@ -1,6 +1,6 @@
 //! The charts of one run. One with nothing to draw is left out.
 
-use tokentime_analysis::{Curve, OverTime, Plots, Summary, Timeline};
+use tokentime_analysis::{Curve, Curves, OverTime, Plots, Summary, Timeline};
 use tokentime_record::{Slo, SloMetric};
 
 use super::chart::{Band, Chart, Figure, Kind, Limit};
@@ -67,8 +67,7 @@ pub(super) fn distribution(id: &str, name: &str) -> Chart {
 fn distributions(summary: &Summary, Plots { curves, .. }: &Plots) -> Vec<Chart> {
     let chart = |id, name: &str, metric, curve: &Curve| {
         let limits = slo_limits(&summary.run.slos, metric, true);
-        let is_from_due =
-            !limits.is_empty() && summary.imported.is_none() && metric != SloMetric::Tpot;
+        let is_from_due = Curves::count_from_due(summary, metric);
         Chart {
             limits,
             ..distribution(id, &format!("{name}{}", if is_from_due { ", from due" } else { "" }))

@@ -4,14 +4,12 @@ use tokentime_analysis::Summary;
 use tokentime_record::{Ending, Load, Merged, Shard};
 
 use crate::page::Page;
-use crate::words::{SIMULATED, counted, whole};
+use crate::words::{counted, whole};
 
 const MAX_ERROR_GROUPS: usize = 6;
 
 pub(super) fn banners(summary: &Summary, page: &mut Page) {
-    if summary.simulated {
-        page.field("SIMULATED", SIMULATED);
-    }
+    page.say_if_simulated(summary.simulated);
     if let Some(Shard { index, count, .. }) = summary.run.shard {
         page.field("SHARD", &format!("This is shard {index} of {count}, with only its part of the load. `tokentime merge` gives the whole run and its findings."));
     }

@@ -4,15 +4,11 @@ use tokentime_analysis::{Metric, Share, Source, Summary};
 
 use crate::number;
 use crate::page::{LABEL_WIDTH, Page};
-use crate::words::{counted, percent, whole};
+use crate::words::{counted, joined, percent, whole};
 
 const BAR_WIDTH: f64 = 20.0;
 const MAX_LISTED: usize = 5;
 const MAX_WAVES: usize = 8;
-
-fn joined(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
-    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
-}
 
 /// The parts of the mean request that are worth showing: a label, milliseconds, and how they are known.
 pub(crate) fn request_parts(summary: &Summary) -> Vec<(&'static str, f64, &'static str)> {

@@ -193,7 +193,7 @@ impl Engine {
         self.courier.forget(id);
     }
 
-    pub fn next_change(&self) -> Option<RunTime> {
+    pub(crate) fn next_change(&self) -> Option<RunTime> {
         self.runner.next_change(&self.waiting).into_iter().chain(self.courier.next_delivery()).min()
     }
 
