@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
 use tokentime_engine::HIDDEN;
-use tokentime_record::{Run, SweepFolder, names_a_run};
+use tokentime_record::{Manifest, Run, SweepFolder, names_a_run};
 
 use crate::exit::Result;
 use crate::output::say;
@@ -98,8 +98,15 @@ fn stored(command: &Command, path: &Path) -> Result<Settings> {
         true => SweepFolder::open(path)
             .map(|SweepFolder { plan, .. }| (plan.command, plan.directory, plan.seed))?,
         false => Run::open(path)
-            .map(|Run { manifest, .. }| (manifest.command, manifest.directory, manifest.seed))?,
+            .map(|run| (whole_command(&run.manifest), run.manifest.directory, run.manifest.seed))?,
     };
+    if words.is_empty() {
+        return Err(format!(
+            "{} was recorded by a program, and no command repeats it",
+            path.display()
+        )
+        .into());
+    }
     let name = words.get(1).map_or("run", String::as_str);
     if name != command.get_name() {
         return Err(format!(
@@ -116,6 +123,12 @@ fn stored(command: &Command, path: &Path) -> Result<Settings> {
         );
     }
     Ok(settings)
+}
+
+/// A merged run keeps the command of one of its shards.
+fn whole_command(run: &Manifest) -> Vec<String> {
+    let flags: &[&str] = if run.merged.is_some() { &["--shard"] } else { &[] };
+    tokentime_analysis::without_flags(&run.command, flags).into_iter().cloned().collect()
 }
 
 /// What of a stored command decides its load, less its seed and its secrets.

@@ -96,6 +96,7 @@ fn a_merged_run_keeps_the_schedule_and_pools_the_requests() {
             1
         );
     }
+    assert_eq!(tool.call("run --repeat all --dry-run --format jsonl").out.lines().count(), 31);
 }
 
 #[test]
