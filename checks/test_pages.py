@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tokentime import run
+
 MARKUP = "</script><img/src=x/onerror=alert(1)>"
 IDS = "all => all.map(figure => figure.id)"
 # How many pixels of a chart have a colour, and not a grey of its axes.
@@ -104,6 +106,15 @@ def test_speculation_errors_and_a_comparison_on_a_dark_narrow_screen(show, token
     page = show("report new", "ttft-by-length tokens-per-step step-time kv-cache", **phone)
     assert "failed on purpose" in page.locator("body").inner_text()
     show("compare base new", "ratios speculation ttft tpot e2e", **phone)
+
+
+def test_a_notebooks_frame_draws_and_follows_links(browser, simulator, tmp_path):
+    result = run(simulator, requests=3, output_tokens=3, out=tmp_path / "r")
+    page = browser.new_page()
+    page.set_content(result._repr_html_())
+    frame = page.frames[1]
+    frame.locator(".finding a").last.click()
+    assert frame.locator("#ttft canvas").evaluate(COLOURED) > 20 and frame.evaluate("scrollY") > 0
 
 
 def test_sweeps_share_their_charts(show, tokentime):

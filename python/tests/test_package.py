@@ -136,6 +136,22 @@ def test_other_threads_go_on_and_ctrl_c_keeps_the_run(simulator):
     assert tokentime.run(simulator, **SHORT).summary["complete"]
 
 
+def test_ctrl_c_ends_a_load_that_is_still_reading():
+    os.mkfifo("pipe")
+
+    def interrupt():
+        # Opening returns once the reader is there, which then waits for the text.
+        with open("pipe", "w"):
+            os.kill(os.getpid(), signal.SIGINT)
+            caught.wait(30)
+
+    caught = threading.Event()
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        tokentime.load("pipe")
+    caught.set()
+
+
 def test_the_command_keeps_its_exit_statuses(simulator):
     command = [sys.executable, "-m", "tokentime"]
     assert subprocess.run([*command, "report", "nowhere"], capture_output=True).returncode == 2

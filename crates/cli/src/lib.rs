@@ -26,7 +26,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Measures how fast an LLM inference server is, and explains the numbers.
+/// Measures how fast an LLM inference server or engine is, and explains the numbers.
 #[derive(Parser)]
 #[command(name = "tokentime", bin_name = "tokentime", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {

@@ -78,8 +78,3 @@ function timelineChart(figure, { bars }) {
     },
   });
 }
-
-for (const figure of document.querySelectorAll("figure:has(> script)")) {
-  const spec = JSON.parse(figure.querySelector("script").textContent);
-  (spec.bars ? timelineChart : seriesChart)(figure, spec);
-}

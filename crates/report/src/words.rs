@@ -24,9 +24,9 @@ pub fn printable(text: &str) -> String {
 /// About four significant digits, and never an exponent.
 pub fn number(value: f64) -> String {
     match value.abs() {
-        size if size < 1.0 => format!("{value:.3}"),
-        size if size < 100.0 => format!("{value:.2}"),
-        size if size < 1000.0 => format!("{value:.1}"),
+        size if size < 0.9995 => format!("{value:.3}"),
+        size if size < 99.995 => format!("{value:.2}"),
+        size if size < 999.95 => format!("{value:.1}"),
         _ => whole(value),
     }
 }
@@ -145,4 +145,9 @@ pub fn describe_prompts(prompts: &Prompts) -> String {
         None => String::new(),
     };
     format!("{source}{}{replies}", String::from_iter(additions.into_iter().flatten()))
+}
+
+#[test]
+fn a_number_that_rounds_up_gains_no_digit() {
+    assert_eq!([0.9999, 99.999, 999.99].map(number), ["1.00", "100.0", "1,000"]);
 }

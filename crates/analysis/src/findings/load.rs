@@ -34,8 +34,9 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let was_held = wait.mean > LEAST_MS
         && summary.latency_ms.e2e.is_some_and(|e2e| wait.mean > e2e.mean / 4.0);
     let achieved = ratio((sent().count() - 1) as f64, taken.secs());
-    let went =
-        achieved.map_or(String::new(), |achieved| format!(" and {} went out", rate(achieved)));
+    let went = achieved
+        .filter(|&achieved| achieved < asked)
+        .map_or(String::new(), |achieved| format!(" and {} went out", rate(achieved)));
     let (cause, remedy) = match cap {
         Some(cap) => (
             format!("for a place under --concurrency {cap}"),

@@ -29,6 +29,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../assets/frame.js"),
     include_str!("../../assets/series.js"),
     include_str!("../../assets/timeline.js"),
+    include_str!("../../assets/page.js"),
 );
 const DEFINITIONS: [(&str, &str); 8] = [
     ("TTFT", "From sending a request to its first token. It includes the server's queue."),
