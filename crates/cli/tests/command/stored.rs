@@ -83,3 +83,19 @@ fn a_short_run_has_a_timeline_in_the_terminal_and_in_a_trace() {
         (vec![[2, 0, 220_000], [3, 0, 440_000]], 36)
     );
 }
+
+#[test]
+fn a_recording_a_shard_and_a_merge_of_format_1_open() {
+    let report = |kind: &str| {
+        let folder = format!("{}/tests/runs/format-1-{kind}", env!("CARGO_MANIFEST_DIR"));
+        Tool::new().call(&format!("report '{folder}' --format json")).json()
+    };
+    // Scheduled at 250 ms, a token at 500, and three in one step at 1,250.
+    let recorded = report("recorded");
+    let means = ["queue", "ttft", "tpot"].map(|name| &recorded["latency_ms"][name]["mean"]);
+    assert_eq!(means, [250.0, 500.0, 250.0]);
+    assert_eq!(recorded["speculation"]["tokens_per_step"], 3.0);
+    assert_eq!(recorded["findings"][0]["code"], "impossible-timing");
+    assert_eq!(report("shard")["run"]["shard"]["index"], 1);
+    assert_eq!(report("merged")["run"]["merged"]["missing"][0], 1);
+}
