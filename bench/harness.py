@@ -74,10 +74,18 @@ class Cost:
     cpu_s: float
     memory_mb: float
     wall_s: float
+    #: Of the wall time, what a virtual machine's host withheld from the client's core.
+    stolen_s: float
     output: str
 
 
 Disturbance = Callable[[int], None]
+
+
+def stolen_s() -> float:
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = next(line[8] for line in lines if line[0] == f"cpu{CLIENT_CORE}")
+    return int(ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def weigh(
@@ -86,6 +94,7 @@ def weigh(
     """GNU time does the weighing, since a child of Python would inherit Python's peak memory."""
     timed: Command = ["/usr/bin/time", "-f", "%U %S %M %e", "-o", "cost.txt", *command]
     environment = {**os.environ, "no_proxy": "*", "HF_HUB_OFFLINE": "1"}
+    stolen_before = stolen_s()
     with (folder / "out.txt").open("w") as out, (folder / "err.txt").open("w") as err:
         process = subprocess.Popen(
             on_core(f"{SERVER_CORE},{CLIENT_CORE}" if both_cores else CLIENT_CORE, timed),
@@ -105,7 +114,8 @@ def weigh(
     if process.returncode:
         raise RuntimeError(f"{command[0]} failed: {(folder / 'err.txt').read_text()[-2000:]}")
     user, system, peak_kb, wall = map(float, (folder / "cost.txt").read_text().split())
-    return Cost(user + system, peak_kb * 1024 / 1e6, wall, (folder / "out.txt").read_text())
+    stolen, output = stolen_s() - stolen_before, (folder / "out.txt").read_text()
+    return Cost(user + system, peak_kb * 1024 / 1e6, wall, stolen, output)
 
 
 def pauses(pause_s: float, every_s: float, count: int) -> Disturbance:

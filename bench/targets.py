@@ -39,8 +39,13 @@ def lateness(rate: int, input_tokens: int, target: str) -> list[str]:
         for key in ("p50", "p99")
     )
     memory = median(run.cost.memory_mb for run in runs)
+    stolen = median(run.cost.stolen_s / run.cost.wall_s for run in runs)
     what = f"Due to sent, {rate:,} requests/s of {input_tokens:,} tokens"
-    return [what, target, f"p50 {p50:.3f} ms, p99 {p99:.2f} ms, {memory:.0f} MB"]
+    return [
+        what,
+        target,
+        f"p50 {p50:.3f} ms, p99 {p99:.2f} ms, {memory:.0f} MB, {stolen:.0%} stolen",
+    ]
 
 
 def start_ms(streams: int) -> float:
