@@ -42,3 +42,20 @@ fn guidellm_requests_count_only_when_all_are_there() {
         &[("/requests/ok", 9.0), ("/latency_ms/e2e/mean", 2000.0), ("/latency_ms/tpot", ABSENT)],
     );
 }
+
+#[test]
+fn a_request_that_did_not_end_is_written_as_no_success() {
+    let request = |first: f64, tokens: u32| json!({"start_time": 10.0, "first_token_time": 10.0 + first, "last_token_time": 12.0, "output_tokens": tokens});
+    let metrics = json!({"request_totals": {"successful": 1}, "request_latency": {}});
+    let requests = json!({"successful": [request(0.25, 5)], "incomplete": [request(0.75, 3)]});
+    let run = &read(json!({"benchmarks": [{"metrics": metrics, "requests": requests}]}))[0];
+    expect(&summary(run), &[("/tokens/output", 8.0), ("/latency_ms/ttft/mean", 500.0)]);
+    expect(
+        &written(run, |run| tokentime_formats::vllm_result(run, &Default::default())),
+        &[("/failed", 1.0), ("/total_output_tokens", 5.0), ("/mean_ttft_ms", 250.0)],
+    );
+    expect(
+        &written(run, tokentime_formats::trtllm_report),
+        &[("/request_info/num_requests", 1.0), ("/streaming_metrics/avg_ttft_ms", 250.0)],
+    );
+}
