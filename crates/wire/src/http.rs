@@ -1,13 +1,11 @@
 //! HTTP/1.1 message framing (RFC 9112). Bodies are passed on as slices of the input.
 
-use tokentime_record::{ErrorKind, Failure};
+use tokentime_record::Failure;
+
+use crate::protocol;
 
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const MAX_HEADERS: usize = 256;
-
-fn protocol(message: impl Into<String>) -> Failure {
-    Failure::new(ErrorKind::Protocol, message)
-}
 
 /// A message's first line and headers.
 #[derive(Debug)]
@@ -222,6 +220,8 @@ fn complete(status: httparse::Status<usize>) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use tokentime_record::ErrorKind;
+
     use super::*;
 
     /// The status, the body and whether the end was seen, reading `size` bytes at a time.

@@ -16,6 +16,8 @@ mod request;
 mod sse;
 mod trace;
 
+use tokentime_record::{ErrorKind, Failure};
+
 pub use api::{APIS, Dialect, Framing, Input, Takes};
 pub use complaint::refusal;
 pub use metrics::{MetricsReader, dcgm_samples, served_requests};
@@ -25,3 +27,7 @@ pub use trace::Trace;
 
 /// The longest event, or reply that is not streamed.
 const MAX_EVENT_BYTES: usize = 64 << 20;
+
+fn protocol(message: impl Into<String>) -> Failure {
+    Failure::new(ErrorKind::Protocol, message)
+}

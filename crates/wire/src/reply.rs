@@ -6,7 +6,7 @@ use crate::chunk::Chunk;
 use crate::events::Mark;
 use crate::http::{Head, Parser, Part};
 use crate::json::Invalid;
-use crate::{Dialect, Framing, MAX_EVENT_BYTES, Trace, complaint, sse};
+use crate::{Dialect, Framing, MAX_EVENT_BYTES, Trace, complaint, protocol, sse};
 
 const MAX_REPLY_BYTES: u64 = 1 << 30;
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
@@ -271,10 +271,6 @@ impl Reply {
         }
         Err(Failure::new(ErrorKind::Empty, "the reply had no output and no positive token count"))
     }
-}
-
-fn protocol(message: impl Into<String>) -> Failure {
-    Failure::new(ErrorKind::Protocol, message)
 }
 
 fn append(body: &mut Vec<u8>, bytes: &[u8], limit: usize) -> Result<(), Failure> {

@@ -1,8 +1,8 @@
 //! Splits a byte stream into server-sent events, as the HTML standard defines them.
 
-use tokentime_record::{ErrorKind, Failure};
+use tokentime_record::Failure;
 
-use crate::MAX_EVENT_BYTES;
+use crate::{MAX_EVENT_BYTES, protocol};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
@@ -54,10 +54,7 @@ impl Decoder {
             }
         }
         if self.line.len() + self.data.len() > MAX_EVENT_BYTES {
-            return Err(Failure::new(
-                ErrorKind::Protocol,
-                "an event is longer than the limit of 64 MiB",
-            ));
+            return Err(protocol("an event is longer than the limit of 64 MiB"));
         }
         Ok(())
     }

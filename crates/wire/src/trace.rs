@@ -3,12 +3,13 @@
 //! `absorb` runs on a measuring thread for every event. `write_to` does the slower work later.
 
 use tokentime_record::{
-    CountSource, ErrorKind, Failure, Nanos, Reads, Request, RunTime, ServerFigures, TextHash,
+    CountSource, Failure, Nanos, Reads, Request, RunTime, ServerFigures, TextHash,
 };
 
 use crate::chunk::{Channel, Chunk};
 use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, Mark};
+use crate::protocol;
 
 const MAX_DRAFT_TOKENS: usize = 64;
 const MAX_EVENTS: u32 = 4_000_000;
@@ -93,10 +94,7 @@ impl Trace {
         self.events.push(Event { at, kind, rise, slack });
         self.event_count += 1;
         if self.event_count > MAX_EVENTS {
-            return Err(Failure::new(
-                ErrorKind::Protocol,
-                "the reply passed the limit of 4 million events",
-            ));
+            return Err(protocol("the reply passed the limit of 4 million events"));
         }
         Ok(())
     }

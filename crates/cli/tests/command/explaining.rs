@@ -7,15 +7,6 @@ use serde_json::{Value, json};
 use crate::mock::*;
 use crate::tool::*;
 
-fn codes(summary: &Value) -> Vec<&str> {
-    summary["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|finding| finding["code"].as_str().unwrap())
-        .collect()
-}
-
 fn text(body: &str) -> Answer {
     Answer::Keep(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()))
 }

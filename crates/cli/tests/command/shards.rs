@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::tool::{Ran, Tool};
+use crate::tool::{Ran, Tool, codes};
 
 const QUICK: &str = "--ttft 1ms --itl 1ms";
 
@@ -25,15 +25,6 @@ fn measured(tool: &Tool, folder: &str) -> Vec<Value> {
     all.retain(|line| line["warmup"] == false);
     all.sort_by_key(|line| line["index"].as_u64());
     all
-}
-
-fn codes(summary: &Value) -> Vec<&str> {
-    summary["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|found| found["code"].as_str())
-        .collect()
 }
 
 #[test]
