@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from servers import simulated
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -51,10 +52,8 @@ def llama():
 
 @pytest.fixture
 def simulator():
-    command = [os.environ["TOKENTIME"], *"sim --port 0 --ttft 1ms --itl 1ms".split()]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        yield process.stdout.readline().strip()
-        process.terminate()
+    with simulated("--ttft 1ms --itl 1ms") as url:
+        yield url
 
 
 @dataclass

@@ -1,13 +1,11 @@
 """Opens each kind of page in headless Chromium."""
 
 import json
-import os
 import shutil
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
+from servers import simulated
 
 from tokentime import run
 
@@ -20,16 +18,6 @@ COLOURED = """canvas => {
   for (let at = 0; at < data.length; at += 4) count += Math.abs(data[at] - data[at + 2]) > 40;
   return count;
 }"""
-
-
-@contextmanager
-def simulated(flags):
-    command = [os.environ["TOKENTIME"], "sim", "--port", "0", *flags.split()]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
 
 
 @pytest.fixture(scope="module")

@@ -3,13 +3,13 @@
 import json
 import os
 import signal
-import subprocess
 import threading
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from servers import simulated
 
 # Ray reads these as it is imported. The second keeps it on 127.0.0.1.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -39,13 +39,9 @@ def cluster(tmp_path_factory):
 def served(tmp_path, monkeypatch):
     """The simulator's URL, and a reader of its log."""
     monkeypatch.chdir(tmp_path)
-    flags = "sim --port 0 --ttft 50ms --itl 10ms --log served.jsonl".split()
-    with subprocess.Popen(
-        [os.environ["TOKENTIME"], *flags], stdout=subprocess.PIPE, text=True
-    ) as process:
+    with simulated("--ttft 50ms --itl 10ms --log served.jsonl") as url:
         lines = lambda: Path("served.jsonl").read_text().split("\n")[:-1]  # noqa: E731
-        yield process.stdout.readline().strip(), lambda: list(map(json.loads, lines()))
-        process.terminate()
+        yield url, lambda: list(map(json.loads, lines()))
 
 
 def once(condition, act):
