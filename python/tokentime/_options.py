@@ -65,6 +65,10 @@ class Options(TypedDict, total=False):
     prefix_hits: Share
     system: str
     turns: int
+    replay: bool
+    max_think_time: Time
+    start_part_way: bool
+    session_header: str
     think_time: Time
     images: int
     image_size: str

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tokentime_record::{Manifest, Nanos, RunTime, Status};
+use tokentime_record::{Manifest, Nanos, RunTime, SessionKind, Status};
 
 use crate::distribution::{mean, ratio};
 use crate::{Distribution, Row};
@@ -43,10 +43,15 @@ pub(crate) fn all(run: &Manifest, rows: &[Row], seconds: Option<f64>) -> Vec<Gro
         }
     };
     split("target", &|row| row.target.map(u64::from), &|number| target_name(run, number as usize));
-    split("turn", &|row| row.turn.map(u64::from), &|turn| turn.to_string());
-    split("prefix", &|row| row.shared_tokens.map(|tokens| u64::from(tokens == 0)), &|is_miss| {
-        ["hit", "miss"][is_miss as usize].into()
-    });
+    let kind = run.workload.conversations.map(|each| each.kind);
+    if kind.is_none_or(|kind| kind == SessionKind::Chat) {
+        split("turn", &|row| row.turn.map(u64::from), &|turn| turn.to_string());
+        let is_miss =
+            |row: &Row| row.shared_tokens.filter(|_| row.is_first_turn()).map(|tokens| tokens == 0);
+        split("prefix", &|row| is_miss(row).map(u64::from), &|is_miss| {
+            ["hit", "miss"][is_miss as usize].into()
+        });
+    }
     if let Some(ramp) = run.workload.ramp {
         let start = rows.iter().map(|row| row.due).min().unwrap_or(RunTime::START);
         let stage = (ramp.span.get() / RAMP_STAGES).max(1);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokentime_record::{Load, Manifest, Nanos, RunTime};
 use tokentime_report::{
-    describe_bound, describe_caps, describe_point, describe_probe, describe_prompts,
-    describe_traffic,
+    describe_bound, describe_caps, describe_extent, describe_point, describe_probe,
+    describe_prompts, describe_traffic,
 };
 use tokentime_runner::ab::Round;
 use tokentime_runner::settings::Values;
@@ -93,7 +93,7 @@ impl Frontend for Terminal {
                 say(&format!(
                     "Verifying on the server: {}, for {}.",
                     describe_traffic(workload),
-                    describe_bound(workload.bound)
+                    describe_extent(workload)
                 ));
             }
             Event::Note(text) => say(&self.spell(text)),
@@ -111,10 +111,10 @@ fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at
         (false, Some(model)) => format!("{model} at {}", server.url),
         (false, None) => server.url.clone(),
     };
-    let (traffic, bound) = (describe_traffic(workload), describe_bound(workload.bound));
+    let (traffic, bound) = (describe_traffic(workload), describe_extent(workload));
     say(&format!("Measuring {subject}: {traffic}, for {bound}."));
-    if let (Some(_), Load::Open { rate, .. }, Some(requests)) =
-        (&workload.prompts.trace, workload.load, workload.bound.requests)
+    if let (true, Load::Open { rate, .. }, Some(requests)) =
+        (workload.replays_times(), workload.load, workload.bound.requests)
     {
         let length = Nanos::from_secs((requests as f64 / rate).ceil() as u64);
         say(&format!(

@@ -6,8 +6,11 @@ mod probe;
 mod secrets;
 mod watch;
 
-pub use http::{Address, AddressError, Client, Proxy, Route, RouteError};
-pub use load::{Endpoint, EngineError, Finished, Paced, Pacer, Phase, Plan, Progress, Stop, run};
+pub use http::{Address, AddressError, Client, Proxy, Route, RouteError, check_header};
+pub use load::{
+    Endpoint, EngineError, Finished, Paced, Pacer, Phase, Plan, Progress, SessionHeader, Stop,
+    input_of, run,
+};
 pub use probe::{Identity, ServerTokenizer, engine_setup, identify, spread_connections};
 pub use secrets::{HIDDEN, Secrets};
 pub use watch::Watch;

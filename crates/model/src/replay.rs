@@ -59,6 +59,7 @@ impl Client for Replay<'_> {
                     input_tokens,
                     output_tokens,
                     shared_tokens,
+                    context: None,
                     blocks: Vec::new(),
                 })
             }

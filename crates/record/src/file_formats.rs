@@ -14,6 +14,9 @@ pub struct DatasetFormat {
     pub output_columns: Vec<String>,
     /// Absent if the run set the lengths itself, or its API has no replies.
     pub reply_lengths: Option<ReplyLengths>,
+    /// The fields that go with a prompt, with the number of entries that have each.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sent_fields: BTreeMap<String, u64>,
     /// What the file has and the requests lack, with the number of entries that have it.
     pub left_out: BTreeMap<String, u64>,
 }

@@ -19,6 +19,10 @@ impl TextHash {
         hash
     }
 
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
     pub fn add(&mut self, text: &str) {
         for byte in text.bytes() {
             self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(FNV_PRIME);

@@ -33,7 +33,7 @@ pub use lengths::Lengths;
 pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
     Api, Arrival, Bound, Cancel, Client, Conversations, FORMAT_VERSION, Load, Manifest, Prefixes,
-    Prompts, Ramp, Server, Workload,
+    Prompts, Ramp, Server, SessionKind, Workload,
 };
 pub use mention::spell_mentions;
 pub use merge::{MergeError, merge};
@@ -43,6 +43,7 @@ pub use prediction::{Checked, Outside, Prediction, Tunable, Verified};
 pub use refusal::{MAX_RETRY_WAIT, Refusal};
 pub use request::{
     CountSource, Detail, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
+    ToolCalls,
 };
 pub use run::Run;
 pub use samples::{GpuSample, ServedRequest, ServerCounts, ServerSample};

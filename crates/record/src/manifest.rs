@@ -128,11 +128,19 @@ pub struct Workload {
     pub conversations: Option<Conversations>,
     #[serde(default)]
     pub http2: bool,
+    /// The header that names each request's session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_header: Option<String>,
 }
 
 impl Workload {
     pub fn unknown() -> Self {
         Self { load: Load::Unknown, stream: true, ..Self::default() }
+    }
+
+    /// Whether a trace gives its arrival times.
+    pub fn replays_times(&self) -> bool {
+        matches!(self.load, Load::Open { arrival: Arrival::Trace, .. })
     }
 }
 
@@ -152,12 +160,34 @@ pub struct Cancel {
     pub after: Nanos,
 }
 
-/// With these, the load and its bound count conversations and not requests.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// With these, the load and its bound count sessions and not requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversations {
+    /// The most that a session has.
     pub turns: u32,
+    /// From a reply to the next turn. Where the pauses differ, their mean.
     #[serde(rename = "think_ns")]
     pub think: Nanos,
+    #[serde(default)]
+    pub kind: SessionKind,
+    /// A closed loop's first sessions start at a later turn, and the warm-up sends the turn before it.
+    #[serde(default)]
+    pub start_part_way: bool,
+}
+
+/// Where the turns of a run's sessions come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SessionKind {
+    /// A user's messages, and the server's own replies.
+    #[default]
+    Chat,
+    /// Synthetic tool results, and the server's own replies.
+    Agent,
+    /// A dataset's messages, with its replies.
+    Recorded,
+    /// A trace's lengths and shared blocks.
+    Traced,
 }
 
 /// A prefix that prompts share on purpose. It is added to their own length.

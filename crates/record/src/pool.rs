@@ -1,5 +1,7 @@
 //! Joins the rounds of one measurement into a single run, as if each had followed the last.
 
+use std::collections::HashSet;
+
 use crate::{Ending, Entry, ReadError, Request, Run, RunTime, ServerSample};
 
 /// The time between rounds is cut out, and their warm-ups are left out. `None` without rounds.
@@ -16,9 +18,9 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
     let (ending, error) = last.ending().unwrap_or((Ending::Interrupted, None));
     log.push(Entry::End { at: end, ending, error: error.cloned() });
     let mut manifest = first.manifest.clone();
-    // The bound counts a conversation once.
-    let started = requests.iter().filter(|request| request.turn <= Some(1)).count();
-    manifest.workload.bound.requests = Some(started as u64);
+    // The bound counts a session once.
+    let started = requests.iter().map(|request| request.conversation.unwrap_or(request.index));
+    manifest.workload.bound.requests = Some(HashSet::<u64>::from_iter(started).len() as u64);
     Ok(Some(Run::new(manifest, log, requests)))
 }
 

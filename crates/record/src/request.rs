@@ -22,6 +22,12 @@ pub struct Request {
     /// From 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<u16>,
+    /// The turns that its session was to have, with those of subagents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_turns: Option<u16>,
+    /// Which of its session's subagents sent it, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subagent: Option<u16>,
     /// If prefixes are shared on purpose, how many of its first tokens an earlier request had too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared_tokens: Option<u32>,
@@ -66,6 +72,11 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hides_reasoning: bool,
     pub finish_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<ToolCalls>,
+    /// Whether the reply was valid JSON, if the request asked for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_valid_json: Option<bool>,
     pub response_id: Option<String>,
     pub prompt_hash: Option<TextHash>,
     pub reply_hash: Option<TextHash>,
@@ -147,7 +158,9 @@ impl Request {
             &mut self.first_token,
             &mut self.first_answer,
         ];
-        for at in instants.into_iter().flatten().chain([&mut self.due, &mut self.end]) {
+        let first_call = self.tool_calls.as_mut().and_then(|calls| calls.first.as_mut());
+        let always = [&mut self.due, &mut self.end];
+        for at in instants.into_iter().flatten().chain(first_call).chain(always) {
             *at = moved(*at);
         }
     }
@@ -232,6 +245,17 @@ impl fmt::Display for ErrorKind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// The tool calls in a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolCalls {
+    pub count: u16,
+    /// Those whose arguments are valid JSON.
+    pub valid: u16,
+    /// When the first began to arrive, in a streamed reply.
+    #[serde(rename = "first_ns")]
+    pub first: Option<RunTime>,
 }
 
 /// How often a request was sent again, by cause.

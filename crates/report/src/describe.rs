@@ -1,6 +1,8 @@
 //! A run's load and prompts, in words.
 
-use tokentime_record::{Arrival, Bound, Lengths, Load, Prompts, ReplyLengths, Workload};
+use tokentime_record::{
+    Arrival, Bound, Conversations, Lengths, Load, Prompts, ReplyLengths, SessionKind, Workload,
+};
 
 use crate::format::{counted, joined, percent, whole};
 
@@ -24,27 +26,41 @@ pub(crate) fn describe_load(load: Load) -> String {
     }
 }
 
-/// The load with its ramp, its conversations and its cancellations.
+/// What the load and its bound count.
+fn unit(workload: &Workload) -> &'static str {
+    match workload.conversations.map(|each| each.kind) {
+        None => "request",
+        Some(SessionKind::Chat) => "conversation",
+        Some(_) => "session",
+    }
+}
+
+fn describe_turns(each: Conversations) -> String {
+    let Conversations { turns, think, .. } = each;
+    let pauses = match each.kind {
+        SessionKind::Agent | SessionKind::Traced => format!("pauses of about {think}"),
+        SessionKind::Chat | SessionKind::Recorded => format!("a pause of {think}"),
+    };
+    let start = if each.start_part_way { ", the first ones started part-way" } else { "" };
+    format!("up to {turns} turns, with {pauses} between them{start}")
+}
+
+/// The load with its ramp, its sessions and its cancellations.
 pub fn describe_traffic(workload: &Workload) -> String {
-    let load = describe_load(workload.load);
     let parts = [
-        Some(if workload.conversations.is_some() {
-            load.replace("request", "conversation")
-        } else {
-            load
-        }),
+        Some(describe_load(workload.load).replace("request", unit(workload))),
         workload.ramp.map(|ramp| format!("reached from {} over {}", ramp.from, ramp.span)),
-        workload.conversations.map(|conversations| {
-            format!(
-                "up to {} turns, with a pause of {} between them",
-                conversations.turns, conversations.think
-            )
-        }),
+        workload.conversations.map(describe_turns),
         workload
             .cancel
             .map(|cancel| format!("{} dropped after {}", percent(cancel.share), cancel.after)),
     ];
     joined(parts, ", ")
+}
+
+/// The bound of the measurement.
+pub fn describe_extent(workload: &Workload) -> String {
+    describe_bound(workload.bound).replace("request", unit(workload))
 }
 
 pub fn describe_bound(bound: Bound) -> String {

@@ -25,7 +25,7 @@ use tokentime_analysis::{Analysis, Plots};
 use tokentime_record::Run;
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
-pub use describe::{describe_bound, describe_prompts, describe_traffic};
+pub use describe::{describe_bound, describe_extent, describe_prompts, describe_traffic};
 pub use format::{number, printable};
 pub use history::write_history;
 pub use html::{Compared, comparison_page};

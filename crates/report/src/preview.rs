@@ -10,7 +10,7 @@ use tokentime_record::{Manifest, TextHash};
 use crate::format::{counted, whole};
 use crate::page::Page;
 use crate::text::manifest;
-use crate::{Format, describe_bound, number};
+use crate::{Format, describe_extent, number};
 
 /// Of the first body: enough to show its fields and the start of its prompt.
 const SHOWN_CHARACTERS: usize = 600;
@@ -35,6 +35,11 @@ pub struct Planned {
     pub shared_tokens: Option<u32>,
     pub turns: usize,
     pub prompt_hash: TextHash,
+    /// Set if every turn of a session is listed. `index` is then the session's.
+    pub turn: Option<u16>,
+    pub subagent: Option<u16>,
+    /// Since the last of the turns that it waits for.
+    pub pause_ms: Option<f64>,
 }
 
 impl Preview {
@@ -60,15 +65,16 @@ impl Preview {
         manifest(&self.run, &mut page);
         let last = self
             .requests
-            .last()
-            .and_then(|request| request.due_ms)
+            .iter()
+            .rev()
+            .find_map(|request| request.due_ms)
             .map(|ms| format!(", due over {} s", number(ms / 1e3)));
         let shown = counted(self.requests.len() as u64, "request");
         page.field(
             "Bound",
             &format!(
                 "{}; below are the first {shown}{}",
-                describe_bound(self.run.workload.bound),
+                describe_extent(&self.run.workload),
                 last.unwrap_or_default()
             ),
         );

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use tokentime_engine::{Pacer, Phase};
 use tokentime_net::Clock;
 use tokentime_record::{Api, Client, Manifest, RunWriter, Server};
-use tokentime_workload::LocalTokenizer;
+use tokentime_workload::{LocalTokenizer, Replay};
 
 use crate::setup::sources::Sources;
 use crate::setup::{self, prompts, workload};
@@ -39,7 +39,7 @@ impl Offline {
         let folder = spec.folder();
         RunWriter::check_unused(&folder)?;
         let seed = spec.load.seed_or_fresh();
-        let mut sources = Sources::load(spec, seed)?;
+        let mut sources = Sources::load_with(spec, seed, Replay::Never)?;
         if let Some(text) = engine.tokenizer.filter(|_| spec.prompts.tokenizer.is_none()) {
             // Without it lengths are estimates, which the report then says.
             sources.local = LocalTokenizer::parse(&text).ok().map(|own| Arc::new(own) as _);
@@ -55,7 +55,7 @@ impl Offline {
             engine: spec.engine.given(),
             ..Server::default()
         };
-        let burst = sources.trace.as_ref().map_or(0, |trace| trace.burst());
+        let burst = sources.burst();
         let phases = prompts::phases(sources, spec, None, None, &mut manifest)?;
         setup::make_storable(&mut manifest, spec, spell);
         // An engine in this process drops a request at once, so nothing is left after a cutoff.

@@ -50,7 +50,10 @@ fn without_obstacles(suggestion: Suggestion, mut spec: RunSpec) -> RunSpec {
     // Only a suggestion about the rate depends on the run having exactly that rate.
     load.exact_rate &= matches!(suggestion, Suggestion::Rate(_));
     match suggestion {
-        Suggestion::Concurrency(_) => (load.rate, load.ramp, load.trace) = (None, None, None),
+        Suggestion::Concurrency(_) => {
+            let trace = load.trace.clone().filter(|_| !load.replays_times());
+            (load.rate, load.ramp, load.trace) = (None, None, trace);
+        }
         Suggestion::Rate(rate) if load.ramp_from >= Some(rate) => load.ramp = None,
         Suggestion::NaturalReplies { allow_eos: true, .. } => {
             spec.request.extra_body = spec.request.extra_body.and_then(without_ignore_eos);

@@ -16,6 +16,8 @@ pub(crate) struct Chunk<'a> {
     pub(crate) is_last: bool,
     /// It is a whole answer, of a kind that has no tokens.
     pub(crate) is_tokenless_result: bool,
+    /// A whole part of the reply, which may be a tool call. Its tokens came in other events.
+    pub(crate) finished_item: Raw<'a>,
     /// Its text may repeat all that came before.
     pub(crate) may_repeat: bool,
     pub(crate) input_tokens: Option<u32>,
@@ -32,6 +34,8 @@ pub(crate) struct Choice<'a> {
     pub(crate) is_opaque: bool,
     pub(crate) answer: Raw<'a>,
     pub(crate) structured: Raw<'a>,
+    /// JSON with tool calls, or with pieces of them, as the API writes those.
+    pub(crate) calls: Raw<'a>,
     pub(crate) has_role: bool,
     pub(crate) finish_reason: Option<&'a str>,
     pub(crate) token_ids: u32,
@@ -147,7 +151,11 @@ impl<'a> Choice<'a> {
             "content" | "refusal" => keep(&mut self.answer, cursor),
             "reasoning" | "reasoning_content" | "reasoning_text" | "reasoning_details"
             | "thinking" => keep(&mut self.reasoning, cursor),
-            "tool_calls" | "function_call" | "audio" => keep(&mut self.structured, cursor),
+            "tool_calls" | "function_call" => {
+                keep(&mut self.calls, &mut cursor.clone())?;
+                keep(&mut self.structured, cursor)
+            }
+            "audio" => keep(&mut self.structured, cursor),
             _ => cursor.skip(),
         }
     }

@@ -18,6 +18,8 @@ mod reply;
 mod request;
 mod server_error;
 mod sse;
+mod structured;
+mod tool_calls;
 mod trace;
 mod usage;
 
@@ -27,8 +29,10 @@ pub use api::{APIS, Dialect, Framing, Input, Takes};
 pub use budget::MemoryBudget;
 pub use metrics::{MetricsReader, dcgm_samples, kv_cache_tokens, served_requests};
 pub use reply::{Outcome, Reply, Stamp};
-pub use request::{BodyTemplate, Field, Fields, prompt_fields};
+pub use request::{BodyTemplate, Field, Fields};
 pub use server_error::refusal;
+pub use structured::Structure;
+pub use tool_calls::CallPieces;
 pub use trace::Trace;
 
 /// The longest event, or reply that is not streamed.

@@ -109,6 +109,12 @@ impl Reply {
         self.trace.answer = Some(String::new());
     }
 
+    /// Its record will say whether the answer is valid JSON.
+    pub fn expect_json(&mut self) {
+        self.keep_answer();
+        self.trace.expects_json = true;
+    }
+
     pub fn trace(&self) -> &Trace {
         &self.trace
     }

@@ -3,10 +3,12 @@
 use serde_json::{Map, Value, json};
 use tokentime_record::{Api, Failure, Software};
 
-use crate::{Dialect, Framing, Input};
+use crate::{Dialect, Framing, Input, Structure};
 
 /// Sampling options. Some APIs want them in a nested object, together with the output limit.
 const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
+/// Where there is such an object, these fields of a prompt stay outside it.
+const BESIDE_OPTIONS: [&str; 3] = ["tools", "format", "think"];
 
 /// A field that we add ourselves, and can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,16 +23,22 @@ pub enum Field {
     IgnoreEos,
     /// The limit's older name. Without it the newer one is sent.
     MaxTokens,
+    /// The tools of a synthetic agent.
+    Tools,
+    /// Lets the model call them. Without it they are only shown to it.
+    ToolChoice,
 }
 
 impl Field {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
         Self::MetaInfo,
         Self::IgnoreEos,
         Self::MaxTokens,
+        Self::Tools,
+        Self::ToolChoice,
     ];
 
     pub fn name(self) -> &'static str {
@@ -41,6 +49,8 @@ impl Field {
             Self::MetaInfo => "return_meta_info",
             Self::IgnoreEos => "ignore_eos",
             Self::MaxTokens => "max_tokens",
+            Self::Tools => "tools",
+            Self::ToolChoice => "tool_choice",
         }
     }
 
@@ -59,8 +69,15 @@ impl Field {
             "deprecated",
             "not permitted",
         ];
-        message.contains(self.name())
-            && (self != Self::MaxTokens || OBJECTIONS.iter().any(|word| message.contains(word)))
+        match self {
+            Self::MaxTokens => {
+                message.contains(self.name())
+                    && OBJECTIONS.iter().any(|word| message.contains(word))
+            }
+            // vLLM's words, when it was started without a parser for tool calls.
+            Self::ToolChoice => message.contains("tool choice") || message.contains(self.name()),
+            _ => message.contains(self.name()),
+        }
     }
 }
 
@@ -123,6 +140,12 @@ pub struct BodyTemplate {
     /// Members that every request has, each followed by a comma. If the API has an object
     /// for sampling options, that comes last and is left open.
     fixed: String,
+    /// What the user's fields ask of every reply.
+    structure: Structure,
+    /// The names that the user set, which no prompt's own fields replace.
+    given: Vec<String>,
+    /// Our own tools as members, for a model that may call them and for one that may not.
+    tools: [String; 2],
     /// The optional fields to start a run with.
     pub fields: Fields,
 }
@@ -165,6 +188,7 @@ impl BodyTemplate {
         for field in Field::ALL {
             let suits = match field {
                 Field::IgnoreEos | Field::MaxTokens => true,
+                Field::Tools | Field::ToolChoice => false,
                 Field::MetaInfo => !stream,
                 _ => stream,
             };
@@ -176,10 +200,56 @@ impl BodyTemplate {
         if let Some(name) = dialect.options_object {
             options = format!("\"{name}\":{{{}", listed(&take_options(&mut members, name)));
         }
-        Self { api, fixed: listed(&members) + &options, fields }
+        let nested = dialect.options_object.and_then(|name| extra.get(name)?.as_object());
+        let given = extra.keys().chain(nested.into_iter().flat_map(Map::keys)).cloned().collect();
+        let (fixed, structure) = (listed(&members) + &options, Structure::of(extra));
+        Self { api, fixed, structure, given, tools: Default::default(), fields }
     }
 
-    /// The start of a body, which the text of `prompt_fields` completes.
+    /// Offers `tools`, which are in OpenAI's chat form, unless the user has set others.
+    pub fn with_tools(mut self, tools: &Value) -> Self {
+        if !self.is_given("tools") {
+            let offer = |members| listed(&self.own_fields(Value::as_object(&members)));
+            self.tools = [json!({"tools": tools}), json!({"tools": tools, "tool_choice": "none"})]
+                .map(offer);
+            let may_forbid = Dialect::of(self.api).has_field(Field::ToolChoice);
+            self.fields.set(Field::Tools, true);
+            self.fields.set(Field::ToolChoice, may_forbid && !self.is_given("tool_choice"));
+            if !may_forbid {
+                self.tools[1] = self.tools[0].clone();
+            }
+        }
+        self
+    }
+
+    /// What a request with this prompt asks of its reply.
+    pub fn structure(&self, input: Input) -> Structure {
+        self.structure.max(Structure::of(&self.own_fields(input.fields)))
+    }
+
+    /// The optional fields that suit this prompt. `ignore_eos` would pad a structured reply, and
+    /// has crashed llama.cpp.
+    pub fn fields_for(&self, input: Input) -> Fields {
+        let own = self.own_fields(input.fields);
+        let mut fields = Fields::all();
+        let is_free = Structure::of(&own) == Structure::Free;
+        fields.set(Field::IgnoreEos, is_free && !own.contains_key(Field::IgnoreEos.name()));
+        fields
+    }
+
+    fn is_given(&self, name: &str) -> bool {
+        self.given.iter().any(|given| given == name)
+    }
+
+    /// A prompt's fields in this API's form, without those that the user has set.
+    fn own_fields(&self, fields: Option<&Map<String, Value>>) -> Map<String, Value> {
+        let mut fields = fields.cloned().unwrap_or_default();
+        (Dialect::of(self.api).translate)(&mut fields);
+        fields.retain(|name, _| !self.is_given(name));
+        fields
+    }
+
+    /// The start of a body, which `closing` completes.
     pub fn opening(&self, fields: Fields, output_tokens: u32) -> String {
         let dialect = Dialect::of(self.api);
         let optional = |field, text| if fields.has(field) { text } else { "" };
@@ -191,10 +261,11 @@ impl BodyTemplate {
         let is_renamed = dialect.has_field(Field::MaxTokens) && !fields.has(Field::MaxTokens);
         let limit = dialect.limit.map(|name| {
             let name = if is_renamed { "max_completion_tokens" } else { name };
-            format!("\"{name}\":{output_tokens}{},", dialect.options_object.map_or("", |_| "}"))
+            format!("\"{name}\":{output_tokens}{}", dialect.options_object.map_or(",", |_| ""))
         });
         format!(
-            "{{{}{}{}{}{}{}",
+            "{{{}{}{}{}{}{}{}",
+            optional(Field::Tools, &self.tools[usize::from(!fields.has(Field::ToolChoice))]),
             self.fixed,
             optional(Field::StreamOptions, usage),
             optional(Field::TimingsPerToken, r#""timings_per_token":true,"#),
@@ -203,12 +274,23 @@ impl BodyTemplate {
             limit.unwrap_or_default(),
         )
     }
-}
 
-/// The end of a body: the members that hold the prompt, and the closing brace.
-pub fn prompt_fields(api: Api, input: Input) -> Vec<u8> {
-    // A copy takes no more room than it needs, and thousands are held at once.
-    (Dialect::of(api).prompt)(&input).to_string().as_bytes()[1..].to_vec()
+    /// The end of a body: the prompt's own fields, the prompt, and the closing brace.
+    pub fn closing(&self, input: Input) -> Vec<u8> {
+        let dialect = Dialect::of(self.api);
+        let mut own = self.own_fields(input.fields);
+        let mut options = String::new();
+        if dialect.options_object.is_some() {
+            let beside = BESIDE_OPTIONS.iter().filter_map(|name| own.shift_remove_entry(*name));
+            let beside = beside.collect();
+            options = format!(",{}", listed(&std::mem::replace(&mut own, beside)));
+            options.pop();
+            options.push_str("},");
+        }
+        let prompt = (dialect.prompt)(&input).to_string();
+        // A copy takes no more room than it needs, and thousands are held at once.
+        [&options, &listed(&own), &prompt[1..]].concat().into_bytes()
+    }
 }
 
 #[cfg(test)]
@@ -222,7 +304,7 @@ mod tests {
             BodyTemplate::new(api, Some("m"), stream, extra.as_object().unwrap(), Fields::all());
         let text = [
             template.opening(template.fields, 9).into_bytes(),
-            prompt_fields(api, Input { text: "a \"b\"", ..Input::default() }),
+            template.closing(Input { text: "a \"b\"", ..Input::default() }),
         ];
         serde_json::from_slice(&text.concat()).unwrap()
     }

@@ -3,7 +3,8 @@
 //! `add_chunk` runs on a measuring thread for every event. `write_to` does the slower work later.
 
 use tokentime_record::{
-    CountSource, Failure, Finish, Nanos, Reads, Request, RunTime, ServerFigures, TextHash,
+    CountSource, Failure, Finish, Nanos, Reads, Request, RunTime, ServerFigures, Status, TextHash,
+    ToolCalls,
 };
 
 use crate::budget::Lease;
@@ -13,6 +14,7 @@ use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, MAX_RESERVED_TOKENS, Mark};
 use crate::hidden::{Hidden, Reasoning};
 use crate::protocol;
+use crate::tool_calls::{CallPieces, is_json};
 use crate::usage::Reported;
 
 /// No server drafts more tokens in a step, so a longer acceptance histogram is ignored.
@@ -68,6 +70,10 @@ pub struct Trace {
     text: Option<String>,
     /// The text without its reasoning, where a conversation goes on.
     pub(crate) answer: Option<String>,
+    /// The request asked for a reply in JSON.
+    pub(crate) expects_json: bool,
+    calls: CallPieces,
+    first_structured: Option<RunTime>,
     is_tokenless_result: bool,
     reasoning: Reasoning,
     /// The events before the first answer, and how many of those had output.
@@ -95,6 +101,7 @@ impl Trace {
         self.is_tokenless_result |= chunk.is_tokenless_result;
         self.input_tokens = chunk.input_tokens.or(self.input_tokens);
         self.take_figures(&chunk.reported);
+        self.calls.add(chunk.finished_item.0, at);
         let kind = self.read_choice(chunk, at);
         let total = chunk.output_tokens.or_else(|| self.count_ids(chunk));
         let delta = total.map(|total| total.saturating_sub(self.reported_tokens));
@@ -148,6 +155,7 @@ impl Trace {
             self.add_pieces(choice, at)
         };
         self.outputs += u32::from(has_output);
+        self.calls.add(choice.calls.0, at);
         self.reasoning.events += u32::from(self.reasoning.bytes > reasoning_bytes);
         self.reasoning.is_opaque |= choice.is_opaque;
         let had_finished = self.finish_reason.is_some();
@@ -206,7 +214,9 @@ impl Trace {
             answer.push_str(piece);
         }
         // A tool call's JSON holds random ids and framing, which are not the model's text.
-        if channel != Channel::Structured {
+        if channel == Channel::Structured {
+            self.first_structured.get_or_insert(at);
+        } else {
             self.hash.add(piece);
             self.text_bytes += piece.len() as u64;
             if let Some(text) = &mut self.text {
@@ -255,7 +265,8 @@ impl Trace {
         let Some(lease) = &mut self.lease else { return Ok(()) };
         let texts: usize =
             [&self.text, &self.answer].into_iter().flatten().map(String::capacity).sum();
-        lease.hold(buffered + texts + self.events.held_bytes()).inspect_err(|_| self.discard())
+        let held = buffered + texts + self.events.held_bytes() + self.calls.held_bytes();
+        lease.hold(held).inspect_err(|_| self.discard())
     }
 
     /// A reply that passed a limit has failed, and its events would be too large to store.
@@ -264,6 +275,7 @@ impl Trace {
         self.event_count = 0;
         self.text = None;
         self.answer = None;
+        self.calls = CallPieces::default();
         self.first_answer = None;
     }
 
@@ -282,6 +294,8 @@ impl Trace {
             histogram: None,
             text: None,
             answer: None,
+            expects_json: false,
+            calls: CallPieces::default(),
             // Only the whole reply shows what was hidden.
             reasoning: Reasoning::default(),
             lease: None,
@@ -300,6 +314,15 @@ impl Trace {
         }
     }
 
+    pub fn calls(&self) -> &CallPieces {
+        &self.calls
+    }
+
+    /// Whether the model reasoned, so that its answer is not all that it generated.
+    pub fn has_reasoning(&self) -> bool {
+        self.reasoning.bytes > 0 || self.reasoning.is_opaque || self.reasoning.counted > Some(0)
+    }
+
     /// The server's counts of the prompt and of the reply, as far as it has reported them.
     pub fn counts(&self) -> (Option<u32>, u32) {
         (self.input_tokens, self.reported_tokens.max(self.outputs))
@@ -311,6 +334,7 @@ impl Trace {
 
     /// Fills in the reply's side of `request`. `tokenize` is asked only if the server gave no count.
     pub fn write_to(self, request: &mut Request, tokenize: impl FnOnce(&str) -> Option<u32>) {
+        self.write_structure(request);
         let hidden =
             self.reasoning.hidden(self.reported_tokens.saturating_sub(self.answer_events()));
         let counted = counting::count(self.sent_events(&hidden), hidden.tokens.unwrap_or(0));
@@ -339,6 +363,18 @@ impl Trace {
             request.first_answer = self.first_answer;
             write_events(&counted, request);
         }
+    }
+
+    fn write_structure(&self, request: &mut Request) {
+        // Some APIs stream a call's arguments first, and describe the call when it is whole.
+        let calls = self.calls.count(self.first_structured);
+        let timed =
+            |calls: ToolCalls| ToolCalls { first: calls.first.filter(|_| self.streamed), ..calls };
+        request.tool_calls = calls.map(timed);
+        // A reply that calls a tool need not follow the schema.
+        let is_judged =
+            self.expects_json && request.status == Status::Ok && request.tool_calls.is_none();
+        request.is_valid_json = is_judged.then(|| is_json(self.answer()));
     }
 
     fn answer_events(&self) -> u32 {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tokentime_record::{Api, ErrorKind, Request, RunTime};
-use tokentime_wire::{BodyTemplate, Fields, Input, Reply, Stamp, prompt_fields};
+use tokentime_wire::{BodyTemplate, Fields, Input, Reply, Stamp};
 
 fn body(api: Api, input: Input) -> Value {
     let template = BodyTemplate::new(
@@ -13,7 +13,7 @@ fn body(api: Api, input: Input) -> Value {
         Fields::all(),
     );
     serde_json::from_slice(
-        &[template.opening(template.fields, 9).into_bytes(), prompt_fields(api, input)].concat(),
+        &[template.opening(template.fields, 9).into_bytes(), template.closing(input)].concat(),
     )
     .unwrap()
 }
@@ -49,7 +49,7 @@ fn requests_have_each_apis_own_names() {
     ];
     for (api, want) in cases {
         assert_eq!(
-            body(api, Input { text: "Hi", messages: Some(&messages), ids: None }),
+            body(api, Input { text: "Hi", messages: Some(&messages), ..Input::default() }),
             want,
             "{api}"
         );

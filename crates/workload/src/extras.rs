@@ -116,13 +116,13 @@ impl PromptExtras {
     }
 
     pub fn add_to(self, prompts: PromptStream, seed: u64) -> PromptStream {
-        if self.system.is_none() && self.images.is_none() {
-            return prompts;
-        }
         Box::new(prompts.map(move |prompt| prompt.map(|prompt| self.add_to_prompt(prompt, seed))))
     }
 
-    fn add_to_prompt(&self, mut prompt: Prompt, seed: u64) -> Prompt {
+    pub fn add_to_prompt(&self, mut prompt: Prompt, seed: u64) -> Prompt {
+        if self.system.is_none() && self.images.is_none() {
+            return prompt;
+        }
         let mut messages = prompt.take_messages();
         if let Some(images) = &self.images
             && let Some(last) = messages.last_mut()

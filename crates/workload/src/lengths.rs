@@ -1,8 +1,16 @@
-//! Draws a length from its distribution.
+//! Draws a length from its distribution, or estimates that of a text.
 
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use tokentime_record::Lengths;
+
+/// English text has about this many bytes a token.
+const BYTES_PER_TOKEN: usize = 4;
+
+/// For when there is no tokenizer.
+pub fn estimated_tokens(text: &str) -> u32 {
+    text.len().div_ceil(BYTES_PER_TOKEN) as u32
+}
 
 /// A draw below one token is one token.
 pub(crate) fn draw(lengths: &Lengths, rng: &mut impl Rng) -> u32 {

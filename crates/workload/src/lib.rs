@@ -1,24 +1,32 @@
 //! What to send and when: prompts and arrival times, each a function of the seed.
 
+mod agent;
 mod arrivals;
 mod bounded;
 mod dataset;
 mod extras;
 mod lengths;
+mod prefixes;
 mod prompt;
+mod session;
 mod synthetic;
 mod tokenizer;
 mod trace;
 mod typical;
 mod unused_fields;
 
+pub use agent::{AGENT_SYSTEM_TOKENS, agent_system_prompt, agent_tools};
 pub use arrivals::{Schedule, arrival_times, openings, ramped, stretched};
-pub use dataset::{Columns, Dataset, DatasetError, Limits, Selection, Usage, numbered};
+pub use dataset::{
+    Columns, Dataset, DatasetError, Limits, Replay, Selection, Supply, Usage, with_number,
+};
 pub use extras::{Images, PromptExtras};
+pub use lengths::estimated_tokens;
 pub use prompt::Prompt;
-pub use synthetic::{Shape, Synthetic};
+pub use session::{Ended, Position, Reply, Session, SessionStream, first_turns, start_part_way};
+pub use synthetic::{Pauses, Shape, Synthetic};
 pub use tokenizer::{LocalTokenizer, Tokenizer, TokenizerError};
-pub use trace::{Trace, TraceError, TraceOptions, TraceSetting};
+pub use trace::{SessionTrace, Trace, TraceError, TraceFile, TraceOptions, TraceSetting};
 pub use typical::typical_arrivals;
 
 use rand::SeedableRng;
@@ -39,6 +47,7 @@ enum RandomStream {
     Prefix,
     Image,
     Cycle,
+    Pause,
 }
 
 fn random(seed: u64, stream: RandomStream, index: u64) -> ChaCha8Rng {
@@ -49,10 +58,17 @@ fn random(seed: u64, stream: RandomStream, index: u64) -> ChaCha8Rng {
     ChaCha8Rng::from_seed(key)
 }
 
+const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+
+/// Numbers from 0 to 1 that are spread evenly, however many are taken.
+fn spread(number: u64, step: f64) -> f64 {
+    ((number + 1) as f64 * step).fract()
+}
+
 /// Whether item `number` belongs to an evenly spread `share` of all items. `step` is irrational, so
 /// the chosen items never line up with a round robin, or with a choice that uses another step.
 fn is_in_share(number: u64, share: f64, step: f64) -> bool {
-    ((number + 1) as f64 * step).fract() < share
+    spread(number, step) < share
 }
 
 /// Whether request `number` is among the `share` of requests that the client cancels.

@@ -1,10 +1,13 @@
 //! What one request asks.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use crate::{Position, Session};
+
+#[derive(Clone, Default)]
 pub struct Prompt {
     /// The whole prompt as plain text.
     pub text: String,
@@ -16,8 +19,14 @@ pub struct Prompt {
     pub output_tokens: u32,
     /// How many of its first tokens an earlier prompt also had. Set only if prefixes are shared on purpose.
     pub shared_tokens: Option<u32>,
-    /// What the user says after each reply.
-    pub later_turns: Vec<Prompt>,
+    /// Its own tools, schema and sampling.
+    pub fields: Option<Arc<Map<String, Value>>>,
+    /// Its place in a session.
+    pub position: Option<Position>,
+    /// The rest of the session, if this prompt starts one.
+    pub session: Option<Box<Session>>,
+    /// The number of the session that this prompt of the warm-up fills the cache for.
+    pub primes: Option<u64>,
 }
 
 impl Prompt {
@@ -34,12 +43,12 @@ impl Prompt {
         Self { text, input_tokens: ids.len() as u32, token_ids: Some(ids), ..Self::default() }
     }
 
-    /// About how much memory its text, messages and ids take.
+    /// About how much memory its text, messages, ids and fields take.
     pub fn bytes(&self) -> usize {
         self.text.len()
             + self.messages.as_ref().map_or(0, json_bytes)
             + self.token_ids.as_deref().map_or(0, size_of_val)
-            + self.later_turns.iter().map(Self::bytes).sum::<usize>()
+            + self.fields.iter().flat_map(|all| all.values()).map(json_bytes).sum::<usize>()
     }
 
     /// Takes its messages out, to be changed and put back.
@@ -48,30 +57,6 @@ impl Prompt {
             Some(Value::Array(messages)) => messages,
             _ => vec![json!({"role": "user", "content": self.text})],
         }
-    }
-
-    /// The conversation so far, then `answer`, then what the user says next; `None` if nothing.
-    pub fn next_turn(mut self, answer: &str, answer_tokens: u32) -> Option<Self> {
-        if self.later_turns.is_empty() {
-            return None;
-        }
-        let next = self.later_turns.remove(0);
-        let mut messages = self.take_messages();
-        messages.extend([
-            json!({"role": "assistant", "content": answer}),
-            json!({"role": "user", "content": next.text}),
-        ]);
-        Some(Self {
-            text: [&self.text, answer, &next.text].join("\n\n"),
-            messages: Some(messages.into()),
-            input_tokens: self
-                .input_tokens
-                .saturating_add(answer_tokens)
-                .saturating_add(next.input_tokens),
-            output_tokens: next.output_tokens,
-            shared_tokens: None,
-            ..self
-        })
     }
 }
 

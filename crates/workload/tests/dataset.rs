@@ -1,5 +1,5 @@
 use serde_json::json;
-use tokentime_record::Partition;
+use tokentime_record::{Nanos, RunTime};
 use tokentime_workload::*;
 
 fn open(bytes: impl AsRef<[u8]>, selection: Selection) -> Result<Dataset, DatasetError> {
@@ -12,7 +12,7 @@ fn open(bytes: impl AsRef<[u8]>, selection: Selection) -> Result<Dataset, Datase
 fn prompts(dataset: Dataset) -> Vec<(String, u32)> {
     let count = dataset.kept() as usize;
     dataset
-        .stream(None, None, 99, 0, None, Partition::WHOLE)
+        .stream(Supply::with_fallback(99))
         .unwrap()
         .take(count)
         .map(|p| p.map(|p| (p.text, p.output_tokens)).unwrap())
@@ -152,15 +152,17 @@ fn a_conversation_takes_the_users_turns_and_the_lengths_of_the_replies() {
     let file =
         json!({"conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))})
             .to_string();
-    let dataset = open(file, Selection { later_turns: 1, ..Selection::default() }).unwrap();
-    let first =
-        dataset.stream(None, None, 99, 0, None, Partition::WHOLE).unwrap().next().unwrap().unwrap();
-    let second = first.clone().next_turn("real", 1).unwrap();
+    let dataset = open(file, Selection { turns: Some(2), ..Selection::default() }).unwrap();
+    let mut sessions = dataset.sessions(Supply::with_fallback(99), Nanos::ZERO).unwrap();
+    let mut first = sessions.next().unwrap().unwrap().start().unwrap();
+    let ended = Ended { turn: 1, due: RunTime::START, end: RunTime::START };
+    let reply = Reply { text: "real".into(), tokens: 1, ..Reply::default() };
+    let (_, second) = first.session.take().unwrap().next_turns(ended, reply).unwrap().remove(0);
     assert_eq!(
         (first.output_tokens, second.output_tokens, second.text.as_str()),
         (1, 2, "a\n\nreal\n\nb")
     );
-    assert_eq!(second.next_turn("real", 1), None);
+    assert!(!second.position.unwrap().is_followed);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Each part of a dataset's entry is sent, or named as left out.
 
 use serde_json::{Value, json};
-use tokentime_record::Partition;
 use tokentime_workload::*;
 
 fn open(entry: &Value) -> Result<Dataset, DatasetError> {
@@ -23,7 +22,7 @@ fn what_is_not_sent_is_named() {
         ),
         (
             json!({"messages": [user], "tools": [{}], "Response Format": {"type": "x"}, "temperature": 0}),
-            &["response_format", "temperature", "tools"],
+            &[],
         ),
         (json!({"question": "a", "passage": "b", "system": "c"}), &["passage", "system"]),
         (json!({"instruction": "a", "input": "b", "context": "c"}), &["context"]),
@@ -53,8 +52,7 @@ fn an_instruction_is_sent_with_its_input() {
         json!({"instruction": "a", "instances": json!([instance]).to_string()}),
         json!({"instruction": "a", "instances": {"input": ["b", "c"], "output": ["12345678", "d"]}}),
     ] {
-        let mut prompts =
-            open(&entry).unwrap().stream(None, None, 99, 0, None, Partition::WHOLE).unwrap();
+        let mut prompts = open(&entry).unwrap().stream(Supply::with_fallback(99)).unwrap();
         let prompt = prompts.next().unwrap().unwrap();
         assert_eq!((prompt.text.as_str(), prompt.output_tokens), ("a\n\nb", 2), "{entry}");
     }

@@ -11,7 +11,10 @@ fn open_until(
 ) -> Result<Trace, TraceError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
-    Trace::open_with(file.path(), (Nanos::ZERO, until), 1.0, &options)
+    match TraceFile::open(file.path(), (Nanos::ZERO, until), 1.0, &options)? {
+        TraceFile::Requests(trace) => Ok(trace),
+        TraceFile::Sessions(_) => panic!("read as sessions"),
+    }
 }
 
 fn open(text: &str) -> Result<Trace, TraceError> {

@@ -21,7 +21,14 @@ fn count(text: &str) -> u32 {
 fn open(text: &str, window: (Nanos, Option<Nanos>), speed: f64) -> Result<Trace, TraceError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
-    Trace::open(file.path(), window, speed)
+    open_file(file.path(), window, speed)
+}
+
+fn open_file(path: &Path, window: (Nanos, Option<Nanos>), speed: f64) -> Result<Trace, TraceError> {
+    match TraceFile::open(path, window, speed, &TraceOptions::default())? {
+        TraceFile::Requests(trace) => Ok(trace),
+        TraceFile::Sessions(_) => panic!("read as sessions"),
+    }
 }
 
 /// Each request's microseconds, and the lengths of its text and its reply.
@@ -186,7 +193,7 @@ fn the_public_traces_and_datasets_replay_as_they_are_written() {
             (((row[0] - rows[0][0]) * 1e6).round() as u64, row[1] as u32, row[2] as u32)
         });
         assert_eq!(
-            replayed(Trace::open(&samples.join(name), WHOLE, 1.0).unwrap()),
+            replayed(open_file(&samples.join(name), WHOLE, 1.0).unwrap()),
             Vec::from_iter(want),
             "{name}"
         );
@@ -195,7 +202,7 @@ fn the_public_traces_and_datasets_replay_as_they_are_written() {
     let prompts = |name: &str| {
         Dataset::open(&samples.join(name), Selection::default())
             .unwrap()
-            .stream(None, None, 0, 0, None, Partition::WHOLE)
+            .stream(Supply::with_fallback(0))
             .unwrap()
     };
     for (row, got) in objects("trtllm/dataset-in8-out40.jsonl")

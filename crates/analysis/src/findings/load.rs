@@ -83,7 +83,7 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
 
 /// A rate safely below the one achieved. A trace has no rate to change.
 pub(super) fn lower_rate(summary: &Summary, achieved: f64) -> Option<Suggestion> {
-    let has_rate = summary.run.workload.prompts.trace.is_none();
+    let has_rate = !summary.run.workload.replays_times();
     (has_rate && achieved > 0.0).then(|| Suggestion::Rate(round_rate(achieved * SAFE_RATE_SHARE)))
 }
 
@@ -122,7 +122,7 @@ fn refusals(summary: &Summary) -> Option<Finding> {
 fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let Load::Open { rate: asked, .. } = summary.run.workload.load else { return None };
     let workload = &summary.run.workload;
-    let asked = if workload.prompts.trace.is_some() { round_rate(asked) } else { asked };
+    let asked = if workload.replays_times() { round_rate(asked) } else { asked };
     let rising = if workload.ramp.is_some() { "a ramp up to " } else { "" };
     let [(start, first), (_, second), (_, third), (end, last)] = waits_by_quarter(&scan.rows)?;
     let is_growing = first < second.max(third)

@@ -29,6 +29,8 @@ const MIN_CLOSED_WINDOW: Nanos = Nanos::from_secs(10);
 const MIN_OPEN_WINDOW: Nanos = Nanos::from_secs(30);
 /// A window lasts at least this many times a request's time.
 const WINDOW_LATENCIES: f64 = 2.0;
+/// A cache that is too small shows it only as sessions come back, so each gets this many turns.
+const WINDOW_TURNS: usize = 3;
 /// Bursts matter over about a request's time, so random arrivals are followed for many of those.
 const CYCLE_LATENCIES: f64 = 10.0;
 const MAX_CYCLE: f64 = 100_000.0;
@@ -149,7 +151,7 @@ impl Watcher {
 
     /// A point with a number of requests sends no others, so it has no window.
     pub fn keeps_load_on(workload: &Workload) -> bool {
-        workload.bound.requests.is_none() || workload.prompts.trace.is_some()
+        workload.bound.requests.is_none() || workload.replays_times()
     }
 
     pub fn add(&mut self, request: &Request) {
@@ -202,9 +204,14 @@ impl Watcher {
         self.workload.conversations.map_or(1, |each| each.turns)
     }
 
+    fn starts_part_way(&self) -> bool {
+        self.workload.conversations.is_some_and(|each| each.start_part_way)
+    }
+
     /// A closed loop's users all start together, which they never do again.
     fn opening_requests(&self) -> usize {
         match self.workload.load {
+            Load::Closed { concurrency } if self.starts_part_way() => concurrency as usize,
             Load::Closed { concurrency: users @ 2.. } => users as usize * self.turns() as usize,
             _ => 0,
         }
@@ -257,6 +264,8 @@ impl Watcher {
         };
         let is_scouting = self.length.is_search && !self.length.is_confirming;
         let needed = if is_scouting { SCOUTING_REQUESTS } else { self.needed_requests };
+        let sessions = self.workload.load.slots().filter(|_| self.starts_part_way());
+        let needed = needed.max(WINDOW_TURNS * sessions.unwrap_or(0) as usize);
         if window.len() < needed || seconds < least.secs().max(WINDOW_LATENCIES * self.latency_s())
         {
             return None;

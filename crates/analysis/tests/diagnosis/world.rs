@@ -255,6 +255,7 @@ impl World {
             output_tokens,
             blocks,
             shared_tokens: 0,
+            context: None,
         });
         Request {
             index: id,

@@ -8,6 +8,7 @@ use tokentime_formats::{VllmOptions, vllm_console, vllm_result};
 use tokentime_record::{Api, Lengths};
 use tokentime_runner::spec::{ArrivalKind, LoadSpec, PromptSpec, parse_slo};
 use tokentime_runner::{Result, RunSpec, read_extra_body};
+use tokentime_wire::Structure;
 
 use super::serve_args::{Args, Data, Request};
 use super::{only, stand_in, warmup_of};
@@ -149,6 +150,10 @@ fn body(request: &Request) -> Result<Option<Value>> {
     let mut body: Map<String, Value> = set.map(|(name, value)| (name.into(), value)).collect();
     if let Some(text) = &request.extra_body {
         body.extend(read_extra_body(text)?);
+        // vLLM's client sends it even with a schema, where a run would leave it out.
+        if request.ignore_eos && Structure::of(&body) != Structure::Free {
+            body.entry("ignore_eos").or_insert(true.into());
+        }
     }
     Ok((!body.is_empty()).then(|| body.into()))
 }

@@ -78,7 +78,7 @@ impl Client {
         limit: Nanos,
     ) -> Result<Response, Failure> {
         let request =
-            [self.route.head(path, body.map(<[u8]>::len)).as_bytes(), body.unwrap_or_default()]
+            [self.route.head(path, "", body.map(<[u8]>::len)).as_bytes(), body.unwrap_or_default()]
                 .concat();
         if let Some(connection) = self.kept.take() {
             match self.exchange(connection, &request, limit, None) {
@@ -99,13 +99,13 @@ impl Client {
     ) -> Result<Head, Failure> {
         let connection = self.connect()?;
         Ok(self
-            .exchange(connection, self.route.head(path, None).as_bytes(), limit, Some(sink))?
+            .exchange(connection, self.route.head(path, "", None).as_bytes(), limit, Some(sink))?
             .head)
     }
 
     /// Sends a HEAD request.
     pub fn head(&mut self, path: &str, limit: Nanos) -> Result<Head, Failure> {
-        let request = self.route.head(path, None).replacen("GET", "HEAD", 1);
+        let request = self.route.head(path, "", None).replacen("GET", "HEAD", 1);
         let connection = self.connect()?;
         Ok(self.exchange(connection, request.as_bytes(), limit, None)?.head)
     }

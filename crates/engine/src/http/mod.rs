@@ -16,4 +16,4 @@ pub(crate) use connection::Connection;
 pub use proxy::Proxy;
 pub(crate) use retry_after::retry_after;
 pub(crate) use round_robin::{AVOID_FOR, RoundRobin};
-pub use route::{Route, RouteError};
+pub use route::{Route, RouteError, check_header};

@@ -100,17 +100,17 @@ impl Route {
         self.round_robin.get().map_or(1, RoundRobin::count)
     }
 
-    /// The head of a POST of `body_bytes`, or else of a GET.
-    pub(crate) fn head(&self, path: &str, body_bytes: Option<usize>) -> String {
+    /// The head of a POST of `body_bytes`, or else of a GET. `more` is whole lines of headers.
+    pub(crate) fn head(&self, path: &str, more: &str, body_bytes: Option<usize>) -> String {
         let forwarded = self.proxy.is_some() && !self.address.secure;
         let origin = if forwarded { self.address.origin() } else { String::new() };
         let query = &self.address.query;
         let headers = &self.headers;
         match body_bytes {
             Some(length) => format!(
-                "POST {origin}{path}{query} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n"
+                "POST {origin}{path}{query} HTTP/1.1\r\n{headers}{more}Content-Length: {length}\r\n\r\n"
             ),
-            None => format!("GET {origin}{path}{query} HTTP/1.1\r\n{headers}\r\n"),
+            None => format!("GET {origin}{path}{query} HTTP/1.1\r\n{headers}{more}\r\n"),
         }
     }
 
@@ -166,7 +166,7 @@ impl Route {
     }
 }
 
-fn check_header(name: &str, value: &str) -> Result<(), RouteError> {
+pub fn check_header(name: &str, value: &str) -> Result<(), RouteError> {
     let parsed = http::HeaderName::try_from(name)
         .map_err(|_| RouteError::Header(name.chars().take(SHOWN_NAME_CHARS).collect()))?;
     http::HeaderValue::try_from(value).map_err(|_| RouteError::Header(name.into()))?;

@@ -1,8 +1,10 @@
 //! Makes prompts ahead of their due time, off the measuring threads, a bounded number at once.
 
+use std::sync::{Arc, Mutex};
+
 use tokentime_net::Clock;
 use tokentime_record::{Load, TextHash};
-use tokentime_wire::{Input, prompt_fields};
+use tokentime_wire::{Input, Structure};
 use tokentime_workload::{Prompt, TokenizerError};
 
 use super::shared::{PreparedPrompt, Shared};
@@ -13,6 +15,8 @@ const SPARE_PROMPTS: usize = 32;
 /// Many spare prompts above this size would take too much memory, so fewer are kept.
 const LARGE_PROMPT_BYTES: usize = 1 << 20;
 const SPARE_LARGE_PROMPTS: usize = 2;
+/// Sessions of several turns start one by one, so only this much of their openings is kept ready.
+const SESSION_BUFFER_BYTES: usize = 16 << 20;
 /// An open loop starts with the prompts for this much of its schedule, up to a limit.
 const OPEN_LOOP_LEAD_SECS: f64 = 0.25;
 const MAX_OPEN_LOOP_PROMPTS: usize = 4096;
@@ -34,8 +38,10 @@ pub(super) fn buffer_size(load: Load, burst: usize) -> usize {
 }
 
 /// The `usual` buffer size, or a smaller one if prompts are as large as this one.
-pub(super) fn buffer_size_for(prompt: &PreparedPrompt, usual: usize) -> usize {
-    if prompt.prompt_json.len() > LARGE_PROMPT_BYTES {
+pub(super) fn buffer_size_for(prompt: &PreparedPrompt, usual: usize, has_started: bool) -> usize {
+    if has_started && prompt.position.is_some_and(|position| position.is_followed) {
+        (SESSION_BUFFER_BYTES / prompt.prompt_json.len()).max(SPARE_LARGE_PROMPTS).min(usual)
+    } else if prompt.prompt_json.len() > LARGE_PROMPT_BYTES {
         usual.saturating_sub(SPARE_PROMPTS) + SPARE_LARGE_PROMPTS
     } else {
         usual
@@ -62,19 +68,29 @@ pub(super) fn feed(
     Ok(())
 }
 
-pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
-    let input = Input {
+pub fn input_of(prompt: &Prompt) -> Input<'_> {
+    Input {
         text: &prompt.text,
         messages: prompt.messages.as_ref(),
         ids: prompt.token_ids.as_deref(),
-    };
+        fields: prompt.fields.as_deref(),
+    }
+}
+
+pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
+    // Endpoints differ only in how a body opens.
+    let (body, input) = (&plan.endpoints[0].body, input_of(&prompt));
     PreparedPrompt {
-        prompt_json: prompt_fields(plan.api, input),
+        prompt_json: body.closing(input),
+        fields: body.fields_for(input),
+        expects_json: body.structure(input) == Structure::Json,
         hash: TextHash::of(&prompt.text),
-        text: plan.save_text.then(|| prompt.text.clone()),
         input_tokens: prompt.input_tokens,
         output_tokens: prompt.output_tokens,
         shared_tokens: prompt.shared_tokens,
-        conversation: (!prompt.later_turns.is_empty()).then(|| prompt.into()),
+        position: prompt.position,
+        primes: prompt.primes,
+        session: prompt.session.map(|session| Arc::new(Mutex::new(*session))),
+        text: plan.save_text.then_some(prompt.text),
     }
 }

@@ -9,6 +9,7 @@ mod progress;
 mod shared;
 #[cfg(test)]
 mod spread_tests;
+mod turn_maker;
 mod worker;
 mod writer;
 
@@ -17,12 +18,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use tokentime_record::{
-    Api, Bound, Cancel, Failure, Load, Nanos, Partition, Request, RunTime, WriteError,
+    Api, Bound, Cancel, Failure, Load, Nanos, Partition, Request, RunTime, TextHash, WriteError,
 };
 use tokentime_wire::{BodyTemplate, MemoryBudget};
 use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
 
 use crate::{Route, Secrets, Watch};
+pub use feeder::input_of;
 pub use pacer::{Paced, Pacer};
 pub use phases::run;
 pub use progress::Progress;
@@ -48,8 +50,7 @@ pub struct Plan {
     pub secrets: Secrets,
     pub watches: Vec<Watch>,
     pub cancel: Option<Cancel>,
-    /// From a reply to the next turn of its conversation.
-    pub think: Option<Nanos>,
+    pub session_header: Option<SessionHeader>,
     /// The most requests of a trace that come due within a second.
     pub burst: usize,
     /// The warm-up sets this to the chat template's length: the server's count of a prompt minus ours.
@@ -59,6 +60,19 @@ pub struct Plan {
 }
 
 type Observer = Box<dyn Fn(&Request) + Sync>;
+
+/// A header that names each request's session, for a router to be sticky on.
+pub struct SessionHeader {
+    pub name: String,
+    /// Tells this run's sessions from those of others.
+    pub run: TextHash,
+}
+
+impl SessionHeader {
+    fn line(&self, session: u64) -> String {
+        format!("{}: {}-{session}\r\n", self.name, self.run)
+    }
+}
 
 /// A model on a server.
 pub struct Endpoint {

@@ -16,9 +16,9 @@ use super::dispatcher::Dispatcher;
 use super::fail_fast::FailFast;
 use super::progress::LiveTotals;
 use super::shared::Shared;
-use super::worker::{Pool, Worker, WorkerPhase};
+use super::worker::{Pool, Sessions, Worker, WorkerPhase};
 use super::writer::{self, Message};
-use super::{EngineError, Finished, Phase, Plan, Progress, Stop, feeder};
+use super::{EngineError, Finished, Phase, Plan, Progress, Stop, feeder, turn_maker};
 
 /// How often the calling thread reports progress and looks for an interrupt.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -210,16 +210,24 @@ impl PhaseRunner<'_> {
             // Nothing is sent on this channel: it closes when the last worker returns.
             let (alive, ended) = mpsc::channel::<()>();
             let mut workers = Vec::new();
+            let (to_maker, ended_turns) = mpsc::channel();
+            let mut to_workers = Vec::new();
             for (id, pool) in self.pools.iter_mut().enumerate() {
                 let own = WorkerPhase { warmup, load, grace };
-                let worker = Worker::new(id, own, plan, shared, pool, self.messages.clone());
+                let (to_worker, from_maker) = mpsc::channel();
+                to_workers.push(to_worker);
+                let sessions = Sessions::new(to_maker.clone(), from_maker);
+                let worker =
+                    Worker::new(id, own, plan, shared, pool, self.messages.clone(), sessions);
                 let alive = alive.clone();
                 workers.push(scope.spawn(move || {
                     let _alive = alive;
                     worker.run(bound).inspect_err(|_| shared.end())
                 }));
             }
-            drop(alive);
+            drop((alive, to_maker));
+            let maker =
+                scope.spawn(move || turn_maker::make_turns(ended_turns, &to_workers, plan, shared));
             let mut stopped = None;
             while stopped.is_none()
                 && ended.recv_timeout(PROGRESS_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
@@ -235,6 +243,7 @@ impl PhaseRunner<'_> {
             shared.end();
             workers.into_iter().try_for_each(join)?;
             join(feeder)?;
+            join(maker)?;
             if stopped.is_none() && warmup && (self.stop)() {
                 stopped = Some(Finished::Interrupted);
             }

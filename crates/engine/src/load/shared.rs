@@ -7,10 +7,11 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use tokentime_net::Waker;
 use tokentime_record::{Failure, Nanos, RunTime, TextHash};
 use tokentime_wire::{Field, Fields};
-use tokentime_workload::Prompt;
+use tokentime_workload::Position;
 
 use super::dispatcher::{Dispatcher, Next, Ticket};
 use super::fail_fast::FailFast;
+use super::turn_maker::SessionHandle;
 
 /// How soon a worker asks again when a request is due and its prompt is not ready.
 const PROMPT_RETRY: Nanos = Nanos::from_micros(200);
@@ -35,13 +36,18 @@ pub(super) struct PreparedPrompt {
     pub(super) input_tokens: u32,
     pub(super) output_tokens: u32,
     pub(super) shared_tokens: Option<u32>,
-    /// The prompt itself, if a conversation goes on from it.
-    pub(super) conversation: Option<Box<Prompt>>,
+    /// The optional fields that suit it.
+    pub(super) fields: Fields,
+    pub(super) expects_json: bool,
+    pub(super) position: Option<Position>,
+    pub(super) session: Option<SessionHandle>,
+    /// The session whose cache it fills, in the warm-up.
+    pub(super) primes: Option<u64>,
 }
 
 /// A request that a worker is to send now.
 pub(super) struct Assignment {
-    /// Its position among all the phase's requests. The ticket's index counts conversations.
+    /// Its position among all the phase's requests. The ticket's index counts sessions.
     pub(super) number: u64,
     pub(super) ticket: Ticket,
     pub(super) prompt: PreparedPrompt,
@@ -58,6 +64,8 @@ pub(super) struct State {
     /// Threads that are not yet ready for the clock to start.
     threads_not_ready: usize,
     feeder_waits: bool,
+    /// The feeder goes on when fewer prompts than this are left.
+    refill_below: usize,
     pub(super) assigned: u64,
 }
 
@@ -97,6 +105,7 @@ impl<'a> Shared<'a> {
             prompts,
             threads_not_ready,
             feeder_waits: false,
+            refill_below: 0,
             assigned,
         };
         Self {
@@ -144,8 +153,7 @@ impl<'a> Shared<'a> {
         };
         if let Next::Send(_) = next {
             state.dispatcher.issue(worker);
-            let refill_below = self.buffer_size - self.buffer_size / REFILL_DIVISOR;
-            if state.feeder_waits && state.prompts.len() < refill_below {
+            if state.feeder_waits && state.prompts.len() < state.refill_below {
                 state.feeder_waits = false;
                 self.buffer_has_room.notify_one();
             }
@@ -164,6 +172,15 @@ impl<'a> Shared<'a> {
     ) {
         let mut state = self.lock();
         state.dispatcher.release(worker, at, retry_after);
+        self.judge(state, evidence);
+    }
+
+    /// The same for a turn whose session keeps its slot.
+    pub(super) fn observe(&self, evidence: Evidence) {
+        self.judge(self.lock(), evidence);
+    }
+
+    fn judge(&self, mut state: MutexGuard<State>, evidence: Evidence) {
         let in_flight = state.dispatcher.in_flight;
         let fatal = match evidence {
             Evidence::None => None,
@@ -180,9 +197,8 @@ impl<'a> Shared<'a> {
         }
     }
 
-    /// A turn succeeded, and its conversation keeps its slot.
-    pub(super) fn note_success(&self) {
-        self.lock().fail_fast.observe(None, 0);
+    pub(super) fn wake(&self, worker: usize) {
+        self.wakers[worker].wake();
     }
 
     /// Says whether the field was still in use.
@@ -196,7 +212,9 @@ impl<'a> Shared<'a> {
     /// Adds a prompt, and then waits until there is room for another. False once the phase is over.
     pub(super) fn supply(&self, prompt: PreparedPrompt) -> bool {
         let mut state = self.lock();
-        let buffer_size = super::feeder::buffer_size_for(&prompt, self.buffer_size);
+        let has_started = state.dispatcher.started().is_some();
+        let buffer_size = super::feeder::buffer_size_for(&prompt, self.buffer_size, has_started);
+        state.refill_below = buffer_size - buffer_size / REFILL_DIVISOR;
         state.prompts.push_back(prompt);
         state.feeder_waits = state.prompts.len() >= buffer_size;
         drop(self.buffer_has_room.wait_while(state, |state| state.feeder_waits && !self.is_over()));

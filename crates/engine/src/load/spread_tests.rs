@@ -15,7 +15,7 @@ use tokentime_workload::Prompt;
 use super::dispatcher::Dispatcher;
 use super::fail_fast::FailFast;
 use super::shared::Shared;
-use super::worker::{Pool, Worker, WorkerPhase};
+use super::worker::{Pool, Sessions, Worker, WorkerPhase};
 use super::writer::Message;
 use super::*;
 use crate::{Client, identify, spread_connections};
@@ -88,7 +88,7 @@ fn plan(route: Arc<Route>) -> Plan {
         secrets: Secrets::default(),
         watches: Vec::new(),
         cancel: None,
-        think: None,
+        session_header: None,
         burst: 0,
         template: None,
         observer: None,
@@ -111,7 +111,8 @@ fn send_all(route: Arc<Route>) -> (Vec<Request>, Vec<String>) {
     shared.ready(clock.now());
     let (messages, inbox) = mpsc::channel();
     let phase = WorkerPhase { warmup: false, load, grace: Nanos::ZERO };
-    Worker::new(0, phase, &plan, &shared, &mut pool, messages).run(bound).unwrap();
+    let sessions = Sessions::new(mpsc::channel().0, mpsc::channel().1);
+    Worker::new(0, phase, &plan, &shared, &mut pool, messages, sessions).run(bound).unwrap();
     let mut requests = Vec::new();
     let mut notes = Vec::new();
     for message in inbox {

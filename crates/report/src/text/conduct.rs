@@ -103,10 +103,10 @@ pub(super) fn notes(summary: &Summary, page: &mut Page) {
         );
     }
     for field in &summary.conduct.dropped_fields {
-        let instead = if field == "max_tokens" {
-            "max_completion_tokens took its place"
-        } else {
-            "it was dropped"
+        let instead = match field.as_str() {
+            "max_tokens" => "max_completion_tokens took its place",
+            "tool_choice" => "the model saw the tools and could not call them",
+            _ => "it was dropped",
         };
         let resent = counted(summary.conduct.resends.refused_field.into(), "request");
         page.hanging(

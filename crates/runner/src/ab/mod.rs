@@ -160,7 +160,7 @@ impl Session<'_> {
             let Some(mut run) = pool(&rounds)? else { continue };
             // Its command repeats all the rounds as one run.
             let mut whole = plan.rounds[0];
-            if plan.spec.load.trace.is_none() {
+            if !plan.spec.load.replays_times() {
                 let sent = run.manifest.workload.bound.requests.filter(|&count| count > 0);
                 whole.requests = whole.requests.map(|planned| sent.unwrap_or(planned));
                 whole.duration = plan.spec.load.duration;

@@ -105,7 +105,7 @@ impl AbSpec {
         if let (Some((one, _)), Some((other, _))) = (listed, varied.next()) {
             return Err(format!("only one of ‹{one}› and ‹{other}› can be a list").into());
         }
-        let usual = if self.run.load.trace.is_some() { "trace_speed" } else { "concurrency" };
+        let usual = if self.run.load.replays_times() { "trace_speed" } else { "concurrency" };
         let (axis, values) = listed.cloned().unwrap_or((usual, vec![1.into()]));
         let mut loads: Vec<(Value, RunSpec)> = Vec::new();
         for value in values {
@@ -123,7 +123,7 @@ impl AbSpec {
     /// The bound of each round of one load.
     pub(super) fn rounds(&self, load: &LoadSpec) -> Vec<Bound> {
         let wanted = u64::from(self.options.rounds.unwrap_or(ROUNDS));
-        if load.trace.is_some() {
+        if load.replays_times() {
             // A part of a trace has another load than the whole, so each round replays it all.
             return vec![
                 Bound { requests: load.requests, duration: load.duration };

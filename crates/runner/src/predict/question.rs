@@ -5,11 +5,12 @@ use std::thread;
 
 use tokentime_analysis::{Analysis, analyse};
 use tokentime_model::{Model, Peak, doubt, outside, ranges};
-use tokentime_record::{Lengths, Prediction, Run, SloMetric};
+use tokentime_record::{Conversations, Lengths, Prediction, Run, SloMetric};
 
 use super::spec::Changes;
 use super::users;
 use crate::setup::for_model::ModelSetup;
+use crate::setup::sessions;
 use crate::setup::sources::Sources;
 use crate::{Result, RunSpec};
 
@@ -23,6 +24,8 @@ const MIN_WINDOW: f64 = 5.0;
 /// Guesses that only size the window.
 const USUAL_REPLY: f64 = 256.0;
 const USUAL_SLOTS: u64 = 512;
+/// Longer sessions start part-way, so the window need not cover them.
+const MAX_WINDOW_TURNS: u32 = 20;
 const MAX_CYCLE: u64 = 100_000;
 /// As many of a dataset's entries are read for the steady state.
 const STEADY_ENTRIES: u64 = 20_000;
@@ -68,7 +71,7 @@ impl Answer {
 pub(super) fn is_steady(RunSpec { load, .. }: &RunSpec) -> bool {
     load.requests.is_none()
         && load.duration.is_none()
-        && load.trace.is_none()
+        && !load.replays_times()
         && load.ramp.is_none()
         && load.batch.is_none()
 }
@@ -94,14 +97,16 @@ impl<'a> Player<'a> {
     pub(super) fn ask(&self, spec: &RunSpec, changes: &Changes) -> Result<Question> {
         let (mut spec, model) = (spec.clone(), self.model.with(changes));
         spec.check()?;
-        let window = is_steady(&spec).then(|| steady_window(&spec, &model));
+        let sources = self.sources.clone().map_or_else(|| Sources::load(&spec, self.seed), Ok)?;
+        let sessions = sessions::describe(&spec, &sources);
+        let window = is_steady(&spec).then(|| steady_window(&spec, sessions, &model));
         if let Some(window) = &window {
+            spec.sessions.start_part_way |= spec.has_agents_in_closed_loop();
             // Under overload the measured requests would otherwise be followed by ever more.
             spec.load.requests = Some(2 * window.end);
             let cycle = (window.end - window.start).min(MAX_CYCLE);
             spec.load.arrival_cycle = spec.load.arrival_cycle.or(spec.load.rate.map(|_| cycle));
         }
-        let sources = self.sources.clone().map_or_else(|| Sources::load(&spec, self.seed), Ok)?;
         let prediction = Prediction {
             sources: self.names.clone(),
             changed: changes.clone(),
@@ -111,7 +116,11 @@ impl<'a> Player<'a> {
     }
 }
 
-fn steady_window(RunSpec { load, prompts, .. }: &RunSpec, model: &Model) -> Range<u64> {
+fn steady_window(
+    RunSpec { load, prompts, .. }: &RunSpec,
+    sessions: Option<Conversations>,
+    model: &Model,
+) -> Range<u64> {
     let of_preset = prompts.preset.map(|preset| preset.lengths()[1].clone());
     let reply = prompts
         .output_tokens
@@ -120,12 +129,14 @@ fn steady_window(RunSpec { load, prompts, .. }: &RunSpec, model: &Model) -> Rang
         .as_ref()
         .map_or(USUAL_REPLY, Lengths::mean)
         .max(1.0);
-    let turns = f64::from(prompts.turns.unwrap_or(1));
+    let turns = f64::from(
+        sessions.map_or(1, |each| each.turns.min(prompts.turns.unwrap_or(MAX_WINDOW_TURNS))),
+    );
     let own = &model.scheduler;
     let in_flight = match load.rate {
         Some(rate) => {
             let running = rate * turns * reply * model.step_ms(16, 0) / 1e3;
-            let thinking = rate * turns * prompts.think_time.unwrap_or_default().secs();
+            let thinking = rate * turns * sessions.map_or(0.0, |each| each.think.secs());
             running.min(
                 (own.max_num_seqs.limit().unwrap_or(USUAL_SLOTS).min(USUAL_SLOTS) * own.replicas)
                     as f64,
@@ -172,7 +183,7 @@ impl Question {
         let prediction = answer.prediction();
         let others = if prediction.outside.is_empty() { inside } else { sketches(&prediction)? };
         let by_chance = self.window.is_some()
-            || (self.spec.load.seed.is_none() && self.spec.load.trace.is_none());
+            || (self.spec.load.seed.is_none() && !self.spec.load.replays_times());
         let ranges = ranges(&self.model, &answer.analysis, &others, by_chance);
         answer.edit(|run| run.prediction = Some(Prediction { ranges, ..prediction }));
         Ok(answer)

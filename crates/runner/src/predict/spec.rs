@@ -79,7 +79,7 @@ impl PredictSpec {
         let has_load = load.rate.is_some()
             || load.concurrency.is_some()
             || load.batch.is_some()
-            || load.trace.is_some();
+            || load.replays_times();
         if sweep.options.sizing.target_rate.is_some()
             && !has_load
             && !sweep.is_series()

@@ -1,13 +1,15 @@
 //! Sends a workload to the simulated engine on a virtual clock, and records it as a client would.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use tokentime_engine::{Paced, Pacer};
 use tokentime_model::{Client, Next, Peak, play};
-use tokentime_record::{CountSource, Detail, Ending, Entry, Nanos, Request, Run, RunTime, Status};
-use tokentime_sim::{Config, Job, Token};
-use tokentime_workload::Prompt;
+use tokentime_record::{
+    CountSource, Detail, Ending, Entry, Request, Run, RunTime, SessionKind, Status,
+};
+use tokentime_sim::{Config, Context, Job, Token};
+use tokentime_workload::{Ended, Prompt, Reply, Session};
 
 use crate::Result;
 use crate::setup::for_model::ModelSetup;
@@ -17,27 +19,33 @@ const MAX_TOKENS: u64 = 150_000_000;
 const MAX_REQUESTS: usize = 1_000_000;
 const TOO_LARGE: &str = "this load is over a prediction's limit of a million requests and 150 million output tokens; predict a shorter part of it";
 
-/// What a conversation's next turn needs.
-struct Turn {
-    request: Request,
-    /// This turn's prompt, and then the later ones.
-    prompts: VecDeque<Prompt>,
-    /// The earlier turns, with their replies.
-    history_tokens: u32,
+/// A request that is to be sent, with as much of its record as is known.
+type Turn = (Prompt, Request);
+
+struct OpenSession {
+    session: Session,
+    /// Its turns that are running or waiting.
+    open_turns: usize,
+    /// What its first prompt had in common with other sessions.
+    common_tokens: u32,
 }
 
 struct Users {
     pacer: Pacer,
     template_tokens: u32,
     system_tokens: u32,
-    think: Option<Nanos>,
+    /// Each prompt is made of all its turns' messages.
+    has_messages: bool,
+    /// The server has a prefix cache.
+    caches: bool,
+    is_sticky: bool,
     keeps_gaps: bool,
     requests: Vec<Request>,
-    conversations: u64,
+    started_sessions: u64,
     tokens: u64,
-    /// By the request that they follow.
-    later_prompts: HashMap<u64, VecDeque<Prompt>>,
-    thinking: VecDeque<Turn>,
+    sessions: HashMap<u64, OpenSession>,
+    /// By when each is due, and then by its session and its number.
+    pausing: BTreeMap<(RunTime, u64, u16), Turn>,
     /// The load stays on until the requests below this number have ended.
     window_end: Option<u64>,
     ended_in_window: u64,
@@ -56,13 +64,18 @@ pub(super) fn record(
         pacer: Pacer::on_virtual_clock(phase),
         template_tokens,
         system_tokens,
-        think: manifest.workload.conversations.map(|each| each.think),
+        has_messages: manifest
+            .workload
+            .conversations
+            .is_some_and(|each| each.kind != SessionKind::Traced),
+        caches: config.prefix_cache,
+        is_sticky: manifest.workload.session_header.is_some(),
         keeps_gaps,
         requests: Vec::new(),
-        conversations: 0,
+        started_sessions: 0,
         tokens: 0,
-        later_prompts: HashMap::new(),
-        thinking: VecDeque::new(),
+        sessions: HashMap::new(),
+        pausing: BTreeMap::new(),
         window_end: window.as_ref().map(|window| window.end),
         ended_in_window: 0,
         error: None,
@@ -82,24 +95,31 @@ pub(super) fn record(
 }
 
 impl Users {
-    fn send(&mut self, Turn { request, mut prompts, history_tokens }: Turn, now: RunTime) -> Next {
-        let prompt = prompts.pop_front().unwrap_or_default();
+    fn send(&mut self, (prompt, request): Turn, now: RunTime) -> Next {
         let (id, output_tokens) = (self.requests.len() as u64, prompt.output_tokens.max(1));
         self.tokens += u64::from(output_tokens);
         if self.tokens > MAX_TOKENS || self.requests.len() == MAX_REQUESTS {
             return self.fail(TOO_LARGE.into());
         }
-        let input_tokens =
-            history_tokens.saturating_add(prompt.input_tokens + self.template_tokens).max(1);
-        let shared = if id == 0 { 0 } else { history_tokens } + prompt.shared_tokens.unwrap_or(0);
+        let position = prompt.position;
+        let earlier_turns =
+            position.filter(|_| self.has_messages).map_or(0, |own| u32::from(own.turn) - 1);
+        let before = self.system_tokens + earlier_turns * self.template_tokens;
+        let asked = before.saturating_add(prompt.input_tokens);
+        let input_tokens = asked.saturating_add(self.template_tokens).max(1);
+        let shared = if id == 0 { 0 } else { before } + prompt.shared_tokens.unwrap_or(0);
+        let context = self.context(&request, position.and_then(|own| own.subagent));
         self.requests.push(Request {
             index: id,
+            turn: position.map(|own| own.turn),
+            session_turns: position.map(|own| own.turns),
+            subagent: position.and_then(|own| own.subagent),
             status: Status::Unfinished,
             sent: Some(now),
             streamed: true,
             detail: if self.keeps_gaps { Detail::Events } else { Detail::Ends },
             shared_tokens: prompt.shared_tokens.or((shared > 0).then_some(0)).map(|_| shared),
-            asked_input_tokens: Some(input_tokens.saturating_sub(self.template_tokens)),
+            asked_input_tokens: Some(asked),
             asked_output_tokens: Some(output_tokens),
             input_tokens: Some(input_tokens),
             input_source: Some(CountSource::Server),
@@ -108,16 +128,23 @@ impl Users {
             prompt_hash: None,
             ..request
         });
-        if !prompts.is_empty() {
-            self.later_prompts.insert(id, prompts);
-        }
         Next::Send(Job {
             id,
             arrived: now,
             input_tokens,
             output_tokens,
             shared_tokens: shared,
+            context,
             blocks: Vec::new(),
+        })
+    }
+
+    fn context(&self, request: &Request, subagent: Option<u16>) -> Option<Context> {
+        let number = request.conversation.filter(|_| self.caches)?;
+        Some(Context {
+            id: number << u16::BITS | u64::from(subagent.unwrap_or(0)),
+            common_tokens: self.sessions.get(&number)?.common_tokens,
+            route: self.is_sticky.then_some(number),
         })
     }
 
@@ -126,56 +153,71 @@ impl Users {
         Next::Over
     }
 
-    fn start_conversation(
-        &mut self,
-        mut prompt: Prompt,
-        mut request: Request,
-        now: RunTime,
-    ) -> Next {
-        if self.think.is_some() {
-            (request.conversation, request.turn) = (Some(self.conversations), Some(1));
-            self.conversations += 1;
+    fn start(&mut self, (mut prompt, mut request): Turn, now: RunTime) -> Next {
+        if let Some(session) = prompt.session.take() {
+            let is_first = prompt.position.is_some_and(|own| own.turn == 1);
+            let common_tokens =
+                self.system_tokens + prompt.shared_tokens.filter(|_| is_first).unwrap_or(0);
+            request.conversation = Some(self.started_sessions);
+            self.sessions.insert(
+                self.started_sessions,
+                OpenSession { session: *session, open_turns: 1, common_tokens },
+            );
+            self.started_sessions += 1;
         }
-        let later = std::mem::take(&mut prompt.later_turns);
-        let prompts = [prompt].into_iter().chain(later).collect();
-        self.send(Turn { request, prompts, history_tokens: self.system_tokens }, now)
+        self.send((prompt, request), now)
     }
 
-    /// A conversation keeps its slot while its user thinks.
-    fn end(&mut self, token: &Token) {
+    fn end(&mut self, token: &Token) -> Result<()> {
         let ended = &mut self.requests[token.id as usize];
         (ended.status, ended.finish_reason) = (Status::Ok, Some("length".into()));
         ended.server.cached_tokens = ended.shared_tokens.map(|_| token.cached_tokens);
         self.ended_in_window += u64::from(Some(token.id) < self.window_end);
-        let Some(prompts) = self.later_prompts.remove(&token.id) else {
-            return self.pacer.release(token.at);
+        let (Some(number), Some(turn)) = (ended.conversation, ended.turn) else {
+            self.pacer.release(token.at);
+            return Ok(());
         };
-        let due = token.at + self.think.unwrap_or_default();
-        if let Some(end) = self.pacer.end().filter(|&end| due >= end) {
-            return self.pacer.release(end.max(token.at));
+        let Some(open) = self.sessions.get_mut(&number) else { return Ok(()) };
+        let reply = Reply { tokens: token.number, ..Reply::default() };
+        let next = open.session.next_turns(Ended { turn, due: ended.due, end: token.at }, reply)?;
+        open.open_turns += next.len();
+        for (due, prompt) in next {
+            let request = Request { due, conversation: Some(number), ..Request::default() };
+            let at = self.pacer.end().map_or(due, |end| due.min(end));
+            self.pausing
+                .insert((at, number, prompt.position.map_or(0, |own| own.turn)), (prompt, request));
         }
-        let request = Request {
-            due,
-            conversation: ended.conversation,
-            turn: ended.turn.map(|turn| turn + 1),
-            ..Request::default()
-        };
-        let history_tokens = ended.input_tokens.unwrap_or(0).saturating_add(token.number);
-        self.thinking.push_back(Turn { request, prompts, history_tokens });
+        self.leave(number, token.at);
+        Ok(())
+    }
+
+    /// A session keeps its slot until none of its turns is left.
+    fn leave(&mut self, number: u64, at: RunTime) {
+        let Some(open) = self.sessions.get_mut(&number) else { return };
+        open.open_turns -= 1;
+        if open.open_turns == 0 {
+            self.sessions.remove(&number);
+            self.pacer.release(at);
+        }
     }
 }
 
 impl Client for Users {
     fn next(&mut self, now: RunTime) -> Next {
-        if Some(self.ended_in_window) == self.window_end {
+        if Some(self.ended_in_window) == self.window_end || self.error.is_some() {
             return Next::Over;
         }
-        if let Some(turn) = self.thinking.pop_front_if(|turn| turn.request.due <= now) {
-            return self.send(turn, now);
+        while let Some(next) = self.pausing.first_entry().filter(|next| next.key().0 <= now) {
+            let ((at, number, _), turn) = next.remove_entry();
+            if Some(at) != self.pacer.end() {
+                return self.send(turn, now);
+            }
+            // The duration ended during the pause.
+            self.leave(number, at);
         }
-        let next_turn = self.thinking.front().map(|turn| turn.request.due);
+        let next_turn = self.pausing.first_key_value().map(|(&(at, ..), _)| at);
         match self.pacer.next(now) {
-            Ok(Paced::Send(paced)) => self.start_conversation(paced.0, paced.1, now),
+            Ok(Paced::Send(turn)) => self.start(*turn, now),
             Ok(Paced::Wait(until)) => Next::Wait(until.into_iter().chain(next_turn).min()),
             Ok(Paced::Over) => Next::Over,
             Err(error) => self.fail(error.to_string()),
@@ -193,8 +235,10 @@ impl Client for Users {
             request.gaps.push(token.at.past(request.end).get());
         }
         (request.end, request.output_tokens) = (token.at, Some(token.number));
-        if token.finish.is_some() {
-            self.end(token);
+        if token.finish.is_some()
+            && let Err(error) = self.end(token)
+        {
+            self.fail(error.to_string());
         }
     }
 }

@@ -205,8 +205,17 @@ impl<T> Declaration<T> {
         self.with(|own| own.conflicts = names)
     }
 
+    pub fn conflicts_if(self, name: &'static str, does: fn(&OsStr) -> bool) -> Self {
+        self.with(|own| own.may_conflict = Some((name, does)))
+    }
+
     pub fn requires(self, name: &'static str) -> Self {
-        self.with(|own| own.requires = Some(name))
+        self.requires_any(&[name])
+    }
+
+    /// An error names the first.
+    pub fn requires_any(self, names: &[&'static str]) -> Self {
+        self.with(|own| own.requires = names.into())
     }
 
     pub fn needs_server(self) -> Self {

@@ -10,7 +10,7 @@ pub mod parse;
 mod relations;
 mod values;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 pub use content::Content;
 pub use declaration::*;
@@ -40,7 +40,10 @@ pub struct Setting {
     /// Its value may start with a minus sign.
     pub allows_minus: bool,
     pub conflicts: &'static [&'static str],
-    pub requires: Option<&'static str>,
+    /// A setting that only some of its values cannot be used with, and the test for those.
+    pub may_conflict: Option<(&'static str, fn(&OsStr) -> bool)>,
+    /// It needs one of these.
+    pub requires: Vec<&'static str>,
     /// It means nothing for an engine in this process.
     pub needs_server: bool,
     /// It is about one run in one process, so a sweep and an `ab` do not take it.

@@ -4,11 +4,12 @@ use super::{Setting, Values, find};
 use crate::Result;
 
 pub fn check_relations(table: &[Setting], values: &Values) -> Result<()> {
-    for Setting { name, conflicts, requires, .. } in given(table, values) {
-        if let Some(other) = conflicts.iter().find(|other| values.contains(other)) {
+    for setting @ Setting { name, requires, .. } in given(table, values) {
+        if let Some((other, _)) = values.iter().find(|(other, _)| excludes(setting, values, other))
+        {
             return Err(format!("‹{name}› cannot be used with ‹{other}›; leave one out").into());
         }
-        if let Some(required) = requires.filter(|required| !values.contains(required)) {
+        if let Some(required) = requires.first().filter(|_| !is_met(setting, values)) {
             return Err(
                 format!("‹{name}› needs ‹{required}›; give that too, or leave it out").into()
             );
@@ -19,13 +20,17 @@ pub fn check_relations(table: &[Setting], values: &Values) -> Result<()> {
 
 /// Removes from `old` what cannot be used with `new`, and then what needed the removed settings.
 pub fn remove_displaced(table: &[Setting], old: &mut Values, new: &Values) {
-    let excludes =
-        |one: &str, other: &str| find(table, one).is_some_and(|own| own.conflicts.contains(&other));
+    let rules_out = |values: &Values, one: &str, other: &str| {
+        find(table, one).is_some_and(|own| excludes(own, values, other))
+    };
     let before = old.clone();
-    old.retain(|name| !new.iter().any(|(other, _)| excludes(name, other) || excludes(other, name)));
-    let is_lost = |name: &str| before.contains(name) && !old.contains(name) && !new.contains(name);
+    old.retain(|name| {
+        !new.iter().any(|(other, _)| rules_out(&before, name, other) || rules_out(new, other, name))
+    });
     let orphans: Vec<&str> = given(table, old)
-        .filter(|setting| setting.requires.is_some_and(is_lost))
+        .filter(|setting| {
+            is_met(setting, &before) && !is_met(setting, old) && !is_met(setting, new)
+        })
         .map(|setting| setting.name)
         .collect();
     old.retain(|name| !orphans.contains(&name));
@@ -34,10 +39,20 @@ pub fn remove_displaced(table: &[Setting], old: &mut Values, new: &Values) {
 /// Removes each setting that needs one which is not there.
 pub fn remove_unmet(table: &[Setting], values: &mut Values) {
     let before = values.clone();
-    values.retain(|name| {
-        let required = find(table, name).and_then(|setting| setting.requires);
-        required.is_none_or(|required| before.contains(required))
-    });
+    values.retain(|name| find(table, name).is_none_or(|setting| is_met(setting, &before)));
+}
+
+/// Whether `setting`, with the value that it has among `values`, cannot be used with `other`.
+fn excludes(setting: &Setting, values: &Values, other: &str) -> bool {
+    let texts = || values.get(setting.name).into_iter().flatten();
+    setting.conflicts.contains(&other)
+        || setting
+            .may_conflict
+            .is_some_and(|(name, does)| name == other && texts().any(|text| does(text)))
+}
+
+fn is_met(setting: &Setting, values: &Values) -> bool {
+    setting.requires.is_empty() || setting.requires.iter().any(|name| values.contains(name))
 }
 
 fn given<'a>(table: &'a [Setting], values: &Values) -> impl Iterator<Item = &'a Setting> {

@@ -11,9 +11,6 @@ use super::sources::Sources;
 use super::{prompts, workload};
 use crate::{Result, RunSpec};
 
-/// English text has about this many bytes a token.
-const BYTES_PER_TOKEN: usize = 4;
-
 pub(crate) struct ModelSetup {
     pub(crate) manifest: Manifest,
     pub(crate) phase: Phase,
@@ -33,11 +30,9 @@ impl ModelSetup {
         let workload = workload::resolve(spec, None, workload::DEFAULT_DURATION, &sources)?;
         let mut manifest = super::manifest(spec, &workload, seed, Clock::start());
         (manifest.client, manifest.server) = (Client::here(), model.described_server());
-        let system_tokens = match (std::mem::take(&mut sources.extras).system, &sources.local) {
-            (Some(text), Some(tokenizer)) => tokenizer.count(&text)?,
-            (text, _) => text.map_or(0, |text| text.len().div_ceil(BYTES_PER_TOKEN) as u32),
-        };
-        if sources.local.is_none() && (sources.dataset.is_some() || system_tokens > 0) {
+        let system_tokens = sources.system_tokens;
+        sources.extras = Default::default();
+        if sources.local.is_none() && (sources.dataset.is_some() || spec.prompts.system.is_some()) {
             manifest.notes.push("The lengths of texts are estimated, at four bytes a token; ‹tokenizer› makes them exact.".into());
         }
         let template_tokens =

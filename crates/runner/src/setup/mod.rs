@@ -3,10 +3,12 @@
 mod advice;
 mod body;
 mod capacity;
+mod context;
 mod credentials;
 pub(crate) mod earlier;
 pub(crate) mod for_model;
 pub(crate) mod prompts;
+pub(crate) mod sessions;
 pub(crate) mod sources;
 mod target;
 mod warmup;
@@ -15,10 +17,11 @@ pub(crate) mod workload;
 
 use std::sync::Arc;
 
-use tokentime_engine::{Address, Endpoint, Phase, Plan, Secrets};
+use tokentime_engine::{Address, Endpoint, Phase, Plan, Secrets, SessionHeader};
 use tokentime_net::Clock;
-use tokentime_record::{Failure, Manifest, Nanos, Server, Workload};
+use tokentime_record::{Failure, Manifest, Nanos, Server, TextHash, Workload};
 use tokentime_wire::{BodyTemplate, Field, Fields};
+use tokentime_workload::agent_tools;
 
 use crate::settings::Settings;
 use crate::spec::LimitField;
@@ -137,13 +140,20 @@ fn describe(targets: &[Target], manifest: &mut Manifest) {
     manifest.notes.extend(targets.iter().flat_map(Target::notes));
 }
 
-fn fields(spec: &RunSpec, workload: &Workload, server: &Server) -> Fields {
+fn body(spec: &RunSpec, workload: &Workload, server: &Server) -> BodyTemplate {
     let mut fields =
         Fields::understood_by(server.software.as_ref(), server.simulated, workload.api);
     fields.set(Field::MaxTokens, spec.request.limit_field != Some(LimitField::MaxCompletionTokens));
     fields.set(Field::IgnoreEos, workload.ignore_eos);
     fields.set(Field::StreamOptions, true);
-    fields
+    let body = BodyTemplate::new(
+        workload.api,
+        server.model.as_deref(),
+        workload.stream,
+        &workload.body,
+        fields,
+    );
+    if spec.prompts.is_agent() { body.with_tools(&agent_tools()) } else { body }
 }
 
 fn plan(
@@ -155,13 +165,7 @@ fn plan(
 ) -> Result<Plan> {
     let lane = |route, server: Server| Endpoint {
         route,
-        body: BodyTemplate::new(
-            workload.api,
-            server.model.as_deref(),
-            workload.stream,
-            &workload.body,
-            fields(spec, workload, &server),
-        ),
+        body: body(spec, workload, &server),
         model: server.model,
     };
     let lanes = targets.iter().enumerate().flat_map(|(route, target)| {
@@ -171,6 +175,8 @@ fn plan(
     for target in targets {
         secrets.add_all(&target.secrets);
     }
+    // The same sessions get the same names, in every shard and in a repeat.
+    let run = TextHash::of(&format!("{} {:?}", manifest.seed, spec.load.skip));
     Ok(Plan {
         routes: targets.iter().map(|target| target.route.clone()).collect(),
         endpoints: lanes.collect(),
@@ -186,8 +192,8 @@ fn plan(
         secrets,
         watches: watches::choose(spec, &targets[0], &manifest.server)?,
         cancel: workload.cancel,
-        think: workload.conversations.map(|talk| talk.think),
-        burst: sources.trace.as_ref().map_or(0, |trace| trace.burst()),
+        session_header: workload.session_header.clone().map(|name| SessionHeader { name, run }),
+        burst: sources.burst(),
         template: workload.prompts.includes_template.then(Arc::default),
         observer: None,
     })

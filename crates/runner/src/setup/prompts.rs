@@ -6,15 +6,16 @@ use tokentime_engine::{Client, Phase, ServerTokenizer};
 use tokentime_record::{Arrival, Lengths, Load, Manifest, Workload};
 use tokentime_wire::{Dialect, Takes};
 use tokentime_workload::{
-    Dataset, PromptStream, Schedule, Shape, Synthetic, Tokenizer, Usage, arrival_times, numbered,
-    openings, ramped, stretched, typical_arrivals,
+    Dataset, PromptStream, Schedule, SessionStream, Shape, Supply, Synthetic, Tokenizer, Trace,
+    Usage, arrival_times, openings, ramped, stretched, typical_arrivals, with_number,
 };
 
-use super::capacity;
+use super::sessions::{self, Finishing};
 use super::sources::{Sources, limits, wanted};
 use super::target::Target;
 use super::warmup::{self, Warmup};
 use super::workload::DEFAULT_TOKENS;
+use super::{capacity, context};
 use crate::Result;
 use crate::spec::RunSpec;
 
@@ -25,91 +26,139 @@ const MAX_WITHIN_LIMITS: u64 = 10_000;
 
 type Counter = Option<Arc<dyn Tokenizer>>;
 
+/// What a run measures.
+enum Measured {
+    Prompts(PromptStream),
+    Sessions(SessionStream),
+}
+
 /// The parts of the warm-up, and last the measurement. What was chosen is written into `manifest`.
 pub(crate) fn phases(
-    sources: Sources,
+    mut sources: Sources,
     spec: &RunSpec,
     target: Option<&Target>,
     template: Option<Arc<OnceLock<i64>>>,
     manifest: &mut Manifest,
 ) -> Result<Vec<Phase>> {
-    let partition = manifest.partition();
+    let (partition, seed, skip) =
+        (manifest.partition(), manifest.seed, spec.load.skip.unwrap_or(0));
     manifest.notes.extend_from_slice(&sources.notes);
-    let file_bytes =
-        sources.dataset.as_ref().map_or(0, Dataset::mean_bytes) + sources.extras.bytes();
-    capacity::check_prompts(&partition.of_workload(&manifest.workload), file_bytes)?;
-    let (shape, seed, skip) = (
-        Shape { template, partition, ..shape(&manifest.workload) },
-        manifest.seed,
-        spec.load.skip.unwrap_or(0),
-    );
-    let mut tokenizer =
-        if shape.token_ids { sources.local } else { tokenizer(sources.local, spec, target)? };
-    let recorded = sources.trace.as_ref().map(|trace| trace.schedule());
-    // A synthetic warm-up neither uses up a file's prompts nor leaves them in a cache.
-    let text_seed = manifest.workload.prompts.text_seed;
-    let synthetic = |tokenizer| {
-        let maker = match sources.is_for_model {
-            true => Synthetic::new(seed, None).map(Synthetic::without_text),
-            false => Synthetic::new(seed, tokenizer),
-        };
-        maker.map(|own| Arc::new(own.with_text_seed(text_seed)))
-    };
-    let mut maker = synthetic(tokenizer.clone().filter(|_| sources.dataset.is_none()))?;
-    if maker.tokenizes_each_prompt() && spec.prompts.tokenizer.is_none() && target.is_some() {
-        // Fitting every prompt would load the server that is being measured.
-        (maker, tokenizer) = (synthetic(None)?, None);
-    }
-    let measured = match (sources.dataset, sources.trace) {
-        (Some(dataset), _) => {
-            tokenizer = tokenizer.filter(|tokenizer| dataset.suits(&**tokenizer, wanted(spec)));
-            let prompts = from_dataset(dataset, tokenizer.clone(), spec, manifest)?;
-            match text_seed {
-                Some(number) => numbered(prompts, number),
-                None => prompts,
-            }
-        }
-        (_, Some(trace)) => {
-            manifest.notes.extend(trace.notes());
-            trace.prompts(maker.clone(), skip, shape.token_ids, partition)
-        }
-        _ => maker.clone().stream(false, skip, shape.clone()),
-    };
+    capacity::check_prompts(&partition.of_workload(&manifest.workload), sources.prompt_bytes())?;
+    let shape = Shape { template, partition, ..shape(&manifest.workload) };
+    let max_tokens = context::fit(&mut sources, spec, &shape, manifest)?;
+    let (maker, tokenizer) = maker(&sources, spec, target, manifest)?;
+    manifest.workload.prompts.tokenizer =
+        tokenizer.as_ref().map(|tokenizer| match &spec.prompts.tokenizer {
+            Some(name) if tokenizer.is_local() => name.clone(),
+            _ if target.is_none() => ENGINE.into(),
+            _ => SERVER.into(),
+        });
+    let recorded = sources
+        .trace
+        .as_ref()
+        .map(Trace::schedule)
+        .or_else(|| sources.sessions.as_ref()?.schedule());
+    // A file's prompts cannot be written anew, so they get a number.
+    let label = manifest.workload.prompts.text_seed.filter(|_| sources.dataset.is_some());
+    let extras = std::mem::take(&mut sources.extras);
+    let measured = measured(sources, spec, (maker.clone(), tokenizer), shape.clone(), manifest)?;
+
     let workload = &mut manifest.workload;
-    workload.prompts.tokenizer = tokenizer.map(|tokenizer| match &spec.prompts.tokenizer {
-        Some(name) if tokenizer.is_local() => name.clone(),
-        _ if target.is_none() => ENGINE.into(),
-        _ => SERVER.into(),
-    });
     if spec.load.warmup.is_none() {
         warmup::set_default(workload, manifest.targets.len());
     }
     let own = partition.of_workload(workload);
-    let with_extras = |prompts| sources.extras.clone().add_to(prompts, seed);
     let pick = |all: Schedule| -> Schedule { Box::new(partition.pick(all)) };
+    // A synthetic warm-up neither uses up a file's prompts nor leaves them in a cache.
     let warmup = Warmup {
         workload: &own,
-        shape: Shape { turns: 1, template: None, ..shape },
-        prompts: &|shape| with_extras(maker.clone().stream(true, skip, shape)),
+        shape: Shape { template: None, ..shape },
+        prompts: &|shape| extras.clone().add_to(maker.clone().stream(true, skip, shape), seed),
     };
     let mut phases = match spec.load.warmup {
         Some(_) => warmup.given(arrivals(workload.load, seed, None).map(pick)),
         None => warmup.by_default(),
     };
-    phases.push(Phase {
-        schedule: recorded.or(schedule(spec, workload, seed)).map(pick),
-        ..Phase::new(own.load, own.bound, own.grace, with_extras(measured))
-    });
+    let schedule = recorded.or(schedule(spec, workload, seed)).map(pick);
+    let change =
+        move |prompt| extras.add_to_prompt(label.into_iter().fold(prompt, with_number), seed);
+    match measured {
+        Measured::Prompts(prompts) => {
+            let prompts = Box::new(prompts.map(move |prompt| prompt.map(&change)));
+            phases.push(Phase { schedule, ..Phase::new(own.load, own.bound, own.grace, prompts) });
+        }
+        Measured::Sessions(sessions) => {
+            let finishing = Finishing {
+                change: Arc::new(change),
+                max_pause: spec.sessions.max_think_time,
+                max_tokens,
+            };
+            phases.extend(finishing.phases(sessions, &own, partition, schedule)?);
+        }
+    }
     Ok(phases)
 }
 
-fn shape(Workload { prompts, conversations, .. }: &Workload) -> Shape {
+/// What writes synthetic text, and what counts the measured prompts.
+fn maker(
+    sources: &Sources,
+    spec: &RunSpec,
+    target: Option<&Target>,
+    run: &Manifest,
+) -> Result<(Arc<Synthetic>, Counter)> {
+    let (local, prompts) = (sources.local.clone(), &run.workload.prompts);
+    let tokenizer = if prompts.token_ids { local } else { tokenizer(local, spec, target)? };
+    let synthetic = |tokenizer| {
+        let maker = match sources.is_for_model {
+            true => Synthetic::new(run.seed, None).map(Synthetic::without_text),
+            false => Synthetic::new(run.seed, tokenizer),
+        };
+        maker.map(|own| Arc::new(own.with_text_seed(prompts.text_seed)))
+    };
+    if let Some(dataset) = &sources.dataset {
+        let tokenizer = tokenizer.filter(|tokenizer| dataset.suits(&**tokenizer, wanted(spec)));
+        return Ok((synthetic(None)?, tokenizer));
+    }
+    let maker = synthetic(tokenizer.clone())?;
+    if maker.tokenizes_each_prompt() && spec.prompts.tokenizer.is_none() && target.is_some() {
+        // Fitting every prompt would load the server that is being measured.
+        return Ok((synthetic(None)?, None));
+    }
+    Ok((maker, tokenizer))
+}
+
+fn measured(
+    sources: Sources,
+    spec: &RunSpec,
+    (maker, tokenizer): (Arc<Synthetic>, Counter),
+    shape: Shape,
+    manifest: &mut Manifest,
+) -> Result<Measured> {
+    let (skip, as_ids, partition) = (spec.load.skip.unwrap_or(0), shape.token_ids, shape.partition);
+    Ok(match (sources.dataset, sources.trace, sources.sessions, manifest.workload.conversations) {
+        (Some(dataset), ..) => from_dataset(dataset, tokenizer, spec, manifest)?,
+        (_, Some(trace), ..) => {
+            manifest.notes.extend(trace.notes());
+            Measured::Prompts(trace.prompts(maker, skip, as_ids, partition))
+        }
+        (_, _, Some(trace), _) => {
+            manifest.notes.extend(trace.notes(spec.sessions.max_think_time));
+            Measured::Sessions(trace.stream(maker, skip, as_ids, partition))
+        }
+        (.., Some(each)) => {
+            let (pauses, is_agent) = (sessions::pauses(spec), spec.prompts.is_agent());
+            Measured::Sessions(maker.sessions(skip, shape, each.turns, pauses, is_agent))
+        }
+        _ => Measured::Prompts(maker.stream(false, skip, shape)),
+    })
+}
+
+fn shape(Workload { prompts, .. }: &Workload) -> Shape {
     let or_default =
         |lengths: &Option<Lengths>| lengths.clone().unwrap_or(Lengths::Fixed(DEFAULT_TOKENS));
     Shape {
         prefixes: prompts.prefixes,
         token_ids: prompts.token_ids,
-        turns: conversations.map_or(1, |talk| talk.turns),
         ..Shape::new(or_default(&prompts.input_tokens), or_default(&prompts.output_tokens))
     }
 }
@@ -161,7 +210,7 @@ fn from_dataset(
     tokenizer: Counter,
     spec: &RunSpec,
     manifest: &mut Manifest,
-) -> Result<PromptStream> {
+) -> Result<Measured> {
     let Manifest { workload, notes, shard, .. } = manifest;
     let output = workload.prompts.output_tokens.clone();
     let dialect = Dialect::of(workload.api);
@@ -204,6 +253,11 @@ fn from_dataset(
     notes.extend(dataset.notes(&usage));
     workload.prompts.dataset_format = Some(dataset.format(&usage));
     shard.iter_mut().for_each(|shard| shard.dataset_hash = Some(dataset.hash()));
-    let (seed, partition) = (manifest.seed, manifest.partition());
-    Ok(dataset.stream(tokenizer, output, DEFAULT_TOKENS, seed, spec.load.skip, partition)?)
+    let (seed, skip, partition) = (manifest.seed, spec.load.skip, manifest.partition());
+    let supply =
+        Supply { tokenizer, fixed: output, fallback: DEFAULT_TOKENS, seed, skip, partition };
+    Ok(match manifest.workload.conversations {
+        Some(each) => Measured::Sessions(dataset.sessions(supply, each.think)?),
+        None => Measured::Prompts(dataset.stream(supply)?),
+    })
 }

@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 
 use tokentime_record::{
-    Api, Arrival, Bound, Cancel, Conversations, Lengths, Load, Nanos, Prefixes, Prompts, Ramp,
-    TextHash, Workload,
+    Api, Arrival, Bound, Cancel, Lengths, Load, Nanos, Prefixes, Prompts, Ramp, TextHash, Workload,
 };
-use tokentime_wire::{Dialect, Field, Framing};
-use tokentime_workload::Trace;
+use tokentime_wire::{Dialect, Field, Framing, Structure};
 
-use super::body;
 use super::sources::Sources;
+use super::{body, sessions};
 use crate::Result;
 use crate::spec::{ArrivalKind, BUILTIN_DATASET, LoadSpec, RunSpec, check_workload};
 
@@ -37,7 +35,6 @@ pub(crate) fn resolve(
     // The built-in prompts have no lengths, and are there to be answered naturally.
     let sets_lengths = (!is_builtin || spec.prompts.output_tokens.is_some())
         && dialect.has_field(Field::IgnoreEos);
-    let think = spec.prompts.think_time.unwrap_or_default();
     let workload = Workload {
         api,
         stream: !spec.request.no_stream && dialect.framing != Framing::None,
@@ -53,12 +50,18 @@ pub(crate) fn resolve(
         },
         ignore_eos: match body.get("ignore_eos") {
             Some(given) => given == true,
-            None => sets_lengths && !spec.prompts.no_ignore_eos,
+            // It would pad a structured reply, and has crashed llama.cpp.
+            None => {
+                sets_lengths
+                    && !spec.prompts.no_ignore_eos
+                    && Structure::of(&body) == Structure::Free
+            }
         },
         body,
         ramp: spec.load.ramp.map(|span| Ramp { from: spec.load.ramp_from.unwrap_or(0.0), span }),
         cancel: spec.load.cancel.map(|share| Cancel { share, after: spec.load.cancel_after() }),
-        conversations: spec.prompts.turns.map(|turns| Conversations { turns, think }),
+        conversations: sessions::describe(spec, sources),
+        session_header: spec.sessions.session_header.clone(),
         http2: spec.request.http2,
     };
     check_workload(spec, &workload)?;
@@ -71,6 +74,7 @@ fn prompts(spec: &RunSpec, sources: &Sources, is_builtin: bool, has_limit: bool)
     let is_made_up = given.dataset.is_none() && spec.load.trace.is_none();
     let [input, output] =
         given.preset.map_or([DEFAULT_TOKENS; 2].map(Lengths::Fixed), |preset| preset.lengths());
+    let trace_format = sources.trace.as_ref().map(|trace| &trace.format);
     Prompts {
         dataset: path(&given.dataset),
         trace: path(&spec.load.trace),
@@ -89,14 +93,16 @@ fn prompts(spec: &RunSpec, sources: &Sources, is_builtin: bool, has_limit: bool)
         system_hash: sources.extras.system.as_deref().map(TextHash::of),
         images: given.images.unwrap_or(given.image.len() as u32),
         includes_template: given.include_template,
-        trace_format: sources.trace.as_ref().map(|trace| trace.format.clone()),
+        trace_format: trace_format
+            .or(sources.sessions.as_ref().map(|trace| &trace.format))
+            .cloned(),
         ..Prompts::default()
     }
 }
 
 fn load(spec: &LoadSpec, sources: &Sources) -> Load {
-    if let Some(trace) = &sources.trace {
-        let rate = trace.requests() as f64 / trace.span().secs().max(1.0);
+    if let Some((count, span)) = sources.arrivals() {
+        let rate = count as f64 / span.secs().max(1.0);
         let rate = (rate * 1e3).ceil() / 1e3;
         return Load::Open { rate, arrival: Arrival::Trace, cap: spec.concurrency };
     }
@@ -115,7 +121,9 @@ fn load(spec: &LoadSpec, sources: &Sources) -> Load {
 }
 
 fn bound(spec: &LoadSpec, load: Load, default_duration: Nanos, sources: &Sources) -> Bound {
-    match (sources.trace.as_ref().map(Trace::requests).or(spec.requests), spec.duration) {
+    let each_once = sources.sessions.as_ref().map(|trace| trace.sessions());
+    match (sources.arrivals().map(|(count, _)| count).or(spec.requests), spec.duration) {
+        (None, None) if each_once.is_some() => Bound { requests: each_once, duration: None },
         (None, None) => Bound {
             requests: (load == Load::default()).then_some(DEFAULT_REQUESTS),
             duration: Some(spec.ramp.unwrap_or_default() + default_duration),

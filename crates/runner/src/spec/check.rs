@@ -1,7 +1,7 @@
 //! Every check of a spec. Each way to make a run goes through these.
 
-use tokentime_engine::Address;
-use tokentime_record::{Api, Load, Workload};
+use tokentime_engine::{Address, check_header};
+use tokentime_record::{Api, Load, SessionKind, Workload};
 use tokentime_wire::{Dialect, Takes};
 
 use super::{ArrivalKind, RunSpec};
@@ -28,6 +28,10 @@ impl RunSpec {
         if self.url.len() * self.model.len() > MAX_TARGETS {
             return Err("there are over 4,096 pairs of a URL and a model".into());
         }
+        if let Some(name) = &self.sessions.session_header {
+            check_header(name, "")
+                .map_err(|_| "‹session_header› takes only a header's name, such as X-Session-ID")?;
+        }
         self.objectives.check(&self.objectives.slo)
     }
 
@@ -37,6 +41,7 @@ impl RunSpec {
         let mut given = Self::table().iter().filter(|setting| values.contains(setting.name));
         let refused = match given.find(|setting| setting.needs_server) {
             Some(setting) => setting.name,
+            None if self.prompts.is_agent() => "the preset agent",
             None if self.model.len() > 1 => "a second model",
             None if !matches!(self.api, None | Some(Api::Chat | Api::Completions)) => "that api",
             None => return Ok(()),
@@ -76,17 +81,41 @@ pub(crate) fn check_workload(spec: &RunSpec, workload: &Workload) -> Result<()> 
     if workload.ramp.is_some_and(|ramp| ramp.from >= full_load) {
         return Err("a ramp rises to ‹rate› or ‹concurrency›, which must be above its start".into());
     }
+    check_sessions(spec, workload)?;
     check_shards(spec, workload)
+}
+
+/// Only the files show whether a run has sessions.
+fn check_sessions(spec: &RunSpec, workload: &Workload) -> Result<()> {
+    let for_sessions = [
+        ("think_time", spec.prompts.think_time.is_some()),
+        ("max_think_time", spec.sessions.max_think_time.is_some()),
+        ("start_part_way", spec.sessions.start_part_way),
+    ];
+    match for_sessions.into_iter().find(|&(_, is_given)| is_given) {
+        Some((name, _)) if workload.conversations.is_none() => Err(format!(
+            "‹{name}› needs sessions, and this workload has none; give ‹turns› too, or leave it out"
+        )
+        .into()),
+        _ if spec.sessions.start_part_way && workload.replays_times() => {
+            Err("this trace says when each session starts; leave out ‹start_part_way›".into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_api(workload: &Workload) -> Result<()> {
     let prompts = &workload.prompts;
     let Dialect { takes, limit, .. } = *Dialect::of(workload.api);
+    // Recorded prompts can be sent as plain text, but a server's own reply goes back as a message.
+    let sends_replies_back = workload
+        .conversations
+        .is_some_and(|each| matches!(each.kind, SessionKind::Chat | SessionKind::Agent));
     let (what, remedy) = if prompts.token_ids && takes != Takes::TokenIds {
         ("token ids", "use ‹api=completions›")
     } else if prompts.images > 0 && takes != Takes::Messages {
         ("images", "use ‹api=chat›")
-    } else if workload.conversations.is_some() && takes != Takes::Messages {
+    } else if sends_replies_back && takes != Takes::Messages {
         ("conversations", "use ‹api=chat›")
     } else if prompts.output_tokens.is_some() && limit.is_none() {
         ("length for a reply", "leave out ‹output_tokens›")

@@ -7,6 +7,7 @@ use tokentime_record::{Bound, Lengths, Nanos, TimeUnit};
 use crate::settings::{
     Content, choice, number, parse, path, positive_time, share, switch, text, time, value, whole,
 };
+use crate::setup::sources::has_times;
 
 const MAX_STREAMS: u32 = 10_000_000;
 const MAX_REQUESTS: u64 = 1 << 30;
@@ -51,11 +52,11 @@ crate::settings! {
         ramp: Option<Nanos> = positive_time().conflicts(&["batch", "trace"]);
         /// The rate or concurrency that the ramp starts from [default: 0]
         ramp_from: Option<f64> = number("N", 0.0, 1e7).requires("ramp");
-        /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT or Vidur trace, or of a stored run
+        /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT, Vidur or Weka trace, or of a stored run
         trace: Option<PathBuf> = path("PATH", Content::Input(&[])).conflicts(&[
-            "rate", "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
+            "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
             "turns", "include_template",
-        ]);
+        ]).conflicts_if("rate", |path| has_times(path.as_ref()));
         /// Replay it this many times as fast [default: 1]
         trace_speed: Option<f64> = number("X", 1e-6, 1e9).requires("trace").swept(4);
         /// Replay only this part of it, such as 10m..20m
@@ -111,6 +112,11 @@ impl LoadSpec {
 
     pub fn timeout(&self) -> Nanos {
         self.timeout.unwrap_or(TIMEOUT)
+    }
+
+    /// Whether a trace gives the arrival times. Weka's gives none.
+    pub(crate) fn replays_times(&self) -> bool {
+        self.trace.as_deref().is_some_and(has_times)
     }
 
     /// A fresh seed is short enough to type again.

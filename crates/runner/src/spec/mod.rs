@@ -7,6 +7,7 @@ mod load;
 mod objectives;
 mod prompts;
 mod request;
+mod sessions;
 mod shard;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ pub use load::{ArrivalKind, LoadSpec};
 pub use objectives::{Objectives, parse_slo};
 pub use prompts::{BUILTIN_DATASET, Preset, PromptSpec};
 pub use request::{LimitField, RequestSpec, WatchSpec};
+pub use sessions::SessionSpec;
 pub use shard::ShardSpec;
 
 crate::settings! {
@@ -43,6 +45,7 @@ crate::settings! {
         labels: Labels;
         load: LoadSpec;
         prompts: PromptSpec;
+        sessions: SessionSpec;
         request: RequestSpec;
         watch: WatchSpec;
         sharding: ShardSpec;
@@ -63,6 +66,14 @@ impl RunSpec {
             }));
         }
         files
+    }
+
+    /// Such sessions are long, so a steady load is reached much sooner by starting them part-way.
+    pub(crate) fn has_agents_in_closed_loop(&self) -> bool {
+        let load = &self.load;
+        let is_weka = load.trace.is_some() && !load.replays_times();
+        let is_closed = load.rate.is_none() && load.batch.is_none() && !load.replays_times();
+        is_closed && (self.prompts.is_agent() || self.sessions.replay || is_weka)
     }
 
     /// Where it is to be stored. Without `out`, each call gives a new folder.

@@ -37,7 +37,7 @@ crate::settings! {
         /// Hold conversations of up to N turns, which ‹requests›, ‹rate› and ‹concurrency› then count
         turns: Option<u32> = whole("N", 1..=1000).needs_server();
         /// From a reply to the next turn
-        think_time: Option<Nanos> = time().default(Nanos::ZERO).requires("turns");
+        think_time: Option<Nanos> = time().default(Nanos::ZERO).requires_any(&["turns", "preset", "dataset"]);
         /// Put N new images in each prompt
         images: Option<u32> = whole("N", 1..=64).needs_server();
         /// Their size in pixels
@@ -70,6 +70,10 @@ crate::settings! {
 }
 
 impl PromptSpec {
+    pub fn is_agent(&self) -> bool {
+        self.preset == Some(Preset::Agent)
+    }
+
     pub fn prefix_pool(&self) -> u32 {
         self.prefix_pool.unwrap_or(PREFIX_POOL)
     }
@@ -93,13 +97,19 @@ pub enum Preset {
     Retrieval,
     Code,
     Reasoning,
+    Agent,
 }
 
-const PRESETS: [(Preset, &str, &str); 4] = [
+const PRESETS: [(Preset, &str, &str); 5] = [
     (Preset::Chat, "chat", "About 256 tokens in and 256 out"),
     (Preset::Retrieval, "retrieval", "About 4,096 in and 192 out"),
     (Preset::Code, "code", "About 2,048 in and 64 out"),
     (Preset::Reasoning, "reasoning", "About 256 in and 4,096 out"),
+    (
+        Preset::Agent,
+        "agent",
+        "Tool loops: a system prompt of 2,000 tokens, and 12 turns of about 600 in and 120 out",
+    ),
 ];
 
 impl Preset {
@@ -110,6 +120,7 @@ impl Preset {
             Self::Retrieval => [(4096.0, 1024.0), (192.0, 96.0)],
             Self::Code => [(2048.0, 1536.0), (64.0, 64.0)],
             Self::Reasoning => [(256.0, 128.0), (4096.0, 2048.0)],
+            Self::Agent => [(600.0, 600.0), (120.0, 80.0)],
         };
         spreads.map(|(mean, std)| Lengths::LogNormal { mean, std })
     }

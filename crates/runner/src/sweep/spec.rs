@@ -124,6 +124,8 @@ impl SweepSpec {
         set_point(&mut spec, setting)?;
         spec.load.duration = self.fixed_duration();
         spec.load.skip = Some(spec.load.skip.unwrap_or(0) + used_prompts);
+        spec.sessions.start_part_way |=
+            spec.has_agents_in_closed_loop() && spec.load.requests.is_none();
         // Chance in the number of arrivals would blur the answer.
         spec.load.exact_rate |= self.options.search == Some(Axis::Rate);
         Ok(spec)
@@ -132,7 +134,7 @@ impl SweepSpec {
     /// A trace has no steady state to wait for, and the built-in simulator is there for a quick look.
     fn fixed_duration(&self) -> Option<Nanos> {
         let load = &self.run.load;
-        let has_usual = load.trace.is_some() || self.run.url.is_empty();
+        let has_usual = load.replays_times() || self.run.url.is_empty();
         let usual = has_usual.then(|| default_duration(&self.run));
         load.duration.or(load.requests.map(|_| LONGEST_POINT)).or(usual)
     }

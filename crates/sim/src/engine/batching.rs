@@ -2,6 +2,7 @@
 
 use tokentime_record::RunTime;
 
+use super::contexts::IdleContexts;
 use super::cost::{StepTimer, Work};
 use super::{Config, Policy, Queue, Scheduler, Sequence, Stats, Step, Streaming, Token};
 
@@ -29,34 +30,53 @@ struct KvCache {
     capacity: Option<u64>,
     block_tokens: u64,
     reserved: u64,
+    /// The longest start that contexts have in common. It is held once.
+    common: u64,
+    idle: IdleContexts,
 }
 
 impl KvCache {
     fn new(config: &Config) -> Self {
         let block_tokens = u64::from(config.block_tokens.max(1));
         let capacity = config.kv_tokens.map(|tokens| (tokens / block_tokens).max(1) * block_tokens);
-        Self { capacity, block_tokens, reserved: 0 }
+        Self { capacity, block_tokens, reserved: 0, common: 0, idle: IdleContexts::default() }
     }
 
     fn is_overfull(&self) -> bool {
-        self.capacity.is_some_and(|capacity| self.reserved > capacity)
+        self.capacity.is_some_and(|capacity| self.reserved + self.common > capacity)
     }
 
     /// As in vLLM, the whole prompt must fit, not just its first chunk. An empty cache takes any.
     fn has_room_for(&self, sequence: &Sequence) -> bool {
-        let fits = |capacity| self.reserved + sequence.held_tokens() <= capacity;
+        let fits = |capacity| self.reserved + self.common + sequence.own_tokens() <= capacity;
         self.reserved == 0 || self.capacity.is_none_or(fits)
     }
 
     fn reserve(&mut self, sequence: &mut Sequence) {
-        if sequence.held_tokens() > sequence.reserved_tokens {
-            let needed = sequence.held_tokens().next_multiple_of(self.block_tokens);
+        if sequence.own_tokens() > sequence.reserved_tokens {
+            let needed = sequence.own_tokens().next_multiple_of(self.block_tokens);
             self.reserved += needed - sequence.reserved_tokens;
             sequence.reserved_tokens = needed;
+            if let Some(capacity) = self.capacity {
+                self.idle.shrink_to(capacity.saturating_sub(self.reserved + self.common));
+            }
         }
     }
 
+    /// Leaves it only the cached tokens that are still there.
+    fn resume(&mut self, sequence: &mut Sequence) {
+        let Some(context) = sequence.job.context else { return };
+        let common = u64::from(sequence.common_tokens());
+        self.common = self.common.max(common);
+        let kept = common + self.idle.take(context.id);
+        sequence.cached_tokens = u64::from(sequence.cached_tokens).min(kept) as u32;
+    }
+
     fn release(&mut self, sequence: &mut Sequence) {
+        if let Some(context) = sequence.job.context {
+            self.idle
+                .put(context.id, sequence.own_tokens().saturating_sub(sequence.tokens_to_prefill));
+        }
         self.reserved -= std::mem::take(&mut sequence.reserved_tokens);
     }
 }
@@ -144,6 +164,7 @@ impl Batching {
             has_slot && next.job.arrived <= planned_at && self.kv.has_room_for(next)
         };
         let Some(mut next) = waiting.pop_front_if(can_start) else { return false };
+        self.kv.resume(&mut next);
         // A preempted sequence computes its output so far again too.
         next.tokens_to_prefill = next.held_tokens() - u64::from(next.cached_tokens);
         next.scheduled.get_or_insert(at);

@@ -4,6 +4,7 @@
 mod batching;
 mod cache;
 mod config;
+mod contexts;
 mod cost;
 mod curve;
 mod faults;
@@ -38,6 +39,18 @@ pub struct Job {
     pub blocks: Vec<u64>,
     /// Its first tokens that an earlier prompt had too, if the caller knows that without `blocks`.
     pub shared_tokens: u32,
+    /// With this, the shared tokens are found only while the KV cache still has them.
+    pub context: Option<Context>,
+}
+
+/// One agent's growing prompt.
+#[derive(Clone, Copy, Debug)]
+pub struct Context {
+    pub id: u64,
+    /// Its first tokens, which other contexts have too and so keep in the cache.
+    pub common_tokens: u32,
+    /// Requests with the same number go to the same replica.
+    pub route: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,8 +164,11 @@ impl Engine {
 
     fn route(&mut self, mut job: Job) {
         let finish = self.faults.apply(&mut job);
-        self.replicas[self.next_replica].submit(job, finish);
-        self.next_replica = (self.next_replica + 1) % self.replicas.len();
+        let count = self.replicas.len();
+        let sticky = job.context.and_then(|context| context.route);
+        self.replicas[sticky.map_or(self.next_replica, |route| route as usize % count)]
+            .submit(job, finish);
+        self.next_replica = (self.next_replica + 1) % count;
     }
 
     pub fn cancel(&mut self, id: u64, now: RunTime) {

@@ -104,6 +104,15 @@ impl Sequence {
         }
     }
 
+    /// What it takes of the KV cache beyond the start that it has in common with others.
+    pub(super) fn own_tokens(&self) -> u64 {
+        self.held_tokens() - u64::from(self.common_tokens())
+    }
+
+    pub(super) fn common_tokens(&self) -> u32 {
+        self.job.context.map_or(0, |context| context.common_tokens.min(self.job.input_tokens))
+    }
+
     /// Its prompt and its output so far.
     pub(super) fn held_tokens(&self) -> u64 {
         u64::from(self.job.input_tokens) + u64::from(self.generated)

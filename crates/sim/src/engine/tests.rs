@@ -16,6 +16,7 @@ fn engine_with(config: &Config, jobs: &[(u64, u32, u32)]) -> Engine {
             output_tokens,
             blocks,
             shared_tokens: 0,
+            context: None,
         });
     }
     engine

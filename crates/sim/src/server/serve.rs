@@ -208,6 +208,7 @@ impl Serving {
             output_tokens,
             blocks,
             shared_tokens: 0,
+            context: None,
         });
         let served = Served {
             id,

@@ -1,14 +1,20 @@
 //! Anthropic's Messages API.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Dialect, Input, embedded, openai, system};
+use super::{Dialect, Input, embedded, openai, system, tools};
 use crate::Field;
 use crate::chunk::{Chunk, count, keep, positive, set};
 use crate::json::{Cursor, JsonResult, Raw};
 
-pub(super) const DIALECT: Dialect =
-    Dialect { path: "messages", fields: &[Field::IgnoreEos], prompt, read, ..openai::CHAT };
+pub(super) const DIALECT: Dialect = Dialect {
+    path: "messages",
+    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice],
+    prompt,
+    translate,
+    read,
+    ..openai::CHAT
+};
 
 fn prompt(input: &Input) -> Value {
     let image = |url: &str| match embedded(url) {
@@ -17,11 +23,80 @@ fn prompt(input: &Input) -> Value {
         }
         None => json!({"type": "image", "source": {"type": "url", "url": url}}),
     };
-    let mut messages = input.chat_with(|text| json!({"type": "text", "text": text}), image);
+    // A part keeps its other fields, since `cache_control` changes what is measured.
+    let mut messages = input.chat_with(|part| part["type"] = "text".into(), image);
     messages.retain(|message| !system::is_system(message));
+    let messages = with_tool_blocks(messages);
     match system::anthropic_system(input.messages) {
         Some(system) => json!({"system": system, "messages": messages}),
         None => json!({"messages": messages}),
+    }
+}
+
+/// Calls are blocks of the assistant's message, and their results are blocks of one user message.
+fn with_tool_blocks(messages: Vec<Value>) -> Vec<Value> {
+    let mut all: Vec<Value> = Vec::new();
+    let mut follows_result = false;
+    for mut message in messages {
+        let is_result = tools::is_result(&message);
+        if is_result {
+            let block = json!({
+                "type": "tool_result",
+                "tool_use_id": message["tool_call_id"],
+                "content": message["content"].take(),
+            });
+            match all.last_mut().and_then(|last| last["content"].as_array_mut()) {
+                Some(blocks) if follows_result => blocks.push(block),
+                _ => all.push(json!({"role": "user", "content": [block]})),
+            }
+        } else {
+            add_calls_to_content(&mut message);
+            all.push(message);
+        }
+        follows_result = is_result;
+    }
+    all
+}
+
+fn add_calls_to_content(message: &mut Value) {
+    let calls = tools::take_calls(message);
+    if calls.is_empty() {
+        return;
+    }
+    let mut blocks = match message["content"].take() {
+        Value::Array(parts) => parts,
+        Value::String(text) if !text.trim().is_empty() => {
+            vec![json!({"type": "text", "text": text})]
+        }
+        _ => Vec::new(),
+    };
+    blocks.extend(calls.iter().map(|call| {
+        let (name, input) = (&call["function"]["name"], tools::arguments_object(call));
+        json!({"type": "tool_use", "id": call["id"], "name": name, "input": input})
+    }));
+    message["content"] = blocks.into();
+}
+
+fn translate(fields: &mut Map<String, Value>) {
+    tools::rewrite_definitions(fields, |mut function| {
+        let schema = function.shift_remove("parameters");
+        function.insert("input_schema".into(), schema.unwrap_or(json!({"type": "object"})));
+        function
+    });
+    if let Some(choice) = fields.get_mut("tool_choice") {
+        match (choice.as_str(), choice.pointer("/function/name")) {
+            (Some("required"), _) => *choice = json!({"type": "any"}),
+            (Some(mode), _) => *choice = json!({"type": mode}),
+            (_, Some(name)) => *choice = json!({"type": "tool", "name": name}),
+            _ => {}
+        }
+    }
+    if let Some(schema) = tools::take_schema(fields) {
+        let format = json!({"type": "json_schema", "schema": schema});
+        fields.insert("output_config".into(), json!({"format": format}));
+    }
+    if let Some(stop) = fields.shift_remove("stop") {
+        fields.insert("stop_sequences".into(), if stop.is_array() { stop } else { json!([stop]) });
     }
 }
 
@@ -34,6 +109,16 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
         }
         _ => read_member(chunk, key, cursor),
     })?;
+    if let Some(choice) = &mut chunk.choice {
+        match kind {
+            // A reply that is not streamed lists its calls among its content.
+            Some("message") | None if choice.answer.0.starts_with('[') => {
+                choice.calls = choice.answer
+            }
+            _ if choice.structured.has_content() => choice.calls = Raw(text),
+            _ => {}
+        }
+    }
     match kind {
         // Its count is of tokens that have yet to be sent.
         Some("message_start") => {

@@ -1,6 +1,6 @@
 //! OpenAI's embeddings API. A reply has no tokens, so it gives only a latency and the input's count.
 
-use serde_json::json;
+use serde_json::{Map, json};
 
 use super::{Dialect, Framing, openai};
 use crate::chunk::{Chunk, set_flag};
@@ -12,6 +12,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     limit: None,
     fields: &[],
     prompt: |input| json!({"input": input.ids_or_text()}),
+    translate: Map::clear,
     read,
     ..openai::COMPLETIONS
 };

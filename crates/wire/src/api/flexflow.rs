@@ -1,6 +1,6 @@
 //! The `/generate/` of FlexFlow's example server. It takes no options, streams nothing and counts nothing.
 
-use serde_json::json;
+use serde_json::{Map, json};
 
 use super::{Dialect, Framing, Takes};
 use crate::chunk::{Chunk, keep};
@@ -16,6 +16,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_model: false,
     fields: &[],
     prompt: |input| json!({"prompt": input.text}),
+    translate: Map::clear,
     read,
 };
 

@@ -8,8 +8,9 @@ mod openai;
 mod responses;
 mod sglang;
 mod system;
+mod tools;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokentime_record::Api;
 
 use crate::Field;
@@ -42,6 +43,8 @@ pub struct Dialect {
     pub(crate) fields: &'static [Field],
     /// The members of a body that hold the prompt.
     pub(crate) prompt: fn(&Input) -> Value,
+    /// Rewrites a prompt's own fields from the form of OpenAI's chat API.
+    pub(crate) translate: fn(&mut Map<String, Value>),
     pub(crate) read: for<'a> fn(&mut Chunk<'a>, &'a str) -> JsonResult,
 }
 
@@ -87,6 +90,8 @@ pub struct Input<'a> {
     pub text: &'a str,
     pub messages: Option<&'a Value>,
     pub ids: Option<&'a [u32]>,
+    /// Its own tools, schema and sampling, in the form of OpenAI's chat API or in the API's own.
+    pub fields: Option<&'a Map<String, Value>>,
 }
 
 impl Input<'_> {
@@ -100,14 +105,14 @@ impl Input<'_> {
     }
 
     /// The messages, with each text and each image of a list of parts rewritten.
-    fn chat_with(&self, text: fn(&Value) -> Value, image: fn(&str) -> Value) -> Vec<Value> {
+    fn chat_with(&self, text: fn(&mut Value), image: fn(&str) -> Value) -> Vec<Value> {
         let mut messages = self.chat();
         let lists =
             messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
         for part in lists.flatten() {
             match (part["image_url"]["url"].as_str(), part.get("text")) {
                 (Some(url), _) => *part = image(url),
-                (_, Some(own)) => *part = text(own),
+                (_, Some(_)) => text(part),
                 _ => {}
             }
         }

@@ -1,8 +1,9 @@
 //! Ollama's own chat API, which streams JSON Lines.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Dialect, Framing, Input, embedded, openai, system};
+use super::{Dialect, Framing, Input, embedded, openai, system, tools};
+use crate::Field;
 use crate::chunk::{Chunk, keep, positive, set, set_flag};
 use crate::json::{Cursor, JsonResult, Raw};
 use crate::usage::set_time;
@@ -13,8 +14,9 @@ pub(super) const DIALECT: Dialect = Dialect {
     framing: Framing::Lines,
     limit: Some("num_predict"),
     options_object: Some("options"),
-    fields: &[],
+    fields: &[Field::Tools],
     prompt,
+    translate,
     read,
     ..openai::CHAT
 };
@@ -26,6 +28,10 @@ fn prompt(input: &Input) -> Value {
         if system::is_system(message) {
             message["role"] = "system".into();
         }
+        let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
+        for call in calls.into_iter().flatten().filter(|call| call["function"].is_object()) {
+            call["function"]["arguments"] = tools::arguments_object(call);
+        }
         let Some(parts) = message["content"].as_array().cloned() else { continue };
         let images =
             parts.iter().filter_map(|part| Some(embedded(part["image_url"]["url"].as_str()?)?.1));
@@ -34,6 +40,12 @@ fn prompt(input: &Input) -> Value {
         message["images"] = images.collect();
     }
     json!({"messages": messages})
+}
+
+fn translate(fields: &mut Map<String, Value>) {
+    if let Some(schema) = tools::take_schema(fields) {
+        fields.insert("format".into(), schema);
+    }
 }
 
 fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {

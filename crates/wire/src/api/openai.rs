@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Dialect, Framing, Takes};
+use super::{Dialect, Framing, Takes, tools};
 use crate::Field;
 
 pub(super) const CHAT: Dialect = Dialect {
@@ -15,6 +15,7 @@ pub(super) const CHAT: Dialect = Dialect {
     has_model: true,
     fields: &Field::ALL,
     prompt: |input| json!({"messages": input.chat()}),
+    translate: |_| {},
     read: |chunk, text| chunk.read(text),
 };
 
@@ -22,5 +23,6 @@ pub(super) const COMPLETIONS: Dialect = Dialect {
     path: "completions",
     takes: Takes::TokenIds,
     prompt: |input| json!({"prompt": input.ids_or_text()}),
+    translate: tools::remove,
     ..CHAT
 };

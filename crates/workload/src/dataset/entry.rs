@@ -1,10 +1,11 @@
 //! Makes a dataset's entry from the text, the token ids or the conversation in one field.
 
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokentime_record::Lengths;
 
 use super::turns::{self, Role, Turn};
+use super::{Replay, Selection, recorded};
 use crate::Prompt;
 use crate::bounded::check_json_size;
 
@@ -24,20 +25,22 @@ pub(super) struct Entry {
     /// Its lengths are filled in when it is sent.
     pub(super) prompt: Prompt,
     pub(super) length: ReplyLength,
-    /// The user's later turns.
+    /// The user's later turns or, if it is recorded, the messages that each turn adds.
     pub(super) later_turns: Vec<Entry>,
+    /// The file's replies go back to the server, and not its own.
+    pub(super) is_recorded: bool,
 }
 
 impl Entry {
-    /// Keeps up to `turns` user turns. The kinds of turn that are not sent are added to `left_out`.
+    /// The kinds of turn that are not sent are added to `left_out`.
     pub(super) fn from_field(
         field_value: &Value,
-        turns: usize,
+        selection: &Selection,
         left_out: &mut Vec<&str>,
     ) -> Result<Option<Self>, String> {
         match field_value {
             Value::String(text) => match list_in_text(text)? {
-                Some(list) => Self::from_field(&list, turns, left_out),
+                Some(list) => Self::from_field(&list, selection, left_out),
                 None => Ok(Some(Self::from_text(text.clone()))),
             },
             Value::Array(ids) if ids.first().is_some_and(Value::is_number) => {
@@ -48,7 +51,24 @@ impl Entry {
                 let ids = ids.ok_or("token ids must be whole numbers")?;
                 Ok(Some(Self::new(Prompt::from_ids(ids), None)))
             }
-            _ => Ok(Self::from_turns(&turns::parse(field_value), turns, left_out)),
+            _ => Ok(Self::from_conversation(&turns::parse(field_value), selection, left_out)),
+        }
+    }
+
+    fn from_conversation(
+        all: &[Turn],
+        selection: &Selection,
+        left_out: &mut Vec<&str>,
+    ) -> Option<Self> {
+        let is_recorded = match (selection.replay, selection.turns) {
+            (Replay::Never, _) => false,
+            (Replay::All, _) => true,
+            (Replay::Agents, None) => recorded::is_agent_session(all),
+            (Replay::Agents, Some(turns)) => turns > 1 && recorded::has_tool_results(all),
+        };
+        match is_recorded {
+            true => recorded::entry(all, selection.turns.unwrap_or(usize::MAX), left_out),
+            false => Self::from_turns(all, selection.turns.unwrap_or(1), left_out),
         }
     }
 
@@ -64,6 +84,7 @@ impl Entry {
             length: reply
                 .map_or(ReplyLength::Unknown, |turn| ReplyLength::OfText(turn.text.clone())),
             later_turns: Vec::new(),
+            is_recorded: false,
         }
     }
 
@@ -91,6 +112,14 @@ impl Entry {
         };
         name_unsent_turns(all, sent_whole, &users, left_out);
         Some(Self { later_turns: users[1..].iter().map(|&at| plain(at)).collect(), ..entry })
+    }
+
+    /// Puts a system message before its own.
+    pub(super) fn add_system(&mut self, content: &Value) {
+        let mut messages = self.prompt.take_messages();
+        messages.insert(0, json!({"role": "system", "content": content}));
+        self.prompt.messages = Some(messages.into());
+        self.prompt.text = format!("{}\n\n{}", turns::text_of(content), self.prompt.text);
     }
 
     pub(super) fn is_plain_text(&self) -> bool {
@@ -125,14 +154,21 @@ fn name_unsent_turns(all: &[Turn], sent_whole: usize, kept: &[usize], left_out: 
     }
 }
 
-/// A table holds a list as the text of its JSON. `None` for any other text.
-pub(super) fn list_in_text(text: &str) -> Result<Option<Value>, String> {
-    let opens_a_list = text.trim_start().starts_with('[');
-    if !opens_a_list || serde_json::from_str::<IgnoredAny>(text).is_err() {
+/// A table holds a list or an object as the text of its JSON. `None` for any other text.
+pub(super) fn json_in_text(text: &str) -> Result<Option<Value>, String> {
+    if !text.trim_start().starts_with(['[', '{'])
+        || serde_json::from_str::<IgnoredAny>(text).is_err()
+    {
         return Ok(None);
     }
     check_json_size(text, MAX_CONTAINERS)?;
-    let list: Vec<Value> = serde_json::from_str(text).unwrap_or_default();
-    let is_data = list.len() > 1 || list.first().is_some_and(Value::is_object);
-    Ok(is_data.then_some(list.into()))
+    Ok(serde_json::from_str(text).ok())
+}
+
+/// The same, for a list of turns or of ids. `[1]` is more likely a prompt.
+pub(super) fn list_in_text(text: &str) -> Result<Option<Value>, String> {
+    if !text.trim_start().starts_with('[') {
+        return Ok(None);
+    }
+    Ok(json_in_text(text)?.filter(|list| list.get(1).is_some() || list[0].is_object()))
 }

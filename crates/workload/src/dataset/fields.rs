@@ -5,6 +5,7 @@ use tokentime_input::{Row, column_key, member};
 use tokentime_record::Lengths;
 
 use super::entry::{Entry, ReplyLength, list_in_text};
+use super::{Replay, Selection, body};
 use crate::unused_fields::is_set;
 
 /// The usual names, the likeliest first. Each may hold text, messages or token ids.
@@ -65,12 +66,12 @@ pub(super) fn request(row: &Row) -> &Value {
     member(&row.value, &["body"]).filter(|body| body.is_object()).unwrap_or(&row.value)
 }
 
-/// Keeps up to `turns` user turns. `None` if the row holds no prompt.
+/// `None` if the row holds no prompt.
 pub(super) fn read<'a>(
     row: &'a Row,
-    columns: &Columns,
-    turns: usize,
+    selection: &Selection,
 ) -> Result<Option<ParsedRow<'a>>, String> {
+    let columns = &selection.columns;
     let request = request(row);
     let is_given = |name: &&str| request.get(name).is_some_and(|given| !given.is_null());
     if let Some(name) = UNSUPPORTED_COLUMNS.into_iter().find(is_given) {
@@ -78,7 +79,7 @@ pub(super) fn read<'a>(
     }
     let Some(field_value) = prompt_field(request, columns) else { return Ok(None) };
     let mut left_out = Vec::new();
-    let Some(entry) = Entry::from_field(field_value, turns, &mut left_out)? else {
+    let Some(entry) = Entry::from_field(field_value, selection, &mut left_out)? else {
         return Ok(None);
     };
     let prompt_fields = Vec::from_iter(key_of(request, field_value));
@@ -89,13 +90,20 @@ pub(super) fn read<'a>(
         parsed_row.add_input(request)?;
     }
     if let Some((length, field)) = given_length(row, request, columns)? {
-        parsed_row.entry.length = length;
-        parsed_row.length_field = key_of(request, field);
+        // A limit that a whole session was recorded with is not the length of its first reply.
+        if !parsed_row.entry.is_recorded || matches!(parsed_row.entry.length, ReplyLength::Unknown)
+        {
+            parsed_row.entry.length = length;
+            parsed_row.length_field = key_of(request, field);
+        }
     }
     if parsed_row.entry.prompt.text.len() > MAX_PROMPT_BYTES {
         return Err(format!("its prompt is over the limit of {} MiB", MAX_PROMPT_BYTES >> 20));
     }
     parsed_row.list_unused_fields(&row.value, request);
+    if selection.replay != Replay::Never {
+        parsed_row.take_body(row, request)?;
+    }
     Ok(Some(parsed_row).filter(|parsed_row| !parsed_row.entry.prompt.text.trim().is_empty()))
 }
 
@@ -146,6 +154,22 @@ impl<'a> ParsedRow<'a> {
         if !input.trim().is_empty() {
             self.entry.prompt.text.extend(["\n\n", input]);
         }
+    }
+
+    /// Sends the entry's other fields too, and Anthropic's `system` beside its messages.
+    fn take_body(&mut self, row: &Row, request: &'a Value) -> Result<(), String> {
+        let system = member(request, &["system", "system_prompt"]).filter(|system| is_set(system));
+        if let Some(system) = system.filter(|_| self.entry.prompt.messages.is_some()) {
+            self.entry.add_system(system);
+            self.left_out.retain(|name| Some(*name) != key_of(request, system));
+        }
+        let is_limit = |name: &&str| LENGTH_COLUMNS.contains(name);
+        let (limits, mut others): (Vec<_>, _) = self.left_out.drain(..).partition(is_limit);
+        let is_body = !std::ptr::eq(&row.value, request);
+        let fields = body::take_fields(row, request, is_body, &mut others)?;
+        self.entry.prompt.fields = (!fields.is_empty()).then(|| fields.into());
+        self.left_out = [others, limits].concat();
+        Ok(())
     }
 
     fn list_unused_fields(&mut self, row: &'a Value, request: &'a Value) {

@@ -1,9 +1,11 @@
 //! Real prompts from a file.
 
+mod body;
 mod entry;
 mod fields;
 mod notes;
 mod prompts;
+mod recorded;
 mod sampler;
 mod turns;
 
@@ -18,8 +20,9 @@ use entry::{Entry, ReplyLength};
 pub use fields::Columns;
 use fields::PROMPT_COLUMNS;
 pub use notes::Usage;
-pub use prompts::{Limits, numbered};
+pub use prompts::{Limits, Supply, with_number};
 use sampler::{MAX_KEPT_BYTES, Sampler};
+pub(crate) use turns::text_of;
 
 /// The most prompts that a server is asked to count before a run.
 const MAX_COUNTED_BY_SERVER: u64 = 2_000;
@@ -43,8 +46,20 @@ pub struct Selection {
     /// Shuffles by this seed; the file's order without one.
     pub seed: Option<u64>,
     pub columns: Columns,
-    /// The user's turns to keep after the first.
-    pub later_turns: usize,
+    /// The most turns to keep of a conversation.
+    pub turns: Option<usize>,
+    pub replay: Replay,
+}
+
+/// Which conversations are replayed as they were recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Replay {
+    /// Those with tool results.
+    #[default]
+    Agents,
+    All,
+    /// For an engine that takes single prompts, and no other fields.
+    Never,
 }
 
 #[derive(Clone)]
@@ -69,6 +84,7 @@ struct Reader<'a> {
     has_output_column: bool,
     prompt_columns: FieldCounts,
     output_columns: FieldCounts,
+    sent_fields: FieldCounts,
     left_out: FieldCounts,
 }
 
@@ -82,13 +98,13 @@ impl<'a> Reader<'a> {
             has_output_column: false,
             prompt_columns: FieldCounts::default(),
             output_columns: FieldCounts::default(),
+            sent_fields: FieldCounts::default(),
             left_out: FieldCounts::default(),
         }
     }
 
     fn add(&mut self, row: &Row) -> Result<(), String> {
-        let Selection { columns, later_turns, .. } = self.selection;
-        let Some(parsed_row) = fields::read(row, columns, later_turns + 1)? else {
+        let Some(parsed_row) = fields::read(row, self.selection)? else {
             self.skipped += 1;
             if self.columns_without_prompt.is_none()
                 && let Some(members) = row.value.as_object()
@@ -105,6 +121,9 @@ impl<'a> Reader<'a> {
         }
         for name in parsed_row.left_out {
             self.left_out.add(name);
+        }
+        for name in parsed_row.entry.prompt.fields.iter().flat_map(|fields| fields.keys()) {
+            self.sent_fields.add(name);
         }
         if let Some(name) = parsed_row.length_field {
             self.output_columns.add(name);
@@ -147,6 +166,7 @@ impl<'a> Reader<'a> {
             format: DatasetFormat {
                 prompt_columns: self.prompt_columns.names(),
                 output_columns: self.output_columns.names(),
+                sent_fields: self.sent_fields.without_labels(),
                 left_out: self.left_out.without_labels(),
                 reply_lengths: None,
             },
@@ -215,6 +235,12 @@ impl Dataset {
     /// Every user turn of every kept entry.
     fn turns(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().flat_map(|entry| entry.later_turns.iter().chain([entry]))
+    }
+
+    /// The most turns of a kept entry, if some are replayed as they were recorded.
+    pub fn recorded_turns(&self) -> Option<u32> {
+        let most = self.entries.iter().map(|entry| entry.later_turns.len() as u32 + 1).max();
+        most.filter(|_| self.entries.iter().any(|entry| entry.is_recorded))
     }
 
     /// The mean memory of a kept prompt.

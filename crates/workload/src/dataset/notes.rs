@@ -24,6 +24,7 @@ impl Dataset {
         let Self { found, skipped, .. } = *self;
         let kept = self.kept();
         let mut notes = Vec::from_iter(self.columns_note(usage));
+        notes.extend(self.bodies_notes(usage));
         if !self.format.left_out.is_empty() {
             notes.push(format!(
                 "Left out of the dataset's requests, with the number of its {found} entries that have each: {}.",
@@ -55,7 +56,8 @@ impl Dataset {
                 MAX_KEPT_BYTES >> 20
             ));
         }
-        notes.extend(self.repeats_note(usage));
+        // Recorded sessions that come again are numbered.
+        notes.extend(self.repeats_note(usage).filter(|_| self.recorded_turns().is_none()));
         if let Some(turns) = usage.turns {
             let short = self.shorter_than(turns);
             if short > 0 {
@@ -63,6 +65,25 @@ impl Dataset {
             }
         }
         notes
+    }
+
+    fn bodies_notes(&self, usage: &Usage) -> impl Iterator<Item = String> {
+        let recorded = self.entries.iter().filter(|entry| entry.is_recorded).count();
+        let replayed = (recorded > 0).then(|| {
+            format!(
+                "{recorded} of the {} entries kept are replayed as sessions, one reply at a time. Each turn is sent with the file's earlier replies, not the server's.",
+                self.kept()
+            )
+        });
+        let fields = &self.format.sent_fields;
+        let sent = (!fields.is_empty()).then(|| {
+            let limit = if usage.sends_messages { "" } else { " This API takes no tools." };
+            format!(
+                "Sent with the dataset's prompts, unless a flag sets the same field: {}.{limit}",
+                unused_fields::describe(fields)
+            )
+        });
+        replayed.into_iter().chain(sent)
     }
 
     fn columns_note(&self, usage: &Usage) -> Option<String> {

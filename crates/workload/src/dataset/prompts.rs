@@ -3,15 +3,45 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokentime_record::{Lengths, Partition, TextHash};
+use tokentime_record::{Lengths, Nanos, Partition, TextHash};
 
-use super::Dataset;
 use super::entry::{Entry, ReplyLength};
-use crate::lengths::draw;
-use crate::{Prompt, PromptStream, RandomStream, Tokenizer, TokenizerError, random};
+use super::{Dataset, recorded};
+use crate::lengths::{draw, estimated_tokens};
+use crate::session::Conversation;
+use crate::{Prompt, PromptStream, RandomStream, SessionStream, Tokenizer, TokenizerError, random};
 
-/// English text has about this many bytes a token.
-const BYTES_PER_TOKEN: usize = 4;
+/// How a dataset's entries become a run's prompts.
+pub struct Supply {
+    pub tokenizer: Option<Arc<dyn Tokenizer>>,
+    /// Each reply has this length, or else the one that the file gives it, or else `fallback`.
+    pub fixed: Option<Lengths>,
+    pub fallback: u32,
+    pub seed: u64,
+    pub skip: Option<u64>,
+    pub partition: Partition,
+}
+
+impl Supply {
+    /// With estimated lengths, from the first entry on.
+    pub fn with_fallback(fallback: u32) -> Self {
+        Self {
+            tokenizer: None,
+            fixed: None,
+            fallback,
+            seed: 0,
+            skip: None,
+            partition: Partition::WHOLE,
+        }
+    }
+}
+
+/// An entry's prompt, and then what each later turn adds.
+struct CountedTurns {
+    number: u64,
+    prompts: Vec<Prompt>,
+    is_recorded: bool,
+}
 
 /// The lengths that an entry must have to be kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -62,7 +92,7 @@ impl Entry {
     ) -> Result<(), TokenizerError> {
         let count = |text: &str| match tokenizer {
             Some(tokenizer) => tokenizer.count(text).map(|tokens| tokens.max(1)),
-            None => Ok(text.len().div_ceil(BYTES_PER_TOKEN) as u32),
+            None => Ok(estimated_tokens(text)),
         };
         if self.prompt.input_tokens == 0 {
             self.prompt.input_tokens = count(&self.prompt.text)?;
@@ -71,15 +101,6 @@ impl Entry {
             self.length = ReplyLength::Tokens(count(reply)?);
         }
         self.later_turns.iter_mut().try_for_each(|turn| turn.count(tokenizer, needs_reply))
-    }
-
-    fn to_prompt(&self, output: &mut impl FnMut(&ReplyLength) -> u32) -> Prompt {
-        let output_tokens = output(&self.length);
-        Prompt {
-            output_tokens,
-            later_turns: self.later_turns.iter().map(|turn| turn.to_prompt(output)).collect(),
-            ..self.prompt.clone()
-        }
     }
 }
 
@@ -116,23 +137,46 @@ impl Dataset {
         hash
     }
 
-    /// The prompts, over and over. Each asks for `fixed` output tokens, or else for the length
-    /// that the file gives it, or else for `fallback`.
+    /// The prompts, over and over.
     ///
     /// With `skip`, that many are skipped, and a prompt that repeats gets a number
     /// before it, so that no server has it in its prefix cache.
     ///
     /// # Panics
     /// If no entry is left.
-    pub fn stream(
+    pub fn stream(self, supply: Supply) -> Result<PromptStream, TokenizerError> {
+        let (kept, skip) = (self.kept(), supply.skip);
+        Ok(Box::new(self.counted_turns(supply)?.map(move |turns| {
+            let CountedTurns { number, mut prompts, .. } = turns?;
+            let prompt = prompts.swap_remove(0);
+            Ok(if skip.is_some() && number >= kept { with_number(prompt, number) } else { prompt })
+        })))
+    }
+
+    /// The same as sessions, with `pause` between their turns.
+    pub fn sessions(self, supply: Supply, pause: Nanos) -> Result<SessionStream, TokenizerError> {
+        let (kept, skip) = (self.kept(), supply.skip);
+        let sent_openings = Arc::default();
+        Ok(Box::new(self.counted_turns(supply)?.map(move |turns| {
+            let CountedTurns { number, mut prompts, is_recorded } = turns?;
+            // The recorded sessions of one pass keep what they share, such as a system prompt.
+            let label = if is_recorded { Some(number / kept) } else { skip.map(|_| number) };
+            if let Some(label) = label.filter(|_| number >= kept) {
+                prompts[0] = with_number(std::mem::take(&mut prompts[0]), label);
+            }
+            if is_recorded {
+                return Ok(recorded::session(prompts, pause, Arc::clone(&sent_openings)));
+            }
+            let later = prompts.drain(1..).map(|said| (said, pause)).collect();
+            Ok(Conversation::new(prompts.remove(0), later, false).into())
+        })))
+    }
+
+    fn counted_turns(
         mut self,
-        tokenizer: Option<Arc<dyn Tokenizer>>,
-        fixed: Option<Lengths>,
-        fallback: u32,
-        seed: u64,
-        skip: Option<u64>,
-        partition: Partition,
-    ) -> Result<PromptStream, TokenizerError> {
+        supply: Supply,
+    ) -> Result<impl Iterator<Item = Result<CountedTurns, TokenizerError>>, TokenizerError> {
+        let Supply { tokenizer, fixed, fallback, seed, skip, partition } = supply;
         // A server is asked before the run, and not while it is being measured.
         if let Some(remote) = tokenizer.as_deref().filter(|tokenizer| !tokenizer.is_local()) {
             self.entries
@@ -140,26 +184,49 @@ impl Dataset {
                 .try_for_each(|entry| entry.count(Some(remote), fixed.is_none()))?;
         }
         let kept = self.kept();
-        Ok(Box::new(partition.numbers(skip.unwrap_or(0)).map(move |number| {
+        Ok(partition.numbers(skip.unwrap_or(0)).map(move |number| {
             let entry = &mut self.entries[(number % kept) as usize];
             entry.count(tokenizer.as_deref(), fixed.is_none())?;
             let mut rng = random(seed, RandomStream::OutputLength, number);
-            let prompt = entry.to_prompt(&mut |length| match (&fixed, length) {
-                (Some(lengths), _) => draw(lengths, &mut rng),
-                (None, &ReplyLength::Tokens(tokens)) => tokens,
-                (None, _) => fallback,
+            let prompts = [&*entry].into_iter().chain(&entry.later_turns).map(|turn| {
+                let output_tokens = match (&fixed, &turn.length) {
+                    (Some(lengths), _) => draw(lengths, &mut rng),
+                    (None, &ReplyLength::Tokens(tokens)) => tokens,
+                    (None, _) => fallback,
+                };
+                Prompt { output_tokens, ..turn.prompt.clone() }
             });
-            Ok(if skip.is_some() && number >= kept { with_number(prompt, number) } else { prompt })
-        })))
+            Ok(CountedTurns { number, prompts: prompts.collect(), is_recorded: entry.is_recorded })
+        }))
+    }
+
+    /// For each entry, the tokens of each turn's prompt and reply together, without a tokenizer.
+    pub fn estimated_lengths(
+        &self,
+        reply: Option<u32>,
+        fallback: u32,
+    ) -> impl Iterator<Item = Vec<u32>> {
+        self.entries.iter().map(move |entry| {
+            let mut so_far = 0;
+            Vec::from_iter([entry].into_iter().chain(&entry.later_turns).map(|turn| {
+                let Prompt { input_tokens, text, .. } = &turn.prompt;
+                let output = reply.unwrap_or(match &turn.length {
+                    ReplyLength::Tokens(tokens) => *tokens,
+                    ReplyLength::OfText(text) => estimated_tokens(text),
+                    ReplyLength::Unknown => fallback,
+                });
+                let input = if *input_tokens > 0 { *input_tokens } else { estimated_tokens(text) };
+                let total = input.saturating_add(so_far).saturating_add(output);
+                // A recorded turn's text starts with the reply before it.
+                so_far = if entry.is_recorded { total - output } else { total };
+                total
+            }))
+        })
     }
 }
 
-/// Puts `number` before each prompt, so that no prefix cache has them from an earlier run.
-pub fn numbered(prompts: PromptStream, number: u64) -> PromptStream {
-    Box::new(prompts.map(move |prompt| Ok(with_number(prompt?, number))))
-}
-
-fn with_number(mut prompt: Prompt, number: u64) -> Prompt {
+/// Puts `number` before a prompt, so that no prefix cache has it from an earlier run.
+pub fn with_number(mut prompt: Prompt, number: u64) -> Prompt {
     let prefix = format!("{number}. ");
     prompt.text.insert_str(0, &prefix);
     if let Some(serde_json::Value::String(text)) =

@@ -61,6 +61,31 @@ impl Turn<'_> {
     fn new(role: Role, text: &Value) -> Self {
         Self { role, text: text_of(text), has_media: has_media(text), message: None }
     }
+
+    /// The parts of its content that have this type, as Anthropic's messages do.
+    fn blocks(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        let parts = self.message.and_then(|message| message["content"].as_array());
+        parts.into_iter().flatten().filter(move |part| part["type"] == kind)
+    }
+
+    pub(super) fn is_tool_result(&self) -> bool {
+        let role = self.message.and_then(|message| message["role"].as_str());
+        matches!(role, Some("tool" | "function")) || self.blocks("tool_result").next().is_some()
+    }
+
+    /// With the names and arguments of its tool calls.
+    pub(super) fn whole_text(&self) -> String {
+        let message = self.message.unwrap_or(&Value::Null);
+        let listed = message["tool_calls"].as_array().into_iter().flatten();
+        let calls = listed.map(|call| &call["function"]).chain([&message["function_call"]]);
+        let mut text = self.text.clone();
+        for call in calls.chain(self.blocks("tool_use")) {
+            for part in ["name", "arguments", "input"].into_iter().filter_map(|key| call.get(key)) {
+                text += &part.as_str().map_or_else(|| part.to_string(), String::from);
+            }
+        }
+        text
+    }
 }
 
 fn role(speaker: &Value) -> Role {
@@ -85,7 +110,7 @@ fn has_media(value: &Value) -> bool {
     }
 }
 
-fn text_of(value: &Value) -> String {
+pub(crate) fn text_of(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(parts) => parts.iter().map(text_of).collect(),

@@ -6,10 +6,14 @@ mod vocabulary;
 use std::sync::{Arc, OnceLock};
 
 use rand::RngExt;
-use tokentime_record::{Lengths, Partition, Prefixes};
+use tokentime_record::{Lengths, Nanos, Partition, Prefixes};
 
 use crate::lengths::draw;
-use crate::{Prompt, PromptStream, RandomStream, TokenizerError, is_in_share, random};
+use crate::session::Conversation;
+use crate::{
+    GOLDEN_RATIO, Prompt, PromptStream, RandomStream, Session, SessionStream, TokenizerError,
+    is_in_share, random,
+};
 pub use text::Synthetic;
 
 // Each kind of block takes its numbers from a range of its own, so that the kinds never share text.
@@ -17,7 +21,6 @@ const WARMUP_NUMBERS: u64 = 1 << 31;
 const PREFIX_NUMBERS: u64 = 1 << 32;
 pub(crate) const TRACE_NUMBERS: u64 = 1 << 33;
 const TURN_NUMBERS: u64 = 1 << 34;
-const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 /// Token ids that are safe to send: every vocabulary has these, and none keeps its special tokens among them.
 const PLAIN_IDS: std::ops::Range<u32> = 1_000..10_000;
 
@@ -34,10 +37,17 @@ pub struct Shape {
     pub output: Lengths,
     pub prefixes: Option<Prefixes>,
     pub token_ids: bool,
-    pub turns: u32,
     pub partition: Partition,
     /// The tokens that the server's chat template adds, once known. They are subtracted from each length.
     pub template: Option<Arc<OnceLock<i64>>>,
+}
+
+/// From a reply to the next turn.
+#[derive(Clone, Copy, Debug)]
+pub enum Pauses {
+    Fixed(Nanos),
+    /// Log-normal, with this mean and as large a standard deviation.
+    Varied(Nanos),
 }
 
 impl Shape {
@@ -47,7 +57,6 @@ impl Shape {
             output,
             prefixes: None,
             token_ids: false,
-            turns: 1,
             partition: Partition::WHOLE,
             template: None,
         }
@@ -57,19 +66,50 @@ impl Shape {
 impl Synthetic {
     pub fn stream(self: Arc<Self>, warmup: bool, skip: u64, shape: Shape) -> PromptStream {
         let first = skip + if warmup { WARMUP_NUMBERS } else { 0 };
-        Box::new(shape.partition.numbers(first).map(move |number| {
-            let prefix = shape.prefixes.map(|prefixes| self.prefix(prefixes, first, number));
-            let template =
-                shape.template.as_ref().and_then(|known| known.get().copied()).unwrap_or(0);
-            let first_turn = self.turn(number, prefix.map(|(block, _)| block), template, &shape)?;
-            let later = (1..shape.turns)
-                .map(|turn| self.turn(number + u64::from(turn) * TURN_NUMBERS, None, 0, &shape));
-            Ok(Prompt {
-                shared_tokens: prefix.map(|(_, shared)| shared),
-                later_turns: later.collect::<Result<_, _>>()?,
-                ..first_turn
-            })
+        Box::new(
+            shape.partition.numbers(first).map(move |number| self.opening(first, number, &shape)),
+        )
+    }
+
+    /// Conversations of so many turns. In an agent's, each turn after the first is a tool's result.
+    pub fn sessions(
+        self: Arc<Self>,
+        skip: u64,
+        shape: Shape,
+        turns: u32,
+        pauses: Pauses,
+        is_agent: bool,
+    ) -> SessionStream {
+        Box::new(shape.partition.numbers(skip).map(move |number| {
+            let later = (1..turns).map(|turn| {
+                let number = number + u64::from(turn) * TURN_NUMBERS;
+                Ok((self.turn(number, None, 0, &shape)?, self.pause(pauses, number)))
+            });
+            let later = later.collect::<Result<_, _>>()?;
+            Ok(Session::from(Conversation::new(
+                self.opening(skip, number, &shape)?,
+                later,
+                is_agent,
+            )))
         }))
+    }
+
+    fn opening(&self, first: u64, number: u64, shape: &Shape) -> Result<Prompt, TokenizerError> {
+        let prefix = shape.prefixes.map(|prefixes| self.prefix(prefixes, first, number));
+        let template = shape.template.as_ref().and_then(|known| known.get().copied()).unwrap_or(0);
+        let prompt = self.turn(number, prefix.map(|(block, _)| block), template, shape)?;
+        Ok(Prompt { shared_tokens: prefix.map(|(_, shared)| shared), ..prompt })
+    }
+
+    fn pause(&self, pauses: Pauses, number: u64) -> Nanos {
+        match pauses {
+            Pauses::Fixed(pause) => pause,
+            Pauses::Varied(mean) => {
+                let millis = Lengths::LogNormal { mean: mean.millis(), std: mean.millis() };
+                let mut rng = random(self.seed, RandomStream::Pause, number);
+                Nanos::from_millis(draw(&millis, &mut rng).into())
+            }
+        }
     }
 
     /// A prompt's prefix, and how many of its tokens were sent before. The first prompts each

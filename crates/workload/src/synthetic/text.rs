@@ -91,7 +91,7 @@ impl Synthetic {
         text
     }
 
-    fn text(&self, number: u64, tokens: u32) -> String {
+    pub(crate) fn text(&self, number: u64, tokens: u32) -> String {
         self.join_blocks(&[Block { number, tokens }])
     }
 

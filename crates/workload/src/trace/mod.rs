@@ -3,21 +3,27 @@
 mod blocks;
 mod columns;
 mod dates;
+mod links;
+mod planner;
 mod read;
+mod sessions;
 mod stored;
 mod unit;
+mod weka;
 
-use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokentime_input::InputError;
-use tokentime_record::{Nanos, Partition, ReadError, Run, TimeUnit, TraceFormat, names_a_run};
+use tokentime_input::{InputError, for_each_row};
+use tokentime_record::{
+    Nanos, Partition, ReadError, Run, TimeUnit, TraceFormat, is_run_file, names_a_run,
+};
 
-use crate::synthetic::{Block, TRACE_NUMBERS};
+use crate::synthetic::TRACE_NUMBERS;
 use crate::{Prompt, PromptStream, Schedule, Synthetic, unused_fields};
+use planner::BlockPlanner;
+pub use sessions::SessionTrace;
 
 /// The prompts of the busiest second are made ahead of time, up to this many.
 const MAX_PROMPTS_AHEAD: usize = 4096;
@@ -67,6 +73,8 @@ struct TraceRequest {
     output: u32,
     /// Its range in `Trace::block_ids`.
     block_ids: Range<u32>,
+    /// Its position in `Trace::links`.
+    row: u32,
 }
 
 #[derive(Clone)]
@@ -74,6 +82,8 @@ pub struct Trace {
     requests: Vec<TraceRequest>,
     /// Equal ids at the start of two prompts are a prefix that they share.
     block_ids: Vec<u32>,
+    /// Empty unless the rows name their parents.
+    links: Vec<links::Link>,
     pub format: TraceFormat,
     /// Rows with no input or no output, as failed requests are recorded.
     pub empty: u64,
@@ -81,33 +91,79 @@ pub struct Trace {
     options: TraceOptions,
 }
 
-impl Trace {
+/// What a trace's file holds.
+pub enum TraceFile {
+    Requests(Trace),
+    Sessions(SessionTrace),
+}
+
+impl TraceFile {
     /// The requests within `window` of the first, made to start at once and to come `speed` times as fast.
     pub fn open(
         path: &Path,
         window: (Nanos, Option<Nanos>),
         speed: f64,
-    ) -> Result<Self, TraceError> {
-        Self::open_with(path, window, speed, &TraceOptions::default())
-    }
-
-    pub fn open_with(
-        path: &Path,
-        window: (Nanos, Option<Nanos>),
-        speed: f64,
         options: &TraceOptions,
     ) -> Result<Self, TraceError> {
-        let (from, until) = window;
-        let until = until.unwrap_or(Nanos::new(u64::MAX - 1));
-        let mut trace = if !names_a_run(path) {
-            read::read(path, until, options)?
+        let unusable =
+            |cause: &str| Err(TraceError::Unusable { path: path.into(), cause: cause.into() });
+        let until = window.1.unwrap_or(Nanos::new(u64::MAX - 1));
+        let mut agents = weka::Reader::new(speed, options);
+        let requests = if is_weka_folder(path) {
+            for file in weka::files_in(path)? {
+                for_each_row(&file, &[], |row| agents.add(&row))?;
+            }
+            None
+        } else if !names_a_run(path) {
+            read::read(path, until, options, &mut agents)?
         } else if *options == TraceOptions::default() {
-            stored::read(&Run::open(path)?)?
+            Some(stored::read(&Run::open(path)?)?)
         } else {
-            let cause =
-                "a stored run has no columns, time unit or block size to choose; leave them out";
-            return Err(TraceError::Unusable { path: path.into(), cause: cause.into() });
+            return unusable(
+                "a stored run has no columns, time unit or block size to choose; leave them out",
+            );
         };
+        let only_blocks =
+            TraceOptions { block_size: options.block_size, ..TraceOptions::default() };
+        match requests {
+            Some(trace) => trace.within(path, window.0..until, speed).map(Self::Requests),
+            None if window != (Nanos::ZERO, None) || *options != only_blocks => unusable(
+                "a Weka trace has no window, columns or time unit to choose; leave them out, and limit it with ‹requests› or ‹duration›",
+            ),
+            None => agents.finish(path).map(Self::Sessions),
+        }
+    }
+
+    /// Whether it is a Weka trace, whose sessions have no start times. This reads only its first
+    /// entry, and nothing of a pipe.
+    pub fn holds_agents(path: &Path) -> bool {
+        let mut is_weka = is_weka_folder(path);
+        if path.is_file() {
+            _ = for_each_row(path, &[], |row| {
+                is_weka = weka::is_session(&row);
+                Err("enough is read".into())
+            });
+        }
+        is_weka
+    }
+}
+
+/// `items` are in the order of their times.
+fn most_within_a_second<T>(items: &[T], time: impl Fn(&T) -> Nanos) -> usize {
+    let within = |(first, item)| {
+        items.partition_point(|later| time(later) <= time(item) + Nanos::from_secs(1)) - first
+    };
+    items.iter().enumerate().map(within).max().unwrap_or(0)
+}
+
+fn is_weka_folder(path: &Path) -> bool {
+    let is_ours = |file: &PathBuf| is_run_file(file);
+    weka::files_in(path).is_ok_and(|files| !files.is_empty() && !files.iter().any(is_ours))
+}
+
+impl Trace {
+    fn within(self, path: &Path, window: Range<Nanos>, speed: f64) -> Result<Self, TraceError> {
+        let (mut trace, Range { start: from, end: until }) = (self, window);
         trace.requests.sort_by_key(|request| request.at);
         let last = trace.requests.iter().map(|request| request.at).rfind(|&at| at < until);
         trace.requests.retain(|request| (from..until).contains(&request.at));
@@ -201,6 +257,11 @@ impl Trace {
         Some(format!("To read the trace another way, give {}.", settings.join(" or ")))
     }
 
+    /// The tokens of each request's prompt and reply together.
+    pub fn lengths(&self) -> impl Iterator<Item = u32> {
+        self.requests.iter().map(|request| request.input + request.output)
+    }
+
     pub fn requests(&self) -> u64 {
         self.requests.len() as u64
     }
@@ -211,11 +272,7 @@ impl Trace {
 
     /// The most requests that come due within a second.
     pub fn burst(&self) -> usize {
-        let within = |(first, request): (usize, &TraceRequest)| {
-            self.requests.partition_point(|later| later.at <= request.at + Nanos::from_secs(1))
-                - first
-        };
-        self.requests.iter().enumerate().map(within).max().unwrap_or(0)
+        most_within_a_second(&self.requests, |request| request.at)
     }
 
     /// Its last time is repeated, since a schedule has no end.
@@ -227,6 +284,10 @@ impl Trace {
         )
     }
 
+    fn ids_of(&self, request: &TraceRequest) -> &[u32] {
+        &self.block_ids[request.block_ids.start as usize..request.block_ids.end as usize]
+    }
+
     pub fn prompts(
         self,
         synthetic: Arc<Synthetic>,
@@ -234,55 +295,18 @@ impl Trace {
         as_ids: bool,
         partition: Partition,
     ) -> PromptStream {
-        let mut planner = BlockPlanner {
-            block_size: self.format.block_size.unwrap_or(0),
-            first_block_number: TRACE_NUMBERS + skip * BLOCK_NUMBERS_PER_SKIP,
-            sent_prefixes: HashSet::new(),
-        };
-        let all_ids = self.block_ids;
+        let first_block_number = TRACE_NUMBERS + skip * BLOCK_NUMBERS_PER_SKIP;
+        let mut planner =
+            BlockPlanner::new(self.format.block_size.unwrap_or(0), first_block_number);
         // Every request is planned, also those of other shards, since they too send prefixes.
-        let planned = self.requests.into_iter().zip(skip..).map(move |(request, number)| {
-            let ids = &all_ids[request.block_ids.start as usize..request.block_ids.end as usize];
-            let (blocks, shared_tokens) = planner.plan(ids, request.input, number);
+        let planned = (0..self.requests.len()).zip(skip..).map(move |(position, number)| {
+            let request = &self.requests[position];
+            let ids = self.ids_of(request);
+            let (blocks, shared_tokens) = planner.plan(ids.iter().copied(), request.input, number);
             (blocks, request.output, (!ids.is_empty()).then_some(shared_tokens))
         });
         Box::new(partition.pick(planned).map(move |(blocks, output_tokens, shared_tokens)| {
             Ok(Prompt { output_tokens, shared_tokens, ..synthetic.compose(&blocks, as_ids)? })
         }))
-    }
-}
-
-/// Turns a request's `hash_ids` into blocks of text, so that equal ids give equal text.
-struct BlockPlanner {
-    block_size: u32,
-    first_block_number: u64,
-    /// The hash of every sequence of ids that has started a prompt.
-    sent_prefixes: HashSet<u64>,
-}
-
-impl BlockPlanner {
-    /// The blocks of prompt `number`, and how many of its first tokens were sent before.
-    fn plan(&mut self, ids: &[u32], input_tokens: u32, number: u64) -> (Vec<Block>, u32) {
-        let mut blocks = Vec::new();
-        let mut tokens_left = input_tokens;
-        let mut shared_tokens = 0;
-        let mut prefix = DefaultHasher::new();
-        for &id in ids {
-            let tokens = tokens_left.min(self.block_size);
-            if tokens == 0 {
-                break;
-            }
-            // Bailian hashes each block alone, so an id may recur after a different prefix.
-            prefix.write_u32(id);
-            if !self.sent_prefixes.insert(prefix.finish()) {
-                shared_tokens += tokens;
-            }
-            tokens_left -= tokens;
-            blocks.push(Block { number: self.first_block_number + u64::from(id), tokens });
-        }
-        if tokens_left > 0 {
-            blocks.push(Block { number, tokens: tokens_left });
-        }
-        (blocks, shared_tokens)
     }
 }

@@ -9,7 +9,8 @@ use tokentime_record::{Lengths, Nanos, TimeUnit, TraceFormat};
 
 use super::blocks::BlockSizes;
 use super::columns::{Column, Columns, Layout, TIME_COLUMNS};
-use super::{Trace, TraceError, TraceOptions, TraceRequest, TraceSetting, dates, unit};
+use super::links::Link;
+use super::{Trace, TraceError, TraceOptions, TraceRequest, TraceSetting, dates, unit, weka};
 use crate::unused_fields::FieldCounts;
 
 /// 320 MB while the file is read.
@@ -23,13 +24,24 @@ const MAX_NANOS: f64 = 9e18;
 const SHORTEN_WINDOW: &str = "replay a window with an earlier end";
 
 /// Each request's time counts from the earliest. Those after `until` may be left out.
-pub(super) fn read(path: &Path, until: Nanos, options: &TraceOptions) -> Result<Trace, TraceError> {
+/// `None` if the file is a Weka trace, whose sessions have then gone to `agents`.
+pub(super) fn read(
+    path: &Path,
+    until: Nanos,
+    options: &TraceOptions,
+    agents: &mut weka::Reader,
+) -> Result<Option<Trace>, TraceError> {
     let mut reader: Option<Reader> = None;
+    let mut is_weka = false;
     let mut missing_setting = None;
     let header = options.time_column.as_deref().map_or(TIME_COLUMNS.to_vec(), |name| vec![name]);
     let result = for_each_row(path, &header, |row| {
         if let Some(reader) = &mut reader {
             return reader.add(&row);
+        }
+        is_weka |= weka::is_session(&row);
+        if is_weka {
+            return agents.add(&row);
         }
         match Reader::new(&row, until, options) {
             Ok(first) => reader.insert(first).add(&row),
@@ -46,8 +58,11 @@ pub(super) fn read(path: &Path, until: Nanos, options: &TraceOptions) -> Result<
             None => error.into(),
         });
     }
+    if is_weka {
+        return Ok(None);
+    }
     let no_rows = || TraceError::Unusable { path: path.into(), cause: "it has no rows".into() };
-    reader.ok_or_else(no_rows)?.finish(path, options)
+    reader.ok_or_else(no_rows)?.finish(path, options).map(Some)
 }
 
 enum TimeFormat {
@@ -70,6 +85,8 @@ struct Reader {
     until: Nanos,
     rows: Vec<PendingRequest>,
     block_ids: Vec<u32>,
+    /// One for each of `rows`, if the file has the columns.
+    links: Option<Vec<Link>>,
     /// The earliest time in each order of day and month. `None` once a date has ruled that order out.
     earliest: [Option<i64>; 2],
     has_fractions: bool,
@@ -105,6 +122,7 @@ impl Reader {
             until,
             rows: Vec::new(),
             block_ids: Vec::new(),
+            links: Link::is_in(first).then(Vec::new),
             earliest: [Some(i64::MAX); 2],
             has_fractions: false,
             block_sizes: BlockSizes::new(options.block_size),
@@ -128,7 +146,7 @@ impl Reader {
             return Ok(());
         }
         // Rows outside the window are evidence too, so that every window reads the file alike.
-        let ids = block_ids(row, &self.columns.block_ids)?;
+        let ids = block_ids(row, self.columns.block_ids.get(&row.value))?;
         if !ids.is_empty() {
             self.block_sizes.add(input, ids.len() as u32);
         }
@@ -137,6 +155,9 @@ impl Reader {
         }
         if is_wanted.contains(&Some(true)) {
             self.keep(times.map(Option::unwrap_or_default), input, output, &ids)?;
+            if let Some(links) = &mut self.links {
+                links.push(Link::of(row));
+            }
         }
         Ok(())
     }
@@ -218,16 +239,16 @@ impl Reader {
     fn finish(self, path: &Path, options: &TraceOptions) -> Result<Trace, TraceError> {
         let (unit, scale) = self.final_unit(path)?;
         let earliest = self.earliest;
-        let request = |PendingRequest { times, input, output, block_ids }| {
+        let request = |(PendingRequest { times, input, output, block_ids }, row)| {
             let offsets = [0, 1].map(|order| Some(times[order].abs_diff(earliest[order]?)));
             let offset = match offsets {
                 [Some(one), Some(other)] if one != other => return None,
                 [one, other] => one.or(other).unwrap_or(0),
             };
             let at = Nanos::new(offset.saturating_mul(scale).min(i64::MAX as u64));
-            Some(TraceRequest { at, input, output, block_ids })
+            Some(TraceRequest { at, input, output, block_ids, row })
         };
-        let requests = self.rows.into_iter().map(request).collect::<Option<_>>();
+        let requests = self.rows.into_iter().zip(0..).map(request).collect::<Option<_>>();
         let requests = requests.ok_or_else(|| TraceError::Unusable {
             path: path.into(),
             cause: "its dates could have the day or the month first; write them as 2024-01-31"
@@ -247,6 +268,7 @@ impl Reader {
         Ok(Trace {
             requests,
             block_ids: self.block_ids,
+            links: self.links.unwrap_or_default(),
             empty: self.empty,
             format,
             options: options.clone(),
@@ -255,17 +277,19 @@ impl Reader {
 }
 
 fn length(row: &Row, column: &Column) -> Result<u32, String> {
-    let given = column.require(&row.value)?;
+    tokens(row, &column.name, column.require(&row.value)?)
+}
+
+pub(super) fn tokens(row: &Row, name: &str, given: &Value) -> Result<u32, String> {
     let tokens = row.integer(given).filter(|tokens| (0..=Lengths::MAX.into()).contains(tokens));
     tokens.map(|tokens| tokens as u32).ok_or_else(|| {
-        let name = &column.name;
         let given = given.to_string();
         format!("{name} must be a plain whole number up to 4 million, not {given:.40}")
     })
 }
 
-fn block_ids(row: &Row, column: &Column) -> Result<Vec<u32>, String> {
-    let ids = match column.get(&row.value) {
+pub(super) fn block_ids(row: &Row, given: Option<&Value>) -> Result<Vec<u32>, String> {
+    let ids = match given {
         None => Some(Vec::new()),
         Some(Value::String(text)) => serde_json::from_str(text).ok(),
         Some(Value::Array(ids)) => ids.iter().map(|id| row.integer(id)?.try_into().ok()).collect(),

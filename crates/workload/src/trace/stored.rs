@@ -42,11 +42,13 @@ pub(super) fn read(run: &Run) -> Result<Trace, TraceError> {
         input,
         output,
         block_ids: 0..0,
+        row: 0,
     });
     let format = TraceFormat { left_out: left_out.without_labels(), ..TraceFormat::default() };
     Ok(Trace {
         requests: requests.collect(),
         block_ids: Vec::new(),
+        links: Vec::new(),
         empty,
         format,
         options: TraceOptions::default(),

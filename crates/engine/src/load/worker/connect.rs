@@ -42,7 +42,7 @@ impl Worker<'_> {
     }
 
     /// Fails a request for which no connection could be started.
-    pub(super) fn fail_to_open(&mut self, job: Box<Job>, error: &io::Error) {
+    pub(super) fn fail_to_open(&mut self, mut job: Box<Job>, error: &io::Error) {
         let no_file = is_out_of_files(error);
         let no_port = is_out_of_ports(error);
         self.sample.out_of_files += u32::from(no_file);
@@ -52,7 +52,7 @@ impl Worker<'_> {
         // Our own shortage is no reason to give up on the server.
         let evidence =
             if no_file || no_port { Evidence::None } else { Evidence::Failure(&failure) };
-        self.shared.release(self.id, now, None, evidence);
+        self.leave_slot(&mut job, now, evidence);
         self.store_ended(job, Some(Err(failure)), now);
     }
 

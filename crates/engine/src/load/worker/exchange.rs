@@ -200,16 +200,12 @@ impl Worker<'_> {
         if let Some(Err(failure)) = &result {
             job.note_retry_after(failure);
         }
-        if result == Some(Ok(())) && self.queue_next_turn(&mut job, at) {
-            self.shared.note_success();
-        } else {
-            let evidence = match &result {
-                None => Evidence::None,
-                Some(Ok(())) => Evidence::Success,
-                Some(Err(failure)) => Evidence::Failure(failure),
-            };
-            self.shared.release(self.id, at, job.request.retry_after, evidence);
-        }
+        let evidence = match &result {
+            None => Evidence::None,
+            Some(Ok(())) => Evidence::Success,
+            Some(Err(failure)) => Evidence::Failure(failure),
+        };
+        self.leave_slot(&mut job, at, evidence);
         self.store_ended(job, result, at);
     }
 

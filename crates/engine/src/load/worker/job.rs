@@ -6,12 +6,13 @@ use std::time::SystemTime;
 use tokentime_net::Clock;
 use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
 use tokentime_wire::{Dialect, Fields, Reply, Trace};
-use tokentime_workload::{Prompt, is_cancelled};
+use tokentime_workload::{Position, is_cancelled};
 
 use crate::http::{Connection, retry_after};
 use crate::load::Plan;
 use crate::load::dispatcher::Ticket;
 use crate::load::shared::Assignment;
+use crate::load::turn_maker::SessionHandle;
 
 pub(super) struct Job {
     /// The client's side of the record; the writer adds the reply's.
@@ -29,22 +30,29 @@ pub(super) struct Job {
     pub(super) has_checkpoint: bool,
     /// It is dropped on purpose, if it has not ended this long after it was sent.
     pub(super) cancel_after: Option<Nanos>,
-    pub(super) conversation: Option<Box<Prompt>>,
+    pub(super) position: Option<Position>,
+    pub(super) session: Option<SessionHandle>,
+    /// A single request is a session of its own.
+    session_number: u64,
+    expects_json: bool,
     pub(super) ticket: Ticket,
 }
 
 impl Job {
-    pub(super) fn new(assignment: Assignment, turn: u16, warmup: bool, plan: &Plan) -> Box<Self> {
+    pub(super) fn new(assignment: Assignment, warmup: bool, plan: &Plan) -> Box<Self> {
         let Assignment { number, ticket, prompt, fields } = assignment;
         let endpoints = plan.endpoints.len() as u64;
         let number = plan.partition.number(number);
-        // All the turns of a conversation share this number, so they go to the same endpoint.
-        let conversation = plan.partition.number(ticket.index);
+        // All the turns of a session share this number, so they go to the same endpoint.
+        let session_number = prompt.primes.unwrap_or(plan.partition.number(ticket.index));
+        let position = prompt.position;
         let request = Request {
             index: number,
-            target: (endpoints > 1).then(|| (conversation % endpoints) as u16),
-            conversation: plan.think.map(|_| conversation),
-            turn: plan.think.map(|_| turn),
+            target: (endpoints > 1).then(|| (session_number % endpoints) as u16),
+            conversation: position.map(|_| session_number),
+            turn: position.map(|own| own.turn),
+            session_turns: position.map(|own| own.turns),
+            subagent: position.and_then(|own| own.subagent),
             shared_tokens: prompt.shared_tokens,
             warmup,
             wave: ticket.wave,
@@ -60,11 +68,14 @@ impl Job {
             !warmup && cancel.after < plan.timeout && is_cancelled(number, cancel.share)
         });
         Box::new(Self {
-            fields: fields.within(plan.endpoint(&request).body.fields),
+            fields: fields.within(plan.endpoint(&request).body.fields).within(prompt.fields),
             request,
             reply: Reply::default(),
             cancel_after: cancel.map(|cancel| cancel.after),
-            conversation: prompt.conversation,
+            position,
+            session: prompt.session,
+            session_number,
+            expects_json: prompt.expects_json,
             ticket,
             prompt_json: prompt.prompt_json,
             connecting_since: None,
@@ -88,12 +99,20 @@ impl Job {
         let route = &plan.routes[endpoint.route];
         let opening = endpoint.body.opening(self.fields, tokens);
         let path = route.address.path_of(plan.api, endpoint.model.as_deref());
-        let head = route.head(&path, Some(opening.len() + self.prompt_json.len()));
+        let session = plan.session_header.as_ref().map(|header| header.line(self.session_number));
+        let head = route.head(
+            &path,
+            &session.unwrap_or_default(),
+            Some(opening.len() + self.prompt_json.len()),
+        );
         self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some())
             .for_api(plan.api, plan.stream)
             .within(&plan.memory, tokens);
-        if self.conversation.is_some() {
+        if self.position.is_some_and(|position| position.needs_reply) {
             self.reply.keep_answer();
+        }
+        if self.expects_json {
+            self.reply.expect_json();
         }
         self.stop_connecting(clock.now());
         connection.queue(&[head.as_bytes(), opening.as_bytes(), &self.prompt_json])?;

@@ -1,13 +1,13 @@
 //! A measuring thread: one event loop over its own connections.
 
 mod connect;
-mod conversation;
 mod exchange;
 mod job;
 mod pool;
+mod sessions;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 use std::io;
 use std::sync::mpsc::Sender;
 
@@ -19,6 +19,7 @@ use super::dispatcher::Next;
 use super::shared::Shared;
 use super::writer::Message;
 pub(super) use pool::Pool;
+pub(super) use sessions::Sessions;
 
 /// With requests in flight the sockets are looked at this often, even if nothing comes.
 /// A longer gap then means that the client was paused, and not that the server was quiet.
@@ -56,7 +57,7 @@ pub(super) struct Worker<'a> {
     /// Connections with more to read, and the time that their bytes came after.
     unread: Vec<(Ready, RunTime)>,
     in_flight: usize,
-    pending_turns: VecDeque<conversation::NextTurn>,
+    sessions: Sessions,
     /// When to ask the dispatcher next; `None` once it has nothing more.
     dispatch_at: Option<RunTime>,
     /// When requests that are still running are given up.
@@ -73,6 +74,7 @@ impl<'a> Worker<'a> {
         shared: &'a Shared,
         pool: &'a mut Pool,
         messages: Sender<Message>,
+        sessions: Sessions,
     ) -> Self {
         Self {
             id,
@@ -87,7 +89,7 @@ impl<'a> Worker<'a> {
             timers: BinaryHeap::new(),
             unread: Vec::new(),
             in_flight: 0,
-            pending_turns: VecDeque::new(),
+            sessions,
             dispatch_at: None,
             cutoff: None,
             sample: WorkerSample::default(),
@@ -101,7 +103,7 @@ impl<'a> Worker<'a> {
         self.sample = WorkerSample { from: self.woke, ..WorkerSample::default() };
         self.shared.ready(self.woke);
         self.dispatch_at = Some(self.woke);
-        while (self.in_flight > 0 || self.dispatch_at.is_some() || !self.pending_turns.is_empty())
+        while (self.in_flight > 0 || self.dispatch_at.is_some() || !self.sessions.is_empty())
             && !self.must_stop()
         {
             self.run_once(&mut ready)?;
@@ -162,6 +164,7 @@ impl<'a> Worker<'a> {
         }
         let after = self.pool.poller.empty_since();
         let unread = std::mem::take(&mut self.unread);
+        self.take_made_turns();
         self.send_due_turns(TASKS_PER_PASS);
         self.dispatch(TASKS_PER_PASS);
         for (socket, after) in
@@ -184,7 +187,7 @@ impl<'a> Worker<'a> {
         let now = self.now();
         let heartbeat = now + if self.in_flight > 0 { HEARTBEAT } else { IDLE_HEARTBEAT };
         let timer = self.timers.peek().map(|&Reverse((at, ..))| at);
-        let next_turn = self.pending_turns.front().map(|next| next.at);
+        let next_turn = self.sessions.next_due();
         let next_task =
             [timer, self.dispatch_at, next_turn].into_iter().flatten().fold(heartbeat, Ord::min);
         let deadline = if self.unread.is_empty() { next_task } else { now };
@@ -216,7 +219,7 @@ impl<'a> Worker<'a> {
             match next {
                 Next::Send(assignment) => {
                     self.in_flight += 1;
-                    self.start_request(job::Job::new(assignment, 1, self.warmup, self.plan), true);
+                    self.start_request(job::Job::new(assignment, self.warmup, self.plan), true);
                 }
                 // Asking now and then also notices the end of the duration.
                 Next::Wait(until) => {
