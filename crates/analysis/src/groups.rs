@@ -6,14 +6,23 @@ use serde::Serialize;
 use tokentime_record::{Manifest, Nanos, RunTime, SessionKind, Status};
 
 use crate::distribution::{mean, ratio};
-use crate::{Distribution, Row};
+use crate::scan::Scan;
+use crate::{Distribution, Row, Sessions};
 
 /// A ramp is shown as this many equal stages, and one more for the time after it.
 const RAMP_STAGES: u64 = 4;
+/// An agent's turns are grouped by the tokens that the server had not seen.
+const NEW_TOKEN_LIMITS: [(f64, &str); 5] = [
+    (250.0, "under 250"),
+    (1e3, "250 to 1,000"),
+    (4e3, "1,000 to 4,000"),
+    (16e3, "4,000 to 16,000"),
+    (f64::INFINITY, "over 16,000"),
+];
 
 #[derive(Debug, Serialize)]
 pub struct Group {
-    /// `target`, `turn`, `prefix` or `ramp`.
+    /// `target`, `turn`, `prefix`, `new tokens` or `ramp`.
     pub by: &'static str,
     pub name: String,
     pub requests: u64,
@@ -29,7 +38,13 @@ pub struct Group {
     pub e2e_ms: Option<Distribution>,
 }
 
-pub(crate) fn all(run: &Manifest, rows: &[Row], seconds: Option<f64>) -> Vec<Group> {
+pub(crate) fn all(
+    run: &Manifest,
+    scan: &Scan,
+    sessions: Option<&Sessions>,
+    seconds: Option<f64>,
+) -> Vec<Group> {
+    let rows = scan.measured();
     let mut groups = Vec::new();
     let mut split = |by, key: &dyn Fn(&Row) -> Option<u64>, name: &dyn Fn(u64) -> String| {
         let mut members = BTreeMap::<u64, Vec<&Row>>::new();
@@ -51,6 +66,19 @@ pub(crate) fn all(run: &Manifest, rows: &[Row], seconds: Option<f64>) -> Vec<Gro
         split("prefix", &|row| is_miss(row).map(u64::from), &|is_miss| {
             ["hit", "miss"][is_miss as usize].into()
         });
+    } else if let Some(sessions) = sessions {
+        let class = |row: &Row| {
+            let turn = sessions
+                .turns
+                .binary_search_by_key(&row.index, |turn| scan.rows[turn.row].index)
+                .ok()?;
+            Some(
+                NEW_TOKEN_LIMITS
+                    .partition_point(|&(limit, _)| limit <= sessions.turns[turn].new_tokens())
+                    as u64,
+            )
+        };
+        split("new tokens", &class, &|class| NEW_TOKEN_LIMITS[class as usize].1.into());
     }
     if let Some(ramp) = run.workload.ramp {
         let start = rows.iter().map(|row| row.due).min().unwrap_or(RunTime::START);

@@ -27,6 +27,7 @@ mod retry_after;
 mod row;
 mod scan;
 mod server;
+mod sessions;
 mod slo;
 mod speculation;
 mod stalls;
@@ -34,6 +35,7 @@ mod stated;
 mod steady;
 mod steps;
 mod stream_interval;
+mod structured;
 mod summary;
 mod sweep;
 mod timeline;
@@ -49,22 +51,26 @@ pub use conduct::Conduct;
 pub use cost::Cost;
 pub use distribution::{Distribution, linear_percentile};
 pub use errors::ErrorGroup;
-pub use findings::{ClientLimit, Code, Evidence, Finding, Severity, Suggestion, TextKind};
+pub use findings::{
+    ClientLimit, Code, Evidence, Finding, MissCause, Severity, Suggestion, TextKind,
+};
 pub use gpu::Gpu;
 pub use groups::Group;
 pub use history::{History, Listed, Shifted};
 pub use imported::{Difference, Imported};
 pub use latencies::Latencies;
 pub use metric::Metric;
-pub use plots::{Bar, Curve, Curves, OverTime, Phase, Plots, Timeline, phases};
+pub use plots::{Bar, Curve, Curves, Lane, OverTime, Phase, Plots, Timeline, phases};
 pub use retry_after::RetryAfter;
 pub use row::Row;
 pub use server::{Caveat, ServerView};
+pub use sessions::{Session, SessionPart, Sessions, TimeParts, Turn};
 pub use slo::{Objective, SloResult};
 pub use speculation::Speculation;
 pub use stalls::Stalls;
 pub use steady::Steady;
 pub use steps::{Limit, LimitKind, Pauses, Replica, Step, Steps, TpotParts, TtftParts, Unseen};
+pub use structured::{JsonReplies, ToolUse};
 pub use summary::{Concurrency, Requests, Summary, Throughput, Tokens};
 pub use sweep::{
     Decision, Point, PointLength, Shortfall, Sweep, Watcher, aimed_setting, next_setting,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokentime_record::{
-    CountSource, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash,
+    CountSource, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash, ToolCalls,
 };
 
 use crate::Source;
@@ -23,6 +23,8 @@ pub struct Row {
     pub target: Option<u16>,
     pub conversation: Option<u32>,
     pub turn: Option<u16>,
+    pub session_turns: Option<u16>,
+    pub subagent: Option<u16>,
     pub shared_tokens: Option<u32>,
     pub status: Status,
     pub error: Option<Arc<Failure>>,
@@ -58,6 +60,8 @@ pub struct Row {
     /// It ended while its reasoning was still hidden, so a reader saw nothing.
     pub(crate) is_unanswered: bool,
     pub finish: Option<Finish>,
+    pub tool_calls: Option<ToolCalls>,
+    pub is_valid_json: Option<bool>,
     pub cached_tokens: Option<u32>,
     pub is_estimated: bool,
     pub queue: Option<(Nanos, Source)>,
@@ -91,6 +95,8 @@ impl Row {
             target: request.target,
             conversation: request.conversation.map(|number| number as u32),
             turn: request.turn,
+            session_turns: request.session_turns,
+            subagent: request.subagent,
             shared_tokens: request.shared_tokens,
             status: request.status,
             error,
@@ -122,6 +128,8 @@ impl Row {
                 && request.first_answer.is_none()
                 && (request.streamed || request.streamed_tokens() == Some(0)),
             finish: request.finish(),
+            tool_calls: request.tool_calls,
+            is_valid_json: request.is_valid_json,
             cached_tokens: request.server.cached_tokens,
             is_estimated: sources.contains(&Some(CountSource::Estimated)),
             queue: None,
@@ -209,6 +217,10 @@ impl Row {
 
     pub fn time_to_answer(&self) -> Option<Nanos> {
         self.since_sent(self.first_answer)
+    }
+
+    pub fn time_to_tool_call(&self) -> Option<Nanos> {
+        self.since_sent(self.tool_calls?.first)
     }
 
     pub fn e2e(&self) -> Option<Nanos> {

@@ -15,8 +15,9 @@ use crate::scan::{Scan, span};
 use crate::steps::Explanation;
 use crate::{
     Batch, Breakdown, Conduct, Cost, ErrorGroup, Evidence, Figure, Finding, Gpu, Group, Imported,
-    Latencies, Limit, Metric, Row, ServerView, Severity, SloResult, Speculation, Stalls, Steady,
-    Steps, Timing, TpotParts, TtftParts, Unseen, errors, groups, stalls,
+    JsonReplies, Latencies, Limit, Metric, Row, ServerView, Sessions, Severity, SloResult,
+    Speculation, Stalls, Steady, Steps, Timing, ToolUse, TpotParts, TtftParts, Unseen, errors,
+    groups, stalls,
 };
 
 pub(crate) const SCHEMA: u32 = 1;
@@ -54,6 +55,9 @@ pub struct Summary {
     /// What requests waited for; absent if nothing waited.
     pub limit: Option<Limit>,
     pub speculation: Option<Speculation>,
+    pub sessions: Option<Sessions>,
+    pub tool_calls: Option<ToolUse>,
+    pub json_replies: Option<JsonReplies>,
     pub findings: Vec<Finding>,
     /// 95% intervals of means; absent with too little data.
     pub intervals: BTreeMap<Metric, Option<[f64; 2]>>,
@@ -178,6 +182,7 @@ impl Summary {
         let failures = rows.iter().filter_map(|row| row.error.as_deref());
         // A run that gave up during its warm-up has no failed row to show the cause.
         let fatal_error = conduct.gave_up_on.as_ref().filter(|_| requests.failed == 0);
+        let sessions = Sessions::of(&run.manifest, scan, server.as_ref(), engine);
         Self {
             schema: SCHEMA,
             complete: is_complete(run, &conduct),
@@ -201,7 +206,10 @@ impl Summary {
             latency_ms,
             itl_percentile_error: scan.itl_error,
             breakdown: split.breakdown,
-            groups: groups::all(&run.manifest, rows, rate_seconds),
+            groups: groups::all(&run.manifest, scan, sessions.as_ref(), rate_seconds),
+            sessions,
+            tool_calls: ToolUse::of(rows),
+            json_replies: JsonReplies::of(rows),
             cost: None,
             steady,
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),

@@ -2,7 +2,7 @@
 
 for (const figure of document.querySelectorAll("figure:has(> script)")) {
   const spec = JSON.parse(figure.querySelector("script").textContent);
-  (spec.bars ? timelineChart : seriesChart)(figure, spec);
+  (spec.bars ? timelineChart : spec.lanes ? sessionsChart : seriesChart)(figure, spec);
 }
 
 // In a notebook's frame a link is taken as one to the notebook, and would load that instead.

@@ -84,6 +84,16 @@ pub enum Evidence {
         source: Source,
         repeats_run: Option<String>,
     },
+    CacheMisses {
+        cause: MissCause,
+        possible_hit_rate: f64,
+        hit_rate: f64,
+        source: Source,
+        recomputed_tokens: u64,
+        cost_ms: Option<f64>,
+        working_set_tokens: Option<u64>,
+        kv_cache_tokens: Option<u64>,
+    },
     ShortOutputs {
         output_tokens: f64,
         asked: f64,
@@ -194,6 +204,16 @@ pub enum Evidence {
         highest_passing: Option<f64>,
         lowest_failing: Option<f64>,
     },
+}
+
+/// Why sessions did not find their contexts in the prefix cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MissCause {
+    Eviction,
+    Routing,
+    NoCache,
+    Unknown,
 }
 
 /// A way in which the client limited a run.

@@ -1,5 +1,6 @@
 //! What a run shows, in words. Each rule is a pure function; docs/findings.md describes them.
 
+mod cache;
 mod client;
 mod cold_start;
 mod drift;
@@ -26,7 +27,7 @@ use serde::Serialize;
 
 use crate::Summary;
 use crate::scan::Scan;
-pub use evidence::{ClientLimit, Evidence, TextKind};
+pub use evidence::{ClientLimit, Evidence, MissCause, TextKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -63,6 +64,7 @@ pub enum Code {
     HeldTokens,
     StreamInterval,
     ThroughputFalls,
+    CacheMisses,
 }
 
 impl fmt::Display for Code {
@@ -150,6 +152,7 @@ const RULES: &[Rule] = &[
     cold_start::cold_start,
     reasoning::hidden,
     load::rate_not_met,
+    cache::cache_misses,
     load::overload,
     imported::behind_schedule,
     second_token::waits,
@@ -178,6 +181,7 @@ const SHARD_RULES: &[Rule] = &[trust::impossible_timing, client::client_limited,
 /// The rules about the load and the scheduler. A model has none of the faults that the others look for.
 const PREDICTION_RULES: &[Rule] = &[
     load::rate_not_met,
+    cache::cache_misses,
     load::overload,
     queueing::preemption,
     queueing::server_queueing,

@@ -56,11 +56,17 @@ impl Account {
             Code::Preemption => self.waits_for(LimitKind::KvCache),
             // A full cache makes the engine read its preempted requests again.
             Code::PrefillInterference => {
-                self.waits_for(LimitKind::Prefill) || self.waits_for(LimitKind::KvCache)
+                self.waits_for(LimitKind::Prefill)
+                    || self.waits_for(LimitKind::KvCache)
+                    || self.warns(&[Code::CacheMisses])
             }
             Code::Stalls => {
-                self.warns(&[Code::ServerPauses, Code::PrefillInterference, Code::Preemption])
-                    || self.waits_for(LimitKind::KvCache)
+                self.warns(&[
+                    Code::ServerPauses,
+                    Code::PrefillInterference,
+                    Code::Preemption,
+                    Code::CacheMisses,
+                ]) || self.waits_for(LimitKind::KvCache)
                     || self.waits_for(LimitKind::Prefill)
             }
             _ => false,

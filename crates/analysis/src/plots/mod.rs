@@ -1,14 +1,17 @@
 //! What a run's charts draw. Its size is bounded, however large the run.
 
 mod curves;
+mod lanes;
 mod over_time;
 mod timeline;
 
 use tokentime_record::{Entry, ReadError, Run, Status};
 
 use crate::histogram::Histogram;
+use crate::sessions::turn_of;
 use crate::{Analysis, Summary};
 pub use curves::{Curve, Curves};
+pub use lanes::Lane;
 pub use over_time::OverTime;
 pub use timeline::{Bar, Phase, Timeline, phases};
 
@@ -19,6 +22,9 @@ pub struct Plots {
     pub over_time: Option<OverTime>,
     /// Prompt tokens and TTFT, for a sample of the requests that has the extremes in it.
     pub ttft_by_length: Curve,
+    /// The same by the tokens that were new in a session's turn: first the others, then the cache misses.
+    pub ttft_by_new_tokens: [Curve; 2],
+    pub lanes: Vec<Lane>,
 }
 
 impl Plots {
@@ -49,7 +55,17 @@ impl Plots {
         })?;
         let pair =
             |&at: &usize| Some([f64::from(rows[at].input_tokens?), rows[at].ttft()?.millis()]);
+        let sessions = analysis.summary.sessions.as_ref();
+        let by_new_tokens = |is_miss: bool| {
+            let turns = chosen.iter().filter_map(|&at| turn_of(&sessions?.turns, at));
+            let alike = turns.filter(|turn| (turn.is_miss() == Some(true)) == is_miss);
+            alike
+                .filter_map(|turn| Some([turn.new_tokens(), rows[turn.row].ttft()?.millis()]))
+                .collect()
+        };
         Ok(Self {
+            ttft_by_new_tokens: [false, true].map(by_new_tokens),
+            lanes: sessions.map(|all| lanes::of(rows, all)).unwrap_or_default(),
             curves: Curves::of(analysis).with_gaps(&gaps),
             timeline,
             over_time,

@@ -46,11 +46,21 @@ pub struct ServerView {
     pub ranks_are_inferred: bool,
     #[serde(skip)]
     pub(crate) own: OwnCounters,
+    /// Of our own requests, or of most of them.
+    #[serde(skip)]
+    pub(crate) cache: Option<CacheCounts>,
     #[serde(skip)]
     pub(crate) scrapes_with_waiting: u64,
     /// The scrapes, less those that repeat a cached page. Only their gauges are checked.
     #[serde(skip)]
     pub(crate) fresh_samples: Vec<ServerSample>,
+}
+
+/// Prompt tokens that were found in the prefix cache, and that were looked up there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CacheCounts {
+    pub(crate) hits: f64,
+    pub(crate) queries: Option<f64>,
 }
 
 /// The counters that may be taken for those of the run's own requests.
@@ -91,6 +101,12 @@ impl ServerView {
             && !traffic.is_exceeded_by(&last.counts)
             && caveat != Some(Caveat::Undercounted);
         let scraped = OwnCounters::new(&counts);
+        // Replicas that can be told apart were each counted for nearly all of the run.
+        let are_summed = caveat == Some(Caveat::SeveralServers) && last.replicas.is_some();
+        let queries = last.counts.cache_queries;
+        let is_whole = are_ours && caveat.is_none() && counts.requests > Some(0.0);
+        let cache =
+            last.counts.cache_hits.filter(|_| is_whole || (are_summed && queries > Some(0.0)));
         let drafts = (are_ours && caveat.is_none()).then(|| drafts(last));
         let during = |of: fn(&ServerSample) -> Option<f64>| {
             // The first scrape is before the load; of a cached page it is already left out.
@@ -120,6 +136,7 @@ impl ServerView {
             ranks: Some(ranks).filter(|&ranks| ranks > 1),
             ranks_are_inferred: ranks > 1 && last.ranks.is_none(),
             own: if are_ours { OwnCounters { drafts, ..scraped } } else { OwnCounters::default() },
+            cache: cache.map(|hits| CacheCounts { hits, queries }),
             scrapes_with_waiting: waiting().filter(|&waiting| waiting > 0.0).count() as u64,
             fresh_samples,
         })

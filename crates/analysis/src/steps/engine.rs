@@ -88,7 +88,9 @@ impl Engine {
                 u64::from(row.later_tokens.div_ceil(row.events.saturating_sub(1).max(1)));
             (missed >= 2 * per_event + MIN_MISSED_STEPS).then_some((left, back))
         });
-        let prompt = row.input_tokens.or(row.asked_input_tokens);
+        // A session's turn may have computed all of its context, or none.
+        let is_known = row.cached_tokens.is_some() || row.conversation.is_none();
+        let prompt = row.input_tokens.or(row.asked_input_tokens).filter(|_| is_known);
         Some(Member {
             row: position,
             sent: row.sent?,

@@ -160,6 +160,11 @@ impl Explanation {
         self.has_parts().then(|| self.steps().filter(is_plain))
     }
 
+    /// The steps that carried a prompt, each engine's in turn. `None` as for `decoding_steps`.
+    pub(crate) fn prefill_steps(&self) -> Option<Vec<&Step>> {
+        self.has_parts().then(|| self.steps().filter(|step| step.has_prefill).collect())
+    }
+
     pub(crate) fn into_steps(self) -> Vec<Step> {
         self.engines.into_iter().flat_map(|engine| engine.steps).collect()
     }

@@ -5,6 +5,7 @@ mod comparison;
 mod history;
 mod run;
 mod run_charts;
+mod session_charts;
 mod shares;
 mod steps_chart;
 mod sweep;
@@ -34,6 +35,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../assets/image.js"),
     include_str!("../../assets/series.js"),
     include_str!("../../assets/timeline.js"),
+    include_str!("../../assets/sessions.js"),
     include_str!("../../assets/page.js"),
 );
 const DEFINITIONS: [(&str, &str); 9] = [
@@ -69,6 +71,7 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
         }
         Code::SlowSecondToken | Code::HeldTokens | Code::StreamInterval => &["itl"],
         Code::OpeningBurst | Code::ColdStart | Code::NagleDelay => &["timeline", "ttft"],
+        Code::CacheMisses => &["sessions", "ttft"],
         Code::Preemption => &["kv-cache", "itl"],
         Code::WarmCache | Code::LengthMismatch => &["ttft-by-length", "ttft"],
         Code::SpeculationLoses | Code::SyntheticSpeculation => {

@@ -4,17 +4,18 @@ use tokentime_analysis::{Analysis, Curve, Curves, OverTime, Plots, Summary, Time
 use tokentime_record::{Slo, SloMetric};
 
 use super::chart::{Band, Chart, Figure, Kind, Limit};
-use super::steps_chart;
+use super::{session_charts, steps_chart};
 use crate::format::whole;
 use crate::text::MIN_STEPS_TO_TIME;
 
 /// The charts, grouped under their headings.
-pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 5] {
+pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 6] {
     let summary = &analysis.summary;
     let figures = |charts: Vec<Chart>| Vec::from_iter(charts.into_iter().filter_map(Chart::figure));
     let time_series = plots.over_time.as_ref().map(|series| over_time(summary, series));
     [
         ("Each request", Vec::from_iter(plots.timeline.as_ref().map(timeline))),
+        ("Each session", session_charts::figures(analysis, plots)),
         ("The engine's steps", steps_chart::figures(analysis)),
         ("Latency", figures(distributions(summary, plots))),
         ("Over time", figures(time_series.unwrap_or_default())),

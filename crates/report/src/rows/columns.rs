@@ -82,6 +82,11 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("finish_reason", Text(|line| json_name(line.row.finish))),
     ("measured", Flag(|line| Some(line.is_measured))),
     ("predicted", Flag(|line| Some(line.summary.prediction.is_some()))),
+    ("subagent", Count(|line| line.row.subagent.map(u64::from))),
+    ("tool_calls", Count(|line| line.row.tool_calls.map(|calls| calls.count.into()))),
+    ("valid_tool_calls", Count(|line| line.row.tool_calls.map(|calls| calls.valid.into()))),
+    ("first_tool_call_ms", Number(|line| ms(line.row.time_to_tool_call()))),
+    ("valid_json", Flag(|line| line.row.is_valid_json)),
 ];
 
 fn ms(span: Option<Nanos>) -> Option<f64> {

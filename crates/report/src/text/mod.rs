@@ -8,6 +8,7 @@ mod findings;
 mod imported;
 mod latencies;
 mod overview;
+mod sessions;
 mod short;
 mod steps;
 mod timeline;
@@ -27,8 +28,15 @@ pub(crate) type Section = &'static [fn(&Summary, &mut Page)];
 
 const OPENING: Section = &[findings::answer, findings::list];
 pub(crate) const BANNERS: Section = &[conduct::banners];
-pub(crate) const SETTING: Section =
-    &[figures::setting, imported::setting, figures::totals, figures::cost];
+pub(crate) const SETTING: Section = &[
+    figures::setting,
+    imported::setting,
+    figures::totals,
+    sessions::sessions,
+    sessions::working_set,
+    sessions::structured,
+    figures::cost,
+];
 pub(crate) const LATENCIES: Section = &[latencies::table, figures::groups];
 const BREAKDOWN: Section =
     &[explanation::breakdown, steps::explanation, steps::limit, steps::steps];

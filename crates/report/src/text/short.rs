@@ -2,7 +2,9 @@
 
 use tokentime_analysis::{Analysis, Severity, Summary};
 
-use super::{answer, conduct, explanation, figures, findings, imported, latencies, timeline};
+use super::{
+    answer, conduct, explanation, figures, findings, imported, latencies, sessions, timeline,
+};
 use crate::format::joined;
 use crate::page::Page;
 
@@ -13,6 +15,8 @@ enum Part {
     OtherWarnings,
     Setting,
     Requests,
+    Sessions,
+    Structured,
     Tokens,
     Cost,
     Latencies,
@@ -28,10 +32,12 @@ enum Part {
 }
 
 /// The order in which the parts get the lines that are left.
-const BY_IMPORTANCE: [Part; 15] = [
+const BY_IMPORTANCE: [Part; 17] = [
     Part::FirstError,
     Part::Latencies,
     Part::Requests,
+    Part::Sessions,
+    Part::Structured,
     Part::Cost,
     Part::Speculation,
     Part::Notes,
@@ -77,6 +83,8 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
             (Part::Setting, figures::setting),
             (Part::Setting, imported::setting),
             (Part::Requests, figures::requests),
+            (Part::Sessions, sessions::sessions),
+            (Part::Structured, sessions::structured),
             (Part::Tokens, figures::tokens),
             (Part::Cost, figures::cost),
             (Part::Speculation, explanation::speculation),
