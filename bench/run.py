@@ -1,6 +1,6 @@
 """Measures tokentime's error and cost, beside vLLM's Rust client and a bare read loop.
 
-Usage: python3 bench/run.py [clients] [targets] [report] [page] [recorder] [bound]
+Usage: python3 bench/run.py [clients] [targets] [sessions] [report] [page] [recorder] [bound]
 With no name it runs them all.
 Needs Linux, two cores, GNU time and openssl; `page` needs Chromium and Playwright, and
 `recorder` the Python package. It prints Markdown tables; times are in ms.
@@ -15,6 +15,7 @@ import clients
 PARTS = {
     "clients": ("comparison", "table"),
     "targets": ("targets", "table"),
+    "sessions": ("sessions", "table"),
     "report": ("targets", "report_table"),
     "page": ("page", "table"),
     "recorder": ("recorder", "table"),

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use mio::Interest;
 use mio::net::{TcpListener, TcpStream};
@@ -14,6 +15,8 @@ use crate::{Clock, Poller, TlsClient, TlsServer, sys};
 const READ_BYTES: usize = 64 << 10;
 /// A larger send buffer is given back once it is empty.
 const KEPT_BYTES: usize = 1024;
+/// A write of more than this takes long enough to blur when its first byte left.
+const START_BYTES: usize = 64 << 10;
 /// A short backlog would drop connections when thousands open at once.
 const LISTEN_BACKLOG: i32 = 65_535;
 
@@ -47,6 +50,8 @@ pub struct Stream {
     /// Bytes for the socket, already encrypted, and how many of them it has taken.
     out: Vec<u8>,
     taken: usize,
+    /// A large body that follows them, and how much of it the socket has taken.
+    body: Option<(Arc<Vec<u8>>, usize)>,
 }
 
 impl Stream {
@@ -60,7 +65,7 @@ impl Stream {
         let _ = tcp.set_nodelay(true);
         sys::request_stamps(&tcp);
         poller.watch(&mut tcp, key, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self { tcp, tls: None, out: Vec::new(), taken: 0 })
+        Ok(Self { tcp, tls: None, out: Vec::new(), taken: 0, body: None })
     }
 
     pub fn is_connected(&self) -> io::Result<bool> {
@@ -106,16 +111,32 @@ impl Stream {
         Ok(())
     }
 
+    /// The same with `body` last. Without TLS, a large one is not copied.
+    pub fn queue_with_body(&mut self, head: &[u8], body: &Arc<Vec<u8>>) -> io::Result<()> {
+        if self.tls.is_some() || body.len() <= START_BYTES {
+            return self.queue(&[head, body]);
+        }
+        self.body = Some((body.clone(), 0));
+        self.queue(&[head])
+    }
+
+    /// Sends the start of what is queued. That is all of it, unless there is much.
+    pub fn flush_start(&mut self) -> io::Result<()> {
+        let start = &self.out[..self.out.len().min(START_BYTES)];
+        write_rest(&self.tcp, start, &mut self.taken).map(drop)
+    }
+
     /// Sends what the socket will take, and says whether that was everything.
     pub fn flush(&mut self) -> io::Result<bool> {
-        while self.taken < self.out.len() {
-            match self.tcp.write(&self.out[self.taken..]) {
-                Ok(count) => self.taken += count,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+        if !write_rest(&self.tcp, &self.out, &mut self.taken)? {
+            return Ok(false);
         }
+        if let Some((body, taken)) = &mut self.body
+            && !write_rest(&self.tcp, body, taken)?
+        {
+            return Ok(false);
+        }
+        self.body = None;
         self.taken = 0;
         self.out.clear();
         if self.out.capacity() > KEPT_BYTES {
@@ -150,6 +171,19 @@ impl Stream {
         }
         Ok(Some(Received { bytes, arrived, read_at, more: count == READ_BYTES, closed }))
     }
+}
+
+/// Writes `bytes` from `taken` on, and says whether the socket took them all.
+fn write_rest(mut tcp: &TcpStream, bytes: &[u8], taken: &mut usize) -> io::Result<bool> {
+    while *taken < bytes.len() {
+        match tcp.write(&bytes[*taken..]) {
+            Ok(count) => *taken += count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(true)
 }
 
 /// Replaces `plain` with what `raw` completes, and says whether the peer has closed.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use tokentime_net::{Buffers, Clock, Poller, Received, Stream};
 use tokentime_record::{ErrorKind, Failure, Nanos, RunTime};
@@ -47,6 +48,18 @@ impl Connection {
         let Some(session) = &mut self.http2 else { return self.stream.queue(parts) };
         session.start_request(parts.concat())?;
         self.stream.queue(&[&session.take_frames()])
+    }
+
+    /// The same, for a request that ends with `body`.
+    pub(crate) fn queue_with_body(&mut self, head: &[u8], body: &Arc<Vec<u8>>) -> io::Result<()> {
+        match self.http2 {
+            Some(_) => self.queue(&[head, body]),
+            None => self.stream.queue_with_body(head, body),
+        }
+    }
+
+    pub(crate) fn flush_start(&mut self) -> io::Result<()> {
+        self.stream.flush_start()
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tokentime_net::Clock;
+use tokentime_net::{Clock, LARGE_BUFFER_BYTES, return_large_buffers};
 use tokentime_record::{Load, TextHash};
 use tokentime_wire::{Input, Structure};
 use tokentime_workload::{Prompt, TokenizerError};
@@ -58,7 +58,15 @@ pub(super) fn feed(
     let initial = initial_prompts(phase.load, plan.burst).min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
         let prompt = prompt.inspect_err(|_| shared.end())?;
-        if !shared.supply(prepare(prompt, plan)) {
+        let prepared = prepare(prompt, plan);
+        // Another thread makes the later turns, so the room of the first ones would lie unused.
+        if made == 1
+            && prepared.session.is_some()
+            && prepared.prompt_json.len() > LARGE_BUFFER_BYTES
+        {
+            return_large_buffers();
+        }
+        if !shared.supply(prepared) {
             break;
         }
         if made == initial {
@@ -81,7 +89,7 @@ pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
     // Endpoints differ only in how a body opens.
     let (body, input) = (&plan.endpoints[0].body, input_of(&prompt));
     PreparedPrompt {
-        prompt_json: body.closing(input),
+        prompt_json: body.closing(input).into(),
         fields: body.fields_for(input),
         expects_json: body.structure(input) == Structure::Json,
         hash: TextHash::of(&prompt.text),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use tokentime_net::Waker;
 use tokentime_record::{Failure, Nanos, RunTime, TextHash};
@@ -30,7 +30,7 @@ pub(super) enum Evidence<'a> {
 
 /// A prompt, ready to be sent.
 pub(super) struct PreparedPrompt {
-    pub(super) prompt_json: Vec<u8>,
+    pub(super) prompt_json: Arc<Vec<u8>>,
     pub(super) hash: TextHash,
     pub(super) text: Option<String>,
     pub(super) input_tokens: u32,

@@ -105,6 +105,16 @@ pub fn return_free_memory() {
     }
 }
 
+/// From now on, a large buffer goes back to the system when it is freed. glibc would
+/// keep it for the thread that made it, where another thread cannot reuse it.
+pub fn return_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "`mallopt` takes no pointer and changes only later allocations")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, crate::LARGE_BUFFER_BYTES as i32);
+    }
+}
+
 /// Identifies this machine's clock until the next boot. The machine's containers share it.
 pub fn clock_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()

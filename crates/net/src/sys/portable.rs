@@ -42,6 +42,8 @@ pub(crate) fn reserve_files(_: u64) {}
 
 pub fn return_free_memory() {}
 
+pub fn return_large_buffers() {}
+
 pub fn clock_id() -> Option<String> {
     None
 }

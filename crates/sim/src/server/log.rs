@@ -14,6 +14,8 @@ pub struct Served {
     pub input_tokens: u32,
     /// False if the client went away first.
     pub finished: bool,
+    /// When the first 64 KB of the request, or fewer, reached the kernel.
+    pub began_ns: RunTime,
     /// When the request's last byte reached the kernel.
     pub arrived_ns: RunTime,
     pub scheduled_ns: Option<RunTime>,

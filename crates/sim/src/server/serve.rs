@@ -26,6 +26,8 @@ struct Peer {
     parser: Parser,
     head: Option<Head>,
     body: Vec<u8>,
+    /// When the first read of the request under way arrived.
+    began: Option<RunTime>,
     /// The id of the request that is being answered on it.
     serving: Option<u64>,
     /// It asked for the connection to end with the response.
@@ -132,6 +134,7 @@ impl Serving {
                 parser: Parser::request(),
                 head: None,
                 body: Vec::new(),
+                began: None,
                 serving: None,
                 wants_close: false,
             });
@@ -149,6 +152,10 @@ impl Serving {
             else {
                 break;
             };
+            let arrived = read.arrived.unwrap_or(read.read_at);
+            if !read.bytes.is_empty() {
+                peer.began.get_or_insert(arrived);
+            }
             let mut whole = false;
             while let Some(part) = peer.parser.next(&mut read.bytes).ok()? {
                 match part {
@@ -162,7 +169,6 @@ impl Serving {
             {
                 return None;
             }
-            let arrived = read.arrived.unwrap_or(read.read_at);
             more = read.more || socket.closing;
             if whole {
                 self.begin(socket.key, arrived)?;
@@ -175,6 +181,7 @@ impl Serving {
         let peer = &mut self.peers[key];
         let head = peer.head.take()?;
         let body = std::mem::take(&mut peer.body);
+        let began = peer.began.take().unwrap_or(arrived);
         peer.parser = Parser::request();
         peer.wants_close = !head.keeps_alive();
         self.out.clear();
@@ -187,14 +194,14 @@ impl Serving {
                 if generation.stream {
                     self.out.push_str(answer::STREAM_HEAD);
                 }
-                self.submit(key, generation, arrived);
+                self.submit(key, generation, [began, arrived]);
             }
         }
         self.peers[key].stream.queue(&[self.out.as_bytes()]).ok()
     }
 
     /// Gives the engine a request from the peer at `key`.
-    fn submit(&mut self, key: usize, mut generation: Generation, arrived: RunTime) {
+    fn submit(&mut self, key: usize, mut generation: Generation, [began, arrived]: [RunTime; 2]) {
         let prompt = std::mem::take(&mut generation.prompt);
         let blocks = if self.has_prefix_cache { api::blocks(&prompt) } else { Vec::new() };
         let Generation { input_tokens, output_tokens, prompt_hash, .. } = generation;
@@ -215,6 +222,7 @@ impl Serving {
             prompt_hash,
             input_tokens,
             finished: false,
+            began_ns: began,
             arrived_ns: arrived,
             scheduled_ns: None,
             tokens_ns: Vec::new(),

@@ -1,6 +1,6 @@
 //! OpenAI's chat and completions APIs, whose replies `Chunk` reads by itself.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Dialect, Framing, Takes, tools};
 use crate::Field;
@@ -14,7 +14,7 @@ pub(super) const CHAT: Dialect = Dialect {
     options_object: None,
     has_model: true,
     fields: &Field::ALL,
-    prompt: |input| json!({"messages": input.chat()}),
+    prompt: |input| Value::from_iter([("messages", input.chat())]),
     translate: |_| {},
     read: |chunk, text| chunk.read(text),
 };

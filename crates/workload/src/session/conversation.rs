@@ -1,5 +1,6 @@
 //! A session whose prompts hold the server's own replies: a chat, or a tool loop.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -65,8 +66,10 @@ impl Conversation {
         if let Some(opening) = self.take_opening() {
             return opening;
         }
-        let texts =
-            Vec::from_iter(self.messages.iter().map(|message| text_of(&message["content"])));
+        let texts = Vec::from_iter(self.messages.iter().map(|message| {
+            let content = &message["content"];
+            content.as_str().map_or_else(|| Cow::Owned(text_of(content)), Cow::Borrowed)
+        }));
         Prompt {
             text: texts.join("\n\n"),
             messages: Some(self.messages.clone().into()),

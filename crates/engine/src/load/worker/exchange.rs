@@ -124,7 +124,7 @@ impl Worker<'_> {
                     return self.end_exchange(key, Outcome { reusable, ..outcome }, at);
                 }
                 if job.reply.is_accepted() {
-                    job.prompt_json = Vec::new();
+                    job.prompt_json = None;
                 }
                 if job.reply.is_done() && job.deadline > at + LINGER {
                     job.deadline = at + LINGER;

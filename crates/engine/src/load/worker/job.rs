@@ -1,6 +1,7 @@
 //! One request in flight.
 
 use std::io;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use tokentime_net::Clock;
@@ -20,7 +21,7 @@ pub(super) struct Job {
     pub(super) reply: Reply,
     pub(super) fields: Fields,
     /// Kept until the server has accepted the request, in case it must be sent again.
-    pub(super) prompt_json: Vec<u8>,
+    pub(super) prompt_json: Option<Arc<Vec<u8>>>,
     /// When it began to wait for a connection.
     pub(super) connecting_since: Option<RunTime>,
     pub(super) failed_connects: usize,
@@ -77,7 +78,7 @@ impl Job {
             session_number,
             expects_json: prompt.expects_json,
             ticket,
-            prompt_json: prompt.prompt_json,
+            prompt_json: Some(prompt.prompt_json),
             connecting_since: None,
             failed_connects: 0,
             is_writing: false,
@@ -98,13 +99,11 @@ impl Job {
         let endpoint = plan.endpoint(&self.request);
         let route = &plan.routes[endpoint.route];
         let opening = endpoint.body.opening(self.fields, tokens);
+        let closing = self.prompt_json.clone().unwrap_or_default();
         let path = route.address.path_of(plan.api, endpoint.model.as_deref());
         let session = plan.session_header.as_ref().map(|header| header.line(self.session_number));
-        let head = route.head(
-            &path,
-            &session.unwrap_or_default(),
-            Some(opening.len() + self.prompt_json.len()),
-        );
+        let head =
+            route.head(&path, &session.unwrap_or_default(), Some(opening.len() + closing.len()));
         self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some())
             .for_api(plan.api, plan.stream)
             .within(&plan.memory, tokens);
@@ -115,18 +114,19 @@ impl Job {
             self.reply.expect_json();
         }
         self.stop_connecting(clock.now());
-        connection.queue(&[head.as_bytes(), opening.as_bytes(), &self.prompt_json])?;
+        connection.queue_with_body((head + &opening).as_bytes(), &closing)?;
         let sent = clock.now();
         self.request.sent = Some(sent);
         self.deadline = sent + self.cancel_after.unwrap_or(plan.timeout);
-        let written = self.write(connection);
+        // It stays set if a write fails, which tells the worker to look for an early reply.
+        self.is_writing = true;
+        let started = connection.flush_start();
         self.request.reads.send_slack = clock.now().past(sent);
-        written
+        started.and_then(|()| self.write(connection))
     }
 
     /// Sends more of the request.
     pub(super) fn write(&mut self, connection: &mut Connection) -> io::Result<()> {
-        // It stays set if the write fails, which tells the worker to look for an early reply.
         self.is_writing = true;
         if connection.flush()? {
             self.is_writing = false;

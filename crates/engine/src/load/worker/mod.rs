@@ -30,6 +30,8 @@ const IDLE_HEARTBEAT: Nanos = Nanos::from_millis(20);
 const SAMPLE_INTERVAL: Nanos = Nanos::from_secs(1);
 /// The most sends or timers in one pass of the loop, so that a burst cannot keep replies waiting.
 const TASKS_PER_PASS: usize = 32;
+/// Nor can large requests: a pass sends no more of them after this long.
+const SENDING_PER_PASS: Nanos = Nanos::from_millis(2);
 /// More connection attempts at one time could overflow the server's accept queue.
 const MAX_PENDING_CONNECTS: usize = 128;
 /// If no connection opens for this long, the rest are left to the requests that need them.
@@ -207,11 +209,19 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// Whether the sockets have waited long enough, after `sent` requests in this pass.
+    fn must_read(&self, sent: usize, now: RunTime) -> bool {
+        sent > 0 && now.past(self.woke) > SENDING_PER_PASS
+    }
+
     /// Sends up to `most` requests that are due.
     fn dispatch(&mut self, most: usize) {
-        for _ in 0..most {
+        for sent in 0..most {
             let now = self.now();
-            if self.dispatch_at.is_none_or(|at| at > now) || self.shared.is_over() {
+            if self.dispatch_at.is_none_or(|at| at > now)
+                || self.must_read(sent, now)
+                || self.shared.is_over()
+            {
                 return;
             }
             let (next, lacks_prompt) = self.shared.next(self.id, now);

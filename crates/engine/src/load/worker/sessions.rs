@@ -101,13 +101,16 @@ impl Worker<'_> {
 
     /// Sends up to `most` turns that are due.
     pub(super) fn send_due_turns(&mut self, most: usize) {
-        for _ in 0..most {
-            let Some(next) = self.sessions.pending.first_entry() else { return };
-            let (at, _) = *next.key();
-            if at > self.pool.poller.clock.now() {
+        for sent in 0..most {
+            let is_due = |at| at <= self.now() && !self.must_read(sent, self.now());
+            if !self.sessions.next_due().is_some_and(is_due) {
                 return;
             }
-            let PendingTurn { session, ticket, prompt } = next.remove();
+            let Some(((at, _), PendingTurn { session, ticket, prompt })) =
+                self.sessions.pending.pop_first()
+            else {
+                return;
+            };
             if at < ticket.due {
                 // The duration ended during the pause.
                 self.leave_session(session, at);

@@ -1,0 +1,56 @@
+"""Memory and timing error with many sessions whose contexts are long."""
+
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from clients import run_tokentime
+from errors import compare, paired
+from harness import simulator
+
+SESSIONS, CONTEXT, TURNS = 256, 100_000, 6
+BLOCK_TOKENS, TURN_TOKENS = 64, 640
+RUNS = 3
+AGENT = (
+    f"--preset agent --prefix-tokens {CONTEXT} --prefix-hits 0 --turns {TURNS} "
+    f"--output-tokens 100 --requests {SESSIONS}"
+)
+HEADER = ["Sessions", "Memory MB", "Each gap", "Each TTFT", "opening wave", "Stated bound"]
+
+
+def write_trace(path: Path) -> None:
+    rng = random.Random(1)
+
+    def request(turn: int) -> dict[str, object]:
+        tokens = CONTEXT + turn * TURN_TOKENS
+        ids = list(range(tokens // BLOCK_TOKENS))
+        return {"in": tokens, "out": 100, "hash_ids": ids, "think_time": rng.uniform(0, 2)}
+
+    sessions = ({"requests": [request(turn) for turn in range(TURNS)]} for _ in range(SESSIONS))
+    path.write_text("\n".join(map(json.dumps, sessions)))
+
+
+def measure(flags: str) -> list[float]:
+    with simulator() as server:
+        write_trace(server.folder / "trace.jsonl")
+        run = run_tokentime(server, f"{flags} --concurrency {SESSIONS}")
+        served = server.served()
+    # TTFT counts from a request's first byte, and a body this long takes time to arrive.
+    from_start = [line | {"arrived_ns": line["began_ns"]} for line in served]
+    errors = compare(run, sorted(from_start, key=lambda line: line["began_ns"]))
+    return [
+        run.cost.memory_mb,
+        paired(errors.gaps),
+        paired(errors.ttfts[SESSIONS:]),
+        paired(errors.ttfts[:SESSIONS]),
+        run.summary["timing"]["error_bound_ms"],
+    ]
+
+
+def table() -> Iterator[list[str]]:
+    yield HEADER
+    for name, flags in [("A Weka trace", "--trace trace.jsonl"), ("Tool loops", AGENT)]:
+        memory, *times = map(median, zip(*(measure(flags) for _ in range(RUNS)), strict=True))
+        yield [name, f"{memory:.0f}", *(f"{ms:.3f}" for ms in times)]
