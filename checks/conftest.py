@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import time
@@ -30,12 +31,21 @@ class Llama:
 
 @pytest.fixture(scope="session")
 def llama():
+    yield from serve_llama()
+
+
+@pytest.fixture(scope="module")
+def llama_with_tools():
+    yield from serve_llama("--chat-template-file", Path(__file__).with_name("tool_template.jinja"))
+
+
+def serve_llama(*more):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} --alias smollm2 --metrics -np 1 -c 4096 -t 1"
     command = [os.environ["LLAMA_SERVER"], "-m", os.environ["LLAMA_MODEL"], *flags.split()]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, *more], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     server = Llama(f"http://127.0.0.1:{port}")
     try:
         for _ in range(300):
@@ -81,7 +91,7 @@ def tokentime(tmp_path):
 def measure(tmp_path):
     def run(flags):
         folder = tmp_path / "run"
-        command = [os.environ["TOKENTIME"], "run", *flags.split(), "--out", folder]
+        command = [os.environ["TOKENTIME"], "run", *shlex.split(flags), "--out", folder]
         done = subprocess.run(
             [*command, "--format", "json"],
             stdout=subprocess.PIPE,

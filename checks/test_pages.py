@@ -74,6 +74,15 @@ def exercise(page, figure):
     assert figure.get_attribute("data-range") == whole
 
 
+def test_sessions_are_rows(show, tokentime):
+    with simulated("--prefix-cache --replicas 2") as url:
+        shape = "--turns 5 --input-tokens 400-800 --output-tokens 10 --think-time 50ms"
+        tokentime(f"run {url} --preset agent {shape} --concurrency 3 --requests 6 --out r")
+    page = show("report r", "sessions ttft-by-new-tokens")
+    assert "Prefill after a cache miss" in page.locator("#sessions .legend").inner_text()
+    assert page.locator('.finding a[href="#sessions"]').count() == 1
+
+
 def test_a_queue_shows_in_the_timeline(show, tokentime):
     with simulated("--ttft 100ms --itl 10ms --max-num-seqs 1") as url:
         tokentime(f"run {url} --batch 5 --requests 5 --output-tokens 11 --model {MARKUP} --out r")

@@ -174,6 +174,12 @@ impl Row {
         self.turn <= Some(1)
     }
 
+    /// A server holds a tool call's first tokens back until it can parse them, so their times are not the engine's.
+    pub(crate) fn opens_with_call(&self) -> bool {
+        self.tool_calls
+            .is_some_and(|calls| calls.first.is_some() && calls.first <= self.first_token)
+    }
+
     pub(crate) fn is_ok(&self) -> bool {
         self.status == Status::Ok
     }

@@ -58,7 +58,18 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
             ),
         );
     }
-    if own.kv_tokens.basis == Basis::NotReached && held > seen.held_tokens {
+    let kept = summary.sessions.as_ref().and_then(|sessions| sessions.working_set_tokens);
+    let kept = kept.filter(|_| own.prefix_cache == Some(true)).map(|all| all / own.replicas.max(1));
+    if let Some(kept) =
+        kept.filter(|&kept| own.kv_tokens.basis == Basis::NotReached && kept > seen.held_tokens)
+    {
+        add(
+            "cache-not-reached",
+            format!(
+                "The sessions need {kept} tokens to stay in the KV cache, whose size is unknown. Nothing is taken to be evicted. Give its size with ‹set=kv_tokens=N›."
+            ),
+        );
+    } else if own.kv_tokens.basis == Basis::NotReached && held > seen.held_tokens {
         add(
             "cache-not-reached",
             format!(
@@ -69,6 +80,19 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
     }
     if shares && own.prefix_cache.is_none() {
         add("prefix-cache-unknown", "Prompts share their starts, and no source shows whether the server caches those. It is taken not to. `tokentime profile` settles it.".into());
+    } else if kept.is_some() {
+        if own.replicas > 1 {
+            let router = match summary.run.workload.session_header {
+                Some(_) => "keep each session on one replica",
+                None => "give requests to the replicas in turn; ‹session_header› makes it sticky",
+            };
+            add(
+                "routing",
+                format!(
+                    "The router is taken to {router}. To settle it, measure this load with ‹verify›."
+                ),
+            );
+        }
     } else if shares
         && own.prefix_cache == Some(true)
         && (own.replicas > 1 || own.kv_tokens.limit().is_some_and(|most| held * 2 > most))

@@ -1,6 +1,8 @@
 //! What a fit needs from one measured run.
 
-use tokentime_analysis::{Analysis, Code, Limit, Row, Severity, Summary};
+use std::collections::HashMap;
+
+use tokentime_analysis::{Analysis, Code, Limit, Row, Severity, Summary, Turn};
 use tokentime_record::{Engine, Load, Nanos, RunTime, Server, Status};
 use tokentime_workload::typical_arrivals;
 
@@ -93,8 +95,10 @@ impl Source {
                 .filter(|row| row.status != Status::Failed && row.sent.is_some()),
         );
         let has_starts = rows.first().is_some_and(|row| row.has_start);
-        let mut requests = if rows.is_empty() { from_summary(summary) } else { from_rows(&rows) }
-            .ok_or("it does not give the lengths of its prompts and replies")?;
+        let cached = cached_in_sessions(analysis);
+        let mut requests =
+            if rows.is_empty() { from_summary(summary) } else { from_rows(&rows, &cached) }
+                .ok_or("it does not give the lengths of its prompts and replies")?;
         // A user's next request follows the reply before it, so that is replayed as a rule and not as a time.
         let is_closed = matches!(load, Load::Closed { .. })
             && summary.run.workload.conversations.is_none()
@@ -115,7 +119,11 @@ impl Source {
             origin.map_or(summary.run.server.engine.clone(), |origin| origin.engine.clone());
         let model =
             summary.run.server.model.clone().or(origin.and_then(|origin| origin.model.clone()));
-        let templates = rows.iter().filter_map(|row| template_tokens(row)).map(f64::from);
+        // A system prompt, and the messages of later turns, are not counted in what was asked either.
+        let has_system = summary.run.workload.prompts.system_hash.is_some();
+        let openings = rows.iter().filter(|row| !has_system && row.turn <= Some(1));
+        let templates = openings.filter_map(|row| template_tokens(row)).map(f64::from);
+        let hit_rate = summary.sessions.as_ref().and_then(|sessions| sessions.cache_hit_rate);
         Ok(Self {
             server: Server { engine, model, ..summary.run.server.clone() },
             slots,
@@ -132,7 +140,7 @@ impl Source {
             replicas: replicas(summary),
             peak_decoding: summary.batch.peak_decoding.unwrap_or(0),
             peak_in_flight: summary.concurrency.peak.unwrap_or(0),
-            had_cache_hits: had_cache_hits(&rows),
+            had_cache_hits: had_cache_hits(&rows).or(hit_rate.map(|rate| rate > 0.0)),
             template_tokens: median(templates),
             seen: Seen::of(analysis, &requests),
             requests,
@@ -188,7 +196,18 @@ fn skipped_tokens(row: &Row) -> u32 {
     }
 }
 
-fn from_rows(rows: &[&Row]) -> Option<Vec<Asked>> {
+/// What each turn of a session found in the cache, by its request's index.
+fn cached_in_sessions(analysis: &Analysis) -> HashMap<u64, u32> {
+    let turns = analysis.summary.sessions.iter().flat_map(|sessions| &sessions.turns);
+    let cached = |turn: &Turn| {
+        let row = &analysis.rows[turn.row];
+        let likely = turn.cached_tokens().unwrap_or(turn.possible) as u32;
+        (row.index, row.cached_tokens.unwrap_or(likely))
+    };
+    turns.map(cached).collect()
+}
+
+fn from_rows(rows: &[&Row], cached: &HashMap<u64, u32>) -> Option<Vec<Asked>> {
     let start = rows.iter().filter_map(|row| row.sent).min()?;
     let asked = |row: &&Row| {
         let output_tokens = row.output_tokens.unwrap_or(0).max(1);
@@ -196,7 +215,7 @@ fn from_rows(rows: &[&Row]) -> Option<Vec<Asked>> {
         Some(Asked {
             input_tokens: row.input_tokens.or(row.asked_input_tokens)?.max(1),
             output_tokens,
-            shared_tokens: skipped_tokens(row),
+            shared_tokens: cached.get(&row.index).copied().unwrap_or_else(|| skipped_tokens(row)),
             at: RunTime::START + row.sent?.past(start),
             measured: Figures {
                 ttft: row.ttft().map(Nanos::millis),

@@ -36,7 +36,8 @@ struct FirstGap {
 
 impl FirstGap {
     fn of(row: &Row) -> Option<Self> {
-        let later_gaps = row.events.checked_sub(2).filter(|_| row.is_counted())?;
+        let later_gaps =
+            row.events.checked_sub(2).filter(|_| row.is_counted() && !row.opens_with_call())?;
         let start = row.first_token?;
         let stats = &row.gap_stats;
         let ms = f64::from(stats.first_gap_ms);

@@ -69,13 +69,12 @@ fn count_losses(rows: &[Row], turns: &mut [Turn]) -> Option<f64> {
         let row = &rows[turn.row];
         row.cached_tokens.or((omits_zero && row.is_ok()).then_some(0)).map(f64::from)
     };
-    let known = || turns.iter().filter_map(|turn| Some((cached(turn)?, turn.input)));
+    let known = Vec::from_iter(turns.iter().filter_map(|turn| Some((cached(turn)?, turn.input))));
     let ended = turns.iter().filter(|turn| rows[turn.row].is_ok()).count();
-    if (known().count() as f64) < MIN_COVERAGE * ended as f64 {
+    if (known.len() as f64) < MIN_COVERAGE * ended as f64 {
         return None;
     }
-    let rate =
-        ratio(known().map(|(cached, _)| cached).sum(), known().map(|(_, input)| input).sum())?;
+    let rate = hit_rate(&known)?;
     for turn in turns {
         let missing = cached(turn).map(|cached| turn.resent - cached);
         turn.lost = missing.map(|tokens| if tokens > BLOCK_TOKENS { tokens } else { 0.0 });
@@ -102,9 +101,15 @@ fn scraped(server: &ServerView, turns: &[Turn]) -> Option<(f64, Source, f64)> {
 }
 
 fn inferred_rate(turns: &[Turn]) -> Option<f64> {
-    let known = || turns.iter().filter_map(|turn| Some((turn, turn.lost?)));
-    let cached =
-        |(turn, lost): (&Turn, f64)| if lost > 0.0 { turn.resent - lost } else { turn.possible };
-    let rate = ratio(known().map(cached).sum(), known().map(|(turn, _)| turn.input).sum());
-    rate.filter(|_| known().count() as f64 >= MIN_COVERAGE * turns.len() as f64)
+    let known =
+        Vec::from_iter(turns.iter().filter_map(|turn| Some((turn.cached_tokens()?, turn.input))));
+    hit_rate(&known).filter(|_| known.len() as f64 >= MIN_COVERAGE * turns.len() as f64)
+}
+
+/// Takes the cached tokens and all the tokens of each prompt.
+fn hit_rate(prompts: &[(f64, f64)]) -> Option<f64> {
+    ratio(
+        prompts.iter().map(|(cached, _)| cached).sum(),
+        prompts.iter().map(|(_, input)| input).sum(),
+    )
 }

@@ -27,7 +27,7 @@ pub(super) fn steps(rows: &[Row], engine: &Explanation, turns: &mut [Turn]) -> V
     let server = |row: &Row| {
         (row.target, row.placement.filter(|_| prefill_steps.is_some()).map(|own| own.engine))
     };
-    let is_timed = |&turn: &usize| row(turn).ttft().is_some() && !row(turn).hides_reasoning;
+    let is_timed = |&turn: &usize| shows_prefill(row(turn));
     let mut order = Vec::from_iter((0..turns.len()).filter(is_timed));
     order.sort_by_key(|&turn| (server(row(turn)), row(turn).first_token));
     let first = |turn: usize| row(turn).first_token.unwrap_or_default();
@@ -53,6 +53,12 @@ pub(super) fn steps(rows: &[Row], engine: &Explanation, turns: &mut [Turn]) -> V
     }
     share_out(&all, rows, turns);
     all
+}
+
+/// Whether its first token event came when its prefill ended, or the server timed that.
+fn shows_prefill(row: &Row) -> bool {
+    let is_timed = row.prefill.is_some_and(|(_, source)| source == Source::Server);
+    row.ttft().is_some() && (is_timed || !(row.hides_reasoning || row.opens_with_call()))
 }
 
 /// When the engine could have begun its prompt. `None` if it `can_wait` for room, for an unknown time.

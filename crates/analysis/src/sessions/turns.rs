@@ -19,7 +19,7 @@ pub struct Turn {
     pub(crate) is_return: bool,
     pub(crate) input: f64,
     /// The tokens that the server had read or written before.
-    pub(crate) possible: f64,
+    pub possible: f64,
     /// The same without the last reply, which a template may write in another way than the model did.
     pub(crate) resent: f64,
     /// The part of `resent` that the server computed again, if that is known.
@@ -33,6 +33,11 @@ pub struct Turn {
 impl Turn {
     pub fn new_tokens(&self) -> f64 {
         self.input - self.possible
+    }
+
+    /// What it found in the cache, if that was counted or could be inferred.
+    pub fn cached_tokens(&self) -> Option<f64> {
+        self.lost.map(|lost| if lost > 0.0 { self.resent - lost } else { self.possible })
     }
 
     /// Whether it missed the cache, if that is known.

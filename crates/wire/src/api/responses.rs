@@ -32,6 +32,10 @@ fn items(mut message: Value) -> Vec<Value> {
         return vec![json!({"type": "function_call_output", "call_id": id, "output": output})];
     }
     let calls = tools::take_calls(&mut message);
+    if message["role"] == "assistant" {
+        // llama.cpp cannot otherwise tell what kind of item it is.
+        message["type"] = "message".into();
+    }
     let has_text = !message["content"].is_null() && message["content"] != "";
     let item = |call: &Value| {
         let Value::Object(mut item) = call["function"].clone() else { return call.clone() };
