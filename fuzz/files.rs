@@ -12,7 +12,7 @@ use tokentime_formats::{
     vllm_result,
 };
 use tokentime_record::{Nanos, Run};
-use tokentime_workload::{Dataset, Selection, Trace};
+use tokentime_workload::{Dataset, Selection, TraceFile};
 
 /// In a stored run's input, this parts the manifest, the log and the requests.
 const FORM_FEED: u8 = 0x0c;
@@ -47,7 +47,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match kind % 4 {
         0 => tokentime_formats::read(&file).unwrap_or_default().iter().for_each(report),
         1 => drop(Dataset::open(&file, Selection::default())),
-        2 => drop(Trace::open(&file, (Nanos::ZERO, None), 1.0)),
+        2 => drop(TraceFile::open(&file, (Nanos::ZERO, None), 1.0, &Default::default())),
         _ => stored_run(folder.path(), bytes),
     }
 });

@@ -129,6 +129,9 @@ fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at
     if let Some(size) = workload.warmup_wave {
         warmup += &format!(", and then {size} short ones together");
     }
+    if workload.conversations.is_some_and(|each| each.start_part_way) {
+        warmup += "; then the contexts of the sessions that start part-way are sent";
+    }
     say(&format!("First comes {warmup}. Timeout {}; Ctrl-C stops early.", workload.timeout));
     if let Some(shard) = shard {
         say(&format!("This is shard {} of {}.", shard.index, shard.count));

@@ -38,7 +38,7 @@ fn unit(workload: &Workload) -> &'static str {
 fn describe_turns(each: Conversations) -> String {
     let Conversations { turns, think, .. } = each;
     let pauses = match each.kind {
-        SessionKind::Agent | SessionKind::Traced => format!("pauses of about {think}"),
+        SessionKind::Agent | SessionKind::Traced => format!("a mean pause of {think}"),
         SessionKind::Chat | SessionKind::Recorded => format!("a pause of {think}"),
     };
     let start = if each.start_part_way { ", the first ones started part-way" } else { "" };

@@ -29,8 +29,8 @@ const MIN_CLOSED_WINDOW: Nanos = Nanos::from_secs(10);
 const MIN_OPEN_WINDOW: Nanos = Nanos::from_secs(30);
 /// A window lasts at least this many times a request's time.
 const WINDOW_LATENCIES: f64 = 2.0;
-/// A cache that is too small shows it only as sessions come back, so each gets this many turns.
-const WINDOW_TURNS: usize = 3;
+/// A cache that is too small may show it only after a session's length, or else this many turns.
+const MAX_WINDOW_TURNS: u32 = 12;
 /// Bursts matter over about a request's time, so random arrivals are followed for many of those.
 const CYCLE_LATENCIES: f64 = 10.0;
 const MAX_CYCLE: f64 = 100_000.0;
@@ -265,7 +265,8 @@ impl Watcher {
         let is_scouting = self.length.is_search && !self.length.is_confirming;
         let needed = if is_scouting { SCOUTING_REQUESTS } else { self.needed_requests };
         let sessions = self.workload.load.slots().filter(|_| self.starts_part_way());
-        let needed = needed.max(WINDOW_TURNS * sessions.unwrap_or(0) as usize);
+        let turns = self.turns().min(MAX_WINDOW_TURNS) as usize;
+        let needed = needed.max(turns * sessions.unwrap_or(0) as usize);
         if window.len() < needed || seconds < least.secs().max(WINDOW_LATENCIES * self.latency_s())
         {
             return None;

@@ -7,6 +7,7 @@ mod intervals;
 mod plots;
 mod point;
 mod server_metrics;
+mod sessions;
 mod small_runs;
 mod steps;
 mod study;

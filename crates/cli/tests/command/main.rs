@@ -2,6 +2,7 @@
 //! Nothing here asserts on speed: timing logic is tested on a supplied clock.
 
 mod ab_loads;
+mod agents;
 mod benches;
 mod comparing;
 mod explaining;

@@ -1,5 +1,6 @@
 //! Profiles a server that is itself a model, on a virtual clock, and sets the fit beside its true settings.
 
+use tokentime_analysis::{Evidence, MissCause};
 use tokentime_model::{Basis, Caps, Costs, Known, Model, Order, Prober, Scheduler, fit};
 use tokentime_record::{Engine, Nanos, Run};
 use tokentime_sim::Curve;
@@ -8,6 +9,7 @@ use super::fitting::source_of;
 use super::{Changes, Player};
 use crate::RunSpec;
 use crate::profile::run_of;
+use crate::spec::Preset;
 
 const CAPS: Caps = Caps { duration: Nanos::from_secs(120), concurrency: 320, tokens: None };
 
@@ -115,4 +117,54 @@ fn hits_on_the_chat_template_alone_show_a_prefix_cache() {
         let source = source_of(&Run::new(run.manifest, run.log, requests)).unwrap();
         assert_eq!(fit(&[source]).unwrap().scheduler.prefix_cache, want);
     }
+}
+
+/// A session's context averages about 4,500 tokens beyond the system prompt.
+#[test]
+fn agents_miss_a_cache_that_is_too_small_or_that_another_replica_has() {
+    let cause = |cache: u64, replicas: u64, header: Option<&str>| {
+        let mut model = server(Order::Mixed, [100, 2048, cache], true);
+        model.scheduler.replicas = replicas;
+        let mut spec = RunSpec::default();
+        (spec.prompts.preset, spec.sessions.session_header) =
+            (Some(Preset::Agent), header.map(String::from));
+        (spec.load.concurrency, spec.load.requests) = (Some(15), Some(30));
+        let player = Player::new(&model, Vec::new(), &spec, 1).unwrap();
+        let summary =
+            player.ask(&spec, &Changes::new()).unwrap().answer().unwrap().analysis.summary;
+        summary.findings.iter().find_map(|finding| match finding.evidence {
+            Evidence::CacheMisses { cause, .. } => Some(cause),
+            _ => None,
+        })
+    };
+    assert_eq!(cause(400_000, 1, None), None);
+    assert_eq!(cause(40_000, 1, None), Some(MissCause::Eviction));
+    assert_eq!(cause(400_000, 2, None), Some(MissCause::Routing));
+    assert_eq!(cause(400_000, 2, Some("X-Session")), None);
+}
+
+#[test]
+fn a_run_of_agents_gives_a_model_with_no_system_prompt_in_its_template() {
+    let truth = server(Order::Mixed, [100, 2048, 400_000], true);
+    let mut spec = RunSpec::default();
+    (spec.prompts.preset, spec.load.concurrency, spec.load.requests) =
+        (Some(Preset::Agent), Some(6), Some(6));
+    let ttft = |model: &Model| {
+        let player = Player::new(model, Vec::new(), &spec, 1).unwrap();
+        let answer = player.ask(&spec, &Changes::new()).unwrap().answer().unwrap();
+        (answer.analysis.summary.latency_ms.ttft.unwrap().mean, answer.run)
+    };
+    let (want, mut run) = ttft(&truth);
+    let mut requests = Vec::new();
+    run.for_each(|request| requests.push(request.clone())).unwrap();
+    // A real run leaves the system prompt out of its own counts, and vLLM gives no cached tokens.
+    for request in &mut requests {
+        request.asked_input_tokens = request.asked_input_tokens.map(|all| all - 2000);
+        request.shared_tokens = request.shared_tokens.map(|all| all.saturating_sub(2000));
+        request.server.cached_tokens = None;
+    }
+    run.manifest.prediction = None;
+    let model = fit(&[source_of(&Run::new(run.manifest, run.log, requests)).unwrap()]).unwrap();
+    assert_eq!((model.template_tokens, model.scheduler.prefix_cache), (0, Some(true)));
+    assert_near(ttft(&model).0, want, 0.15);
 }

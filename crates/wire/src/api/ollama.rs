@@ -43,6 +43,8 @@ fn prompt(input: &Input) -> Value {
 }
 
 fn translate(fields: &mut Map<String, Value>) {
+    // Its models always choose for themselves.
+    fields.shift_remove("tool_choice");
     if let Some(schema) = tools::take_schema(fields) {
         fields.insert("format".into(), schema);
     }
