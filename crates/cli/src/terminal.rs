@@ -27,6 +27,8 @@ pub struct Terminal {
     read_as: Values,
     signals: Signals,
     shows_progress: bool,
+    /// Those of the first of several runs. The others have much the same.
+    has_said_notes: bool,
     view: Option<LiveView>,
 }
 
@@ -34,7 +36,14 @@ impl Terminal {
     /// `read_as` is the values of the spec that was read from `given`.
     pub fn new(given: &Given, read_as: Values, signals: Signals) -> Self {
         let shows_progress = !given.values.contains("no_progress");
-        Self { line: given.line.clone(), read_as, signals, shows_progress, view: None }
+        Self {
+            line: given.line.clone(),
+            read_as,
+            signals,
+            shows_progress,
+            has_said_notes: false,
+            view: None,
+        }
     }
 
     /// Shows or removes the live view, and prints nothing else.
@@ -81,6 +90,15 @@ impl Frontend for Terminal {
         match &event {
             Event::RunStarts { manifest, start_at } if self.line.command == Measuring::Run => {
                 announce(manifest, *start_at);
+            }
+            Event::RunStarts { manifest, .. }
+                if matches!(self.line.command, Measuring::Sweep | Measuring::Ab)
+                    && !self.has_said_notes =>
+            {
+                self.has_said_notes = true;
+                for note in &manifest.notes {
+                    say(note);
+                }
             }
             Event::SweepStarts(estimate) => say(&describe_estimate(estimate)),
             Event::PointEnded(point) => say(&describe_point(point)),

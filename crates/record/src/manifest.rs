@@ -173,6 +173,8 @@ pub struct Conversations {
     /// A closed loop's first sessions start at a later turn, and the warm-up sends the turn before it.
     #[serde(default)]
     pub start_part_way: bool,
+    /// The model's context length, if some sessions end early because they would not fit it.
+    pub cut_at_tokens: Option<u32>,
 }
 
 /// Where the turns of a run's sessions come from.

@@ -284,6 +284,12 @@ pub(crate) fn figures(sweep: &Sweep, is_verbose: bool, page: &mut Page) {
                 percent(sweep.attainment)
             )
         }),
+        run.workload.conversations.and_then(|each| each.cut_at_tokens).map(|tokens| {
+            format!(
+                "Sessions end before a turn that would not fit the model's context of {} tokens.",
+                whole(tokens.into())
+            )
+        }),
         has_close_call
             .then(|| "A load that is too close to the limit passes or fails by chance.".into()),
     ];

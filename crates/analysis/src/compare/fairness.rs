@@ -82,6 +82,7 @@ fn settings(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
             "output lengths",
             a.prompts.output_tokens != b.prompts.output_tokens || outputs_differ(base, new),
         ),
+        ("sessions", a.conversations != b.conversations),
         ("sampling or extra fields", a.body != b.body),
     ]
 }

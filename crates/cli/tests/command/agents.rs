@@ -212,6 +212,21 @@ fn what_will_not_fit_the_context_is_said_before_anything_is_sent() {
 }
 
 #[test]
+fn a_sweep_says_that_its_sessions_are_cut_and_such_runs_are_not_compared_with_whole_ones() {
+    let (tool, mock) = (Tool::new(), Mock::new(fine));
+    write_trace(&tool);
+    let (load, cut) =
+        (format!("{} {TRACE} --requests 2", mock.url), "--engine max_sequence_length=512");
+    let ran = tool.call(&format!("sweep {load} --concurrency 1,2 {cut}"));
+    assert_eq!(ran.err.matches("will not fit").count(), 1, "{}", ran.err);
+    assert!(ran.out.contains("Sessions end before"), "{}", ran.out);
+    tool.call(&format!("run {load} --out whole"));
+    tool.call(&format!("run {load} --out cut {cut}"));
+    let compared = tool.call("compare whole cut --format json").json();
+    assert_eq!(compared["findings"][0]["evidence"]["differences"], json!(["sessions"]));
+}
+
+#[test]
 fn sessions_that_start_part_way_find_their_contexts_cached() {
     let tool = Tool::new();
     let server = tool.simulator("--prefix-cache --per-request-metrics --ttft 1ms --itl 1ms");

@@ -57,6 +57,11 @@ pub(super) fn fit(
             "that are planned first",
         )?
     };
+    if let Some(each) =
+        workload.conversations.as_mut().filter(|_| context.cuts_sessions && note.is_some())
+    {
+        each.cut_at_tokens = Some(context.limit);
+    }
     run.notes.extend(note);
     Ok(context.cuts_sessions.then_some(context.room))
 }

@@ -35,7 +35,13 @@ pub(crate) fn describe(spec: &RunSpec, sources: &Sources) -> Option<Conversation
         _ => (SessionKind::Chat, given.turns?, think),
     };
     let think = think.min(cap.unwrap_or(think));
-    Some(Conversations { turns, think, kind, start_part_way: spec.sessions.start_part_way })
+    Some(Conversations {
+        turns,
+        think,
+        kind,
+        start_part_way: spec.sessions.start_part_way,
+        cut_at_tokens: None,
+    })
 }
 
 /// Of synthetic sessions. Tools take varying times, unless the user sets one.
