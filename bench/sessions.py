@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -13,10 +14,13 @@ from harness import simulator
 SESSIONS, CONTEXT, TURNS = 256, 100_000, 6
 BLOCK_TOKENS, TURN_TOKENS = 64, 640
 RUNS = 3
-AGENT = (
-    f"--preset agent --prefix-tokens {CONTEXT} --prefix-hits 0 --turns {TURNS} "
-    f"--output-tokens 100 --requests {SESSIONS}"
-)
+COMMON = f"--output-tokens 100 --requests {SESSIONS}"
+OWN_PREFIX = f"--prefix-tokens {CONTEXT} --prefix-hits 0"
+WORKLOADS = {
+    "A Weka trace": "--trace trace.jsonl",
+    "Tool loops": f"--preset agent {OWN_PREFIX} --turns {TURNS} {COMMON}",
+    "A dataset": f"--dataset dataset.jsonl --replay --think-time 1s --tokenizer none {COMMON}",
+}
 HEADER = ["Sessions", "Memory MB", "Each gap", "Each TTFT", "opening wave", "Stated bound"]
 
 
@@ -32,9 +36,19 @@ def write_trace(path: Path) -> None:
     path.write_text("\n".join(map(json.dumps, sessions)))
 
 
+def write_dataset(path: Path) -> None:
+    def session(number: int) -> str:
+        texts = [f"{number}{' word' * CONTEXT}", *["word " * TURN_TOKENS] * (2 * TURNS - 1)]
+        said = zip(cycle(["user", "assistant"]), texts, strict=False)
+        return json.dumps({"messages": [{"role": role, "content": text} for role, text in said]})
+
+    path.write_text("\n".join(map(session, range(SESSIONS))))
+
+
 def measure(flags: str) -> list[float]:
     with simulator() as server:
         write_trace(server.folder / "trace.jsonl")
+        write_dataset(server.folder / "dataset.jsonl")
         run = run_tokentime(server, f"{flags} --concurrency {SESSIONS}")
         served = server.served()
     # TTFT counts from a request's first byte, and a body this long takes time to arrive.
@@ -51,6 +65,6 @@ def measure(flags: str) -> list[float]:
 
 def table() -> Iterator[list[str]]:
     yield HEADER
-    for name, flags in [("A Weka trace", "--trace trace.jsonl"), ("Tool loops", AGENT)]:
+    for name, flags in WORKLOADS.items():
         memory, *times = map(median, zip(*(measure(flags) for _ in range(RUNS)), strict=True))
         yield [name, f"{memory:.0f}", *(f"{ms:.3f}" for ms in times)]

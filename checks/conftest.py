@@ -45,7 +45,9 @@ def serve_llama(*more):
         port = free.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} --alias smollm2 --metrics -np 1 -c 4096 -t 1"
     command = [os.environ["LLAMA_SERVER"], "-m", os.environ["LLAMA_MODEL"], *flags.split()]
-    process = subprocess.Popen([*command, *more], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*command, *more], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     server = Llama(f"http://127.0.0.1:{port}")
     try:
         for _ in range(300):

@@ -76,7 +76,9 @@ def started(command: list[str], port: int, log: Path, **variables: str) -> Itera
         process.wait()
 
 
-def measure(tokentime: Path, url: str, flags: str, folder: Path, limit_s: int = RUN_LIMIT_S) -> None:
+def measure(
+    tokentime: Path, url: str, flags: str, folder: Path, limit_s: int = RUN_LIMIT_S
+) -> None:
     command = [str(tokentime), "run", url, *flags.split(), "--no-progress", "--out", str(folder)]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=limit_s)
     if not (folder / "log.jsonl").exists():

@@ -1,137 +1,14 @@
-//! The JSON body of a generation request, and the fields in it that a server may refuse.
+//! The JSON body of a generation request.
 
 use serde_json::{Map, Value, json};
-use tokentime_record::{Api, Failure, Software};
+use tokentime_record::Api;
 
-use crate::{Dialect, Framing, Input, Structure};
+use crate::{Dialect, Field, Fields, Framing, Input, Structure};
 
 /// Sampling options. Some APIs want them in a nested object, together with the output limit.
 const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
 /// Where there is such an object, these fields of a prompt stay outside it.
 const BESIDE_OPTIONS: [&str; 3] = ["tools", "format", "think"];
-
-/// A field that we add ourselves, and can do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    /// vLLM's and SGLang's running token count.
-    ContinuousUsage,
-    /// llama.cpp's running token count.
-    TimingsPerToken,
-    StreamOptions,
-    /// SGLang's figures, which it gives only for a chat reply that is not streamed.
-    MetaInfo,
-    IgnoreEos,
-    /// The limit's older name. Without it the newer one is sent.
-    MaxTokens,
-    /// The tools of a synthetic agent.
-    Tools,
-    /// Lets the model call them. Without it they are only shown to it.
-    ToolChoice,
-}
-
-impl Field {
-    pub(crate) const ALL: [Self; 8] = [
-        Self::ContinuousUsage,
-        Self::TimingsPerToken,
-        Self::StreamOptions,
-        Self::MetaInfo,
-        Self::IgnoreEos,
-        Self::MaxTokens,
-        Self::Tools,
-        Self::ToolChoice,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ContinuousUsage => "continuous_usage_stats",
-            Self::TimingsPerToken => "timings_per_token",
-            Self::StreamOptions => "stream_options",
-            Self::MetaInfo => "return_meta_info",
-            Self::IgnoreEos => "ignore_eos",
-            Self::MaxTokens => "max_tokens",
-            Self::Tools => "tools",
-            Self::ToolChoice => "tool_choice",
-        }
-    }
-
-    fn bit(self) -> u8 {
-        1 << self as u8
-    }
-
-    fn is_refused_by(self, message: &str) -> bool {
-        // Context-length errors name `max_tokens` too, but object to its value.
-        const OBJECTIONS: [&str; 7] = [
-            "unsupported",
-            "not supported",
-            "unknown",
-            "unexpected",
-            "unrecognized",
-            "deprecated",
-            "not permitted",
-        ];
-        match self {
-            Self::MaxTokens => {
-                message.contains(self.name())
-                    && OBJECTIONS.iter().any(|word| message.contains(word))
-            }
-            // vLLM's words, when it was started without a parser for tool calls.
-            Self::ToolChoice => message.contains("tool choice") || message.contains(self.name()),
-            _ => message.contains(self.name()),
-        }
-    }
-}
-
-/// A set of optional fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fields(u8);
-
-impl Fields {
-    /// The extra fields that a server is known to understand. They ask for running token counts
-    /// and for the server's own figures. The simulator understands vLLM's.
-    pub fn understood_by(software: Option<&Software>, simulated: bool, api: Api) -> Self {
-        let extensions = Software::request_extensions(software);
-        let mut fields = Self::default();
-        fields.set(Field::ContinuousUsage, extensions.continuous_usage || simulated);
-        fields.set(Field::MetaInfo, extensions.chat_meta_info && api == Api::Chat);
-        fields.set(Field::TimingsPerToken, extensions.timings_per_token);
-        fields
-    }
-
-    pub fn has(self, field: Field) -> bool {
-        self.0 & field.bit() != 0
-    }
-
-    pub fn set(&mut self, field: Field, wanted: bool) {
-        if wanted {
-            self.0 |= field.bit();
-        } else {
-            self.0 &= !field.bit();
-        }
-    }
-
-    pub fn within(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    pub fn all() -> Self {
-        Self(u8::MAX)
-    }
-
-    /// The fields of this set that `failure` objects to.
-    pub fn refused_by(self, failure: &Failure) -> Vec<Field> {
-        if !matches!(failure.http_status, Some(400 | 422)) {
-            return Vec::new();
-        }
-        let message = failure.message.to_lowercase();
-        let mut refused: Vec<Field> =
-            Field::ALL.into_iter().filter(|&f| self.has(f) && f.is_refused_by(&message)).collect();
-        // `stream_options.continuous_usage_stats` objects to the inner field alone.
-        if refused.contains(&Field::ContinuousUsage) {
-            refused.retain(|&field| field != Field::StreamOptions);
-        }
-        refused
-    }
-}
 
 /// Everything in a request's body but its prompt and its output limit.
 #[derive(Clone, Debug)]
@@ -295,8 +172,6 @@ impl BodyTemplate {
 
 #[cfg(test)]
 mod tests {
-    use tokentime_record::ErrorKind;
-
     use super::*;
 
     fn body(api: Api, stream: bool, extra: Value) -> Value {
@@ -323,52 +198,5 @@ mod tests {
     fn the_users_fields_win_and_stream_options_need_a_stream() {
         let want = json!({"model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "return_meta_info": true, "prompt": "a \"b\""});
         assert_eq!(body(Api::Completions, false, json!({"ignore_eos": false})), want);
-    }
-
-    #[test]
-    fn a_server_is_sent_only_the_extra_fields_that_it_understands() {
-        use Field::{ContinuousUsage, MetaInfo, TimingsPerToken};
-        let cases: [(Option<Software>, bool, Api, &[Field]); 7] = [
-            (Some(Software::Vllm), false, Api::Chat, &[ContinuousUsage]),
-            (Some(Software::Sglang), false, Api::Chat, &[ContinuousUsage, MetaInfo]),
-            (Some(Software::Sglang), false, Api::Completions, &[ContinuousUsage]),
-            (Some(Software::LlamaCpp), false, Api::Chat, &[TimingsPerToken]),
-            (Some(Software::Ollama), false, Api::Chat, &[]),
-            (None, false, Api::Chat, &[]),
-            (None, true, Api::Chat, &[ContinuousUsage]),
-        ];
-        for (software, simulated, api, want) in cases {
-            let fields = Fields::understood_by(software.as_ref(), simulated, api);
-            let got: Vec<_> = Field::ALL.into_iter().filter(|&field| fields.has(field)).collect();
-            assert_eq!(got, want, "{software:?}, {api}");
-        }
-    }
-
-    #[test]
-    fn only_an_objection_to_a_field_drops_it() {
-        let cases: [(u16, &str, &[Field]); 6] = [
-            (422, "Unexpected fields in the request: {'ignore_eos'}", &[Field::IgnoreEos]),
-            (
-                400,
-                "Unknown parameter: 'stream_options.continuous_usage_stats'",
-                &[Field::ContinuousUsage],
-            ),
-            (
-                400,
-                "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'",
-                &[Field::MaxTokens],
-            ),
-            (400, "'max_tokens' or 'max_completion_tokens' is too large: 9000", &[]),
-            (500, "crashed while applying ignore_eos", &[]),
-            (400, "the prompt is too long", &[]),
-        ];
-        for (status, message, want) in cases {
-            let failure = Failure {
-                kind: ErrorKind::Status,
-                message: message.into(),
-                http_status: Some(status),
-            };
-            assert_eq!(Fields::all().refused_by(&failure), want, "{message}");
-        }
     }
 }

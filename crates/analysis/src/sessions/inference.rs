@@ -24,6 +24,8 @@ const MAX_MEDIAN_MISFIT: f64 = 0.3;
 const HIT_FACTOR: f64 = 1.3;
 /// Tokenizing a cached prompt and looking it up may take this share of the time to compute it.
 const LOOKUP_SHARE: f64 = 0.06;
+/// A delay this short is the noise of a busy machine.
+const NOISE_MS: f64 = 10.0;
 
 /// The time of a prefill.
 #[derive(Clone, Copy)]
@@ -94,24 +96,49 @@ impl PrefillCost {
     }
 }
 
-/// Sets `lost` of each turn that was timed. `None` if the times fit no cost.
+/// Sets `lost` of each turn that was timed. `None` if the times fit no cost, or a miss would not show in them.
 pub(super) fn infer_losses(steps: &[PromptStep], turns: &mut [Turn]) -> Option<PrefillCost> {
     let common = common_tokens(turns);
     let hit = |turn: &Turn| turn.possible;
     let cost =
         PrefillCost::fit(steps, turns, &[&hit, &|turn| turn.possible.min(common), &|_| 0.0])?;
-    for step in steps {
-        let as_hit = cost.of_step(step, turns, &|turn| turn.resent);
-        let as_miss = cost.of_step(step, turns, &|_| 0.0);
-        let of_next = step.next.map_or(0.0, |next| cost.ms(turns[next].resent, turns[next].input));
-        let lookup = LOOKUP_SHARE
-            * cost.token_ms
-            * step.turns.iter().map(|&turn| turns[turn].input).sum::<f64>();
-        let is_slow = step.ms > HIT_FACTOR * (as_hit + of_next) + lookup;
-        let share = if is_slow { ((step.ms - as_hit) / (as_miss - as_hit)).min(1.0) } else { 0.0 };
+    let expected = Vec::from_iter(steps.iter().map(|step| Expected::of(step, turns, &cost)));
+    let returning = steps
+        .iter()
+        .zip(&expected)
+        .filter(|(step, _)| step.turns.iter().any(|&turn| turns[turn].is_return));
+    median(returning.map(|(_, own)| own.as_miss - own.slowest_hit))
+        .filter(|&margin| margin > 0.0)?;
+    for (step, Expected { as_hit, slowest_hit, as_miss }) in steps.iter().zip(expected) {
+        let share = if step.ms > slowest_hit {
+            ((step.ms - as_hit) / (as_miss - as_hit)).min(1.0)
+        } else {
+            0.0
+        };
         for &turn in &step.turns {
             turns[turn].lost = Some((share * turns[turn].resent).round());
         }
     }
     Some(cost)
+}
+
+/// The times that a step's prompts would take, in milliseconds.
+struct Expected {
+    as_hit: f64,
+    slowest_hit: f64,
+    as_miss: f64,
+}
+
+impl Expected {
+    fn of(step: &PromptStep, turns: &[Turn], cost: &PrefillCost) -> Self {
+        let as_hit = cost.of_step(step, turns, &|turn| turn.resent);
+        let of_next = step.next.map_or(0.0, |next| cost.ms(turns[next].resent, turns[next].input));
+        let tokens: f64 = step.turns.iter().map(|&turn| turns[turn].input).sum();
+        let slack = (LOOKUP_SHARE * cost.token_ms * tokens).max(NOISE_MS);
+        Self {
+            as_hit,
+            slowest_hit: HIT_FACTOR * (as_hit + of_next) + slack,
+            as_miss: cost.of_step(step, turns, &|_| 0.0),
+        }
+    }
 }

@@ -144,3 +144,19 @@ fn a_cause_is_named_only_where_the_run_shows_it() {
     // Two replicas in turn each have the context of the turn before last.
     assert_eq!(cause(true, |number| 1000 * (number - 2)), Some("routing".into()));
 }
+
+#[test]
+fn times_that_do_not_follow_the_prompts_give_no_hit_rate() {
+    let requests = (0..40).map(|at: u64| {
+        let (number, sent) = (at as u32 % 8, at * 2000);
+        let new_tokens = [100, 3000, 700][at as usize % 3];
+        turn(
+            at / 8,
+            number as u16 + 1,
+            [sent, sent + 500 + at % 5, sent + 900],
+            3000 * number + new_tokens,
+            3000 * number,
+        )
+    });
+    assert!(summary(8, requests.collect())["sessions"]["cache_hit_rate"].is_null());
+}

@@ -219,7 +219,8 @@ fn a_sweep_says_that_its_sessions_are_cut_and_such_runs_are_not_compared_with_wh
         (format!("{} {TRACE} --requests 2", mock.url), "--engine max_sequence_length=512");
     let ran = tool.call(&format!("sweep {load} --concurrency 1,2 {cut}"));
     assert_eq!(ran.err.matches("will not fit").count(), 1, "{}", ran.err);
-    assert!(ran.out.contains("Sessions end before"), "{}", ran.out);
+    let words = Vec::from_iter(ran.out.split_whitespace()).join(" ");
+    assert!(words.contains("context of 512 tokens"), "{words}");
     tool.call(&format!("run {load} --out whole"));
     tool.call(&format!("run {load} --out cut {cut}"));
     let compared = tool.call("compare whole cut --format json").json();

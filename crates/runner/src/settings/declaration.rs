@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use tokentime_record::Nanos;
 
-use super::{Arity, Content, Setting, Values, parse};
+use super::{Arity, Content, Setting, ValueTest, Values, parse};
 use crate::Result;
 
 type Parsed<T> = std::result::Result<T, String>;
@@ -205,7 +205,7 @@ impl<T> Declaration<T> {
         self.with(|own| own.conflicts = names)
     }
 
-    pub fn conflicts_if(self, name: &'static str, does: fn(&OsStr) -> bool) -> Self {
+    pub fn conflicts_if(self, name: &'static str, does: ValueTest) -> Self {
         self.with(|own| own.may_conflict = Some((name, does)))
     }
 

@@ -41,7 +41,7 @@ pub struct Setting {
     pub allows_minus: bool,
     pub conflicts: &'static [&'static str],
     /// A setting that only some of its values cannot be used with, and the test for those.
-    pub may_conflict: Option<(&'static str, fn(&OsStr) -> bool)>,
+    pub may_conflict: Option<(&'static str, ValueTest)>,
     /// It needs one of these.
     pub requires: Vec<&'static str>,
     /// It means nothing for an engine in this process.
@@ -55,6 +55,8 @@ pub struct Setting {
     /// A sweep takes a list of its values. Among several lists, the highest rank varies fastest.
     pub sweep_rank: Option<u8>,
 }
+
+type ValueTest = fn(&OsStr) -> bool;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Arity {

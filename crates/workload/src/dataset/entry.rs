@@ -122,6 +122,11 @@ impl Entry {
         self.prompt.text = format!("{}\n\n{}", turns::text_of(content), self.prompt.text);
     }
 
+    /// Itself, and then its later turns.
+    pub(super) fn turns(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.later_turns)
+    }
+
     pub(super) fn is_plain_text(&self) -> bool {
         self.prompt.messages.is_none() && self.prompt.token_ids.is_none()
     }

@@ -234,7 +234,7 @@ impl Dataset {
 
     /// Every user turn of every kept entry.
     fn turns(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().flat_map(|entry| entry.later_turns.iter().chain([entry]))
+        self.entries.iter().flat_map(Entry::turns)
     }
 
     /// The most turns of a kept entry, if some are replayed as they were recorded.

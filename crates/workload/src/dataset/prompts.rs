@@ -36,11 +36,21 @@ impl Supply {
     }
 }
 
-/// An entry's prompt, and then what each later turn adds.
-struct CountedTurns {
+/// An entry as it is sent once.
+pub(super) struct Drawn {
     number: u64,
-    prompts: Vec<Prompt>,
-    is_recorded: bool,
+    /// Counted. Sessions share it, since it may be as long as a context.
+    pub(super) entry: Arc<Entry>,
+    /// For each turn.
+    pub(super) output_tokens: Vec<u32>,
+}
+
+impl Drawn {
+    /// Its prompt, and then what each later turn adds.
+    fn prompts(&self) -> impl Iterator<Item = Prompt> {
+        let turns = self.entry.turns().zip(&self.output_tokens);
+        turns.map(|(turn, &output_tokens)| Prompt { output_tokens, ..turn.prompt.clone() })
+    }
 }
 
 /// The lengths that an entry must have to be kept.
@@ -146,10 +156,10 @@ impl Dataset {
     /// If no entry is left.
     pub fn stream(self, supply: Supply) -> Result<PromptStream, TokenizerError> {
         let (kept, skip) = (self.kept(), supply.skip);
-        Ok(Box::new(self.counted_turns(supply)?.map(move |turns| {
-            let CountedTurns { number, mut prompts, .. } = turns?;
-            let prompt = prompts.swap_remove(0);
-            Ok(if skip.is_some() && number >= kept { with_number(prompt, number) } else { prompt })
+        Ok(Box::new(self.draw(supply)?.map(move |drawn| {
+            let drawn = drawn?;
+            let label = skip.and(Some(drawn.number)).filter(|&number| number >= kept);
+            Ok(label.into_iter().fold(drawn.prompts().next().unwrap_or_default(), with_number))
         })))
     }
 
@@ -157,25 +167,25 @@ impl Dataset {
     pub fn sessions(self, supply: Supply, pause: Nanos) -> Result<SessionStream, TokenizerError> {
         let (kept, skip) = (self.kept(), supply.skip);
         let sent_openings = Arc::default();
-        Ok(Box::new(self.counted_turns(supply)?.map(move |turns| {
-            let CountedTurns { number, mut prompts, is_recorded } = turns?;
-            // The recorded sessions of one pass keep what they share, such as a system prompt.
-            let label = if is_recorded { Some(number / kept) } else { skip.map(|_| number) };
-            if let Some(label) = label.filter(|_| number >= kept) {
-                prompts[0] = with_number(std::mem::take(&mut prompts[0]), label);
+        Ok(Box::new(self.draw(supply)?.map(move |drawn| {
+            let drawn = drawn?;
+            if drawn.entry.is_recorded {
+                // The sessions of one pass keep what they share, such as a system prompt.
+                let pass = drawn.number / kept;
+                return Ok(recorded::session(drawn, pass, pause, Arc::clone(&sent_openings)));
             }
-            if is_recorded {
-                return Ok(recorded::session(prompts, pause, Arc::clone(&sent_openings)));
-            }
-            let later = prompts.drain(1..).map(|said| (said, pause)).collect();
-            Ok(Conversation::new(prompts.remove(0), later, false).into())
+            let label = skip.and(Some(drawn.number)).filter(|&number| number >= kept);
+            let mut prompts = drawn.prompts();
+            let opening = label.into_iter().fold(prompts.next().unwrap_or_default(), with_number);
+            Ok(Conversation::new(opening, prompts.map(|said| (said, pause)).collect(), false)
+                .into())
         })))
     }
 
-    fn counted_turns(
+    fn draw(
         mut self,
         supply: Supply,
-    ) -> Result<impl Iterator<Item = Result<CountedTurns, TokenizerError>>, TokenizerError> {
+    ) -> Result<impl Iterator<Item = Result<Drawn, TokenizerError>>, TokenizerError> {
         let Supply { tokenizer, fixed, fallback, seed, skip, partition } = supply;
         // A server is asked before the run, and not while it is being measured.
         if let Some(remote) = tokenizer.as_deref().filter(|tokenizer| !tokenizer.is_local()) {
@@ -184,19 +194,20 @@ impl Dataset {
                 .try_for_each(|entry| entry.count(Some(remote), fixed.is_none()))?;
         }
         let kept = self.kept();
+        let mut entries = Vec::from_iter(self.entries.into_iter().map(Arc::new));
         Ok(partition.numbers(skip.unwrap_or(0)).map(move |number| {
-            let entry = &mut self.entries[(number % kept) as usize];
-            entry.count(tokenizer.as_deref(), fixed.is_none())?;
+            let entry = &mut entries[(number % kept) as usize];
+            // One that a session holds has been counted.
+            if let Some(entry) = Arc::get_mut(entry) {
+                entry.count(tokenizer.as_deref(), fixed.is_none())?;
+            }
             let mut rng = random(seed, RandomStream::OutputLength, number);
-            let prompts = [&*entry].into_iter().chain(&entry.later_turns).map(|turn| {
-                let output_tokens = match (&fixed, &turn.length) {
-                    (Some(lengths), _) => draw(lengths, &mut rng),
-                    (None, &ReplyLength::Tokens(tokens)) => tokens,
-                    (None, _) => fallback,
-                };
-                Prompt { output_tokens, ..turn.prompt.clone() }
+            let lengths = entry.turns().map(|turn| match (&fixed, &turn.length) {
+                (Some(lengths), _) => draw(lengths, &mut rng),
+                (None, &ReplyLength::Tokens(tokens)) => tokens,
+                (None, _) => fallback,
             });
-            Ok(CountedTurns { number, prompts: prompts.collect(), is_recorded: entry.is_recorded })
+            Ok(Drawn { number, output_tokens: lengths.collect(), entry: entry.clone() })
         }))
     }
 
@@ -208,7 +219,7 @@ impl Dataset {
     ) -> impl Iterator<Item = Vec<u32>> {
         self.entries.iter().map(move |entry| {
             let mut so_far = 0;
-            Vec::from_iter([entry].into_iter().chain(&entry.later_turns).map(|turn| {
+            Vec::from_iter(entry.turns().map(|turn| {
                 let Prompt { input_tokens, text, .. } = &turn.prompt;
                 let output = reply.unwrap_or(match &turn.length {
                     ReplyLength::Tokens(tokens) => *tokens,
@@ -229,9 +240,10 @@ impl Dataset {
 pub fn with_number(mut prompt: Prompt, number: u64) -> Prompt {
     let prefix = format!("{number}. ");
     prompt.text.insert_str(0, &prefix);
-    if let Some(serde_json::Value::String(text)) =
-        prompt.messages.as_mut().and_then(|all| all.pointer_mut("/0/content"))
-    {
+    let content = prompt.messages.as_mut().and_then(|all| all.pointer_mut("/0/content"));
+    let first_text =
+        content.and_then(|own| if own.is_array() { own.pointer_mut("/0/text") } else { Some(own) });
+    if let Some(serde_json::Value::String(text)) = first_text {
         text.insert_str(0, &prefix);
     }
     if let Some(first) = prompt.token_ids.as_mut().and_then(|ids| ids.first_mut()) {

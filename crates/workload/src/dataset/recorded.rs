@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tokentime_record::{Nanos, TextHash};
 
 use super::entry::{Entry, ReplyLength};
+use super::prompts::{Drawn, with_number};
 use super::turns::{Role, Turn};
 use crate::prefixes::SentPrefixes;
 use crate::session::{self, MAX_TURNS};
@@ -77,29 +78,41 @@ fn message(turn: &Turn) -> Option<Value> {
     Some(json!({"role": role, "content": turn.text}))
 }
 
-/// `added` is what each turn adds to the prompt, counted. `sent` has the openings of other sessions.
-pub(super) fn session(added: Vec<Prompt>, pause: Nanos, sent: Arc<Mutex<SentPrefixes>>) -> Session {
-    let mut input_tokens: u32 = 0;
-    let turns = Vec::from_iter(added.iter().enumerate().map(|(index, own)| {
-        input_tokens = input_tokens.saturating_add(own.input_tokens);
-        session::Turn::in_line(index, pause, input_tokens, own.output_tokens)
-    }));
-    let lengths = Vec::from_iter(turns.iter().map(|turn| turn.input_tokens));
-    Session::fixed(turns, move |index| {
-        let so_far = &added[..=index];
+/// After the first pass over the dataset, each prompt starts with the number of its `pass`.
+/// `sent` has the openings of other sessions.
+pub(super) fn session(
+    drawn: Drawn,
+    pass: u64,
+    pause: Nanos,
+    sent: Arc<Mutex<SentPrefixes>>,
+) -> Session {
+    let Drawn { entry, output_tokens, .. } = drawn;
+    let mut so_far: u32 = 0;
+    let turns = Vec::from_iter(entry.turns().zip(output_tokens).enumerate().map(
+        |(index, (own, output))| {
+            so_far = so_far.saturating_add(own.prompt.input_tokens);
+            session::Turn::in_line(index, pause, so_far, output)
+        },
+    ));
+    Session::fixed(turns.clone(), move |index| {
+        let added = || entry.turns().take(index + 1).map(|turn| &turn.prompt);
         let shared_tokens = match index.checked_sub(1) {
-            Some(previous) => lengths[previous],
-            None => sent.lock().unwrap_or_else(PoisonError::into_inner).add(pieces(&added[0])),
+            Some(previous) => turns[previous].input_tokens,
+            None => {
+                let pieces = [(pass, 0)].into_iter().chain(pieces(&entry.prompt));
+                sent.lock().unwrap_or_else(PoisonError::into_inner).add(pieces)
+            }
         };
-        Ok(Prompt {
-            text: Vec::from_iter(so_far.iter().map(|own| own.text.as_str())).join("\n\n"),
-            messages: Some(so_far.iter().flat_map(messages).cloned().collect()),
-            input_tokens: lengths[index],
-            output_tokens: added[index].output_tokens,
+        let prompt = Prompt {
+            text: Vec::from_iter(added().map(|own| own.text.as_str())).join("\n\n"),
+            messages: Some(added().flat_map(messages).cloned().collect()),
+            input_tokens: turns[index].input_tokens,
+            output_tokens: turns[index].output_tokens,
             shared_tokens: Some(shared_tokens),
-            fields: added[0].fields.clone(),
+            fields: entry.prompt.fields.clone(),
             ..Prompt::default()
-        })
+        };
+        Ok(if pass > 0 { with_number(prompt, pass) } else { prompt })
     })
 }
 

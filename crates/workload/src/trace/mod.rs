@@ -3,6 +3,7 @@
 mod blocks;
 mod columns;
 mod dates;
+mod file;
 mod links;
 mod planner;
 mod read;
@@ -15,13 +16,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokentime_input::{InputError, for_each_row};
-use tokentime_record::{
-    Nanos, Partition, ReadError, Run, TimeUnit, TraceFormat, is_run_file, names_a_run,
-};
+use tokentime_input::InputError;
+use tokentime_record::{Nanos, Partition, ReadError, TimeUnit, TraceFormat};
 
 use crate::synthetic::TRACE_NUMBERS;
 use crate::{Prompt, PromptStream, Schedule, Synthetic, unused_fields};
+pub use file::TraceFile;
 use planner::BlockPlanner;
 pub use sessions::SessionTrace;
 
@@ -91,74 +91,12 @@ pub struct Trace {
     options: TraceOptions,
 }
 
-/// What a trace's file holds.
-pub enum TraceFile {
-    Requests(Trace),
-    Sessions(SessionTrace),
-}
-
-impl TraceFile {
-    /// The requests within `window` of the first, made to start at once and to come `speed` times as fast.
-    pub fn open(
-        path: &Path,
-        window: (Nanos, Option<Nanos>),
-        speed: f64,
-        options: &TraceOptions,
-    ) -> Result<Self, TraceError> {
-        let unusable =
-            |cause: &str| Err(TraceError::Unusable { path: path.into(), cause: cause.into() });
-        let until = window.1.unwrap_or(Nanos::new(u64::MAX - 1));
-        let mut agents = weka::Reader::new(speed, options);
-        let requests = if is_weka_folder(path) {
-            for file in weka::files_in(path)? {
-                for_each_row(&file, &[], |row| agents.add(&row))?;
-            }
-            None
-        } else if !names_a_run(path) {
-            read::read(path, until, options, &mut agents)?
-        } else if *options == TraceOptions::default() {
-            Some(stored::read(&Run::open(path)?)?)
-        } else {
-            return unusable(
-                "a stored run has no columns, time unit or block size to choose; leave them out",
-            );
-        };
-        let only_blocks =
-            TraceOptions { block_size: options.block_size, ..TraceOptions::default() };
-        match requests {
-            Some(trace) => trace.within(path, window.0..until, speed).map(Self::Requests),
-            None if window != (Nanos::ZERO, None) || *options != only_blocks => unusable(
-                "a Weka trace has no window, columns or time unit to choose; leave them out, and limit it with ‹requests› or ‹duration›",
-            ),
-            None => agents.finish(path).map(Self::Sessions),
-        }
-    }
-
-    /// Whether it is a Weka trace, whose sessions have no start times. This reads only its first
-    /// entry, and nothing of a pipe.
-    pub fn holds_agents(path: &Path) -> bool {
-        let mut is_weka = is_weka_folder(path);
-        if path.is_file() {
-            _ = for_each_row(path, &[], |row| {
-                is_weka = weka::is_session(&row);
-                Err("enough is read".into())
-            });
-        }
-        is_weka
-    }
-}
-
 /// `items` are in the order of their times.
 fn most_within_a_second<T>(items: &[T], time: impl Fn(&T) -> Nanos) -> usize {
     let within = |(first, item)| {
         items.partition_point(|later| time(later) <= time(item) + Nanos::from_secs(1)) - first
     };
     items.iter().enumerate().map(within).max().unwrap_or(0)
-}
-
-fn is_weka_folder(path: &Path) -> bool {
-    let is_ours = |file: &PathBuf| is_run_file(file);
-    weka::files_in(path).is_ok_and(|files| !files.is_empty() && !files.iter().any(is_ours))
 }
 
 impl Trace {
