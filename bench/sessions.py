@@ -21,7 +21,7 @@ WORKLOADS = {
     "Tool loops": f"--preset agent {OWN_PREFIX} --turns {TURNS} {COMMON}",
     "A dataset": f"--dataset dataset.jsonl --replay --think-time 1s --tokenizer none {COMMON}",
 }
-HEADER = ["Sessions", "Memory MB", "Each gap", "Each TTFT", "opening wave", "Stated bound"]
+HEADER = ["Sessions", "Memory MB", "Each gap", "Each TTFT", "Stated bound"]
 
 
 def write_trace(path: Path) -> None:
@@ -49,16 +49,16 @@ def measure(flags: str) -> list[float]:
     with simulator() as server:
         write_trace(server.folder / "trace.jsonl")
         write_dataset(server.folder / "dataset.jsonl")
-        run = run_tokentime(server, f"{flags} --concurrency {SESSIONS}")
+        # A simulator that is behind stamps a request's start with the time of later bytes.
+        run = run_tokentime(server, f"{flags} --concurrency {SESSIONS} --ramp 3s")
         served = server.served()
     # TTFT counts from a request's first byte, and a body this long takes time to arrive.
     from_start = [line | {"arrived_ns": line["began_ns"]} for line in served]
-    errors = compare(run, sorted(from_start, key=lambda line: line["began_ns"]))
+    errors = compare(run, from_start)
     return [
         run.cost.memory_mb,
         paired(errors.gaps),
-        paired(errors.ttfts[SESSIONS:]),
-        paired(errors.ttfts[:SESSIONS]),
+        paired(errors.ttfts),
         run.summary["timing"]["error_bound_ms"],
     ]
 

@@ -12,7 +12,10 @@ pub use clock::Clock;
 pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
 pub use stream::{Buffers, Listener, Received, Stream};
-pub use sys::{KernelStamps, clock_error, clock_id, return_free_memory, return_large_buffers};
+pub use sys::{
+    KernelStamps, clock_error, clock_id, lower_thread_priority, return_free_memory,
+    return_large_buffers, thread_time,
+};
 pub use tls::{TlsClient, TlsError, TlsServer, is_tls_error};
 
 /// The size from which `return_large_buffers` applies.

@@ -50,7 +50,7 @@ pub struct Stream {
     /// Bytes for the socket, already encrypted, and how many of them it has taken.
     out: Vec<u8>,
     taken: usize,
-    /// A large body that follows them, and how much of it the socket has taken.
+    /// A large body that follows them, and how much of it is sent or in `out`.
     body: Option<(Arc<Vec<u8>>, usize)>,
 }
 
@@ -111,19 +111,23 @@ impl Stream {
         Ok(())
     }
 
-    /// The same with `body` last. Without TLS, a large one is not copied.
+    /// The same with `body` last. Without TLS, most of a large one is not copied.
     pub fn queue_with_body(&mut self, head: &[u8], body: &Arc<Vec<u8>>) -> io::Result<()> {
         if self.tls.is_some() || body.len() <= START_BYTES {
             return self.queue(&[head, body]);
         }
-        self.body = Some((body.clone(), 0));
-        self.queue(&[head])
+        // A head that leaves alone makes the receiver's window grow more slowly.
+        let start = START_BYTES.saturating_sub(head.len());
+        self.body = Some((body.clone(), start));
+        self.queue(&[head, &body[..start]])
     }
 
     /// Sends the start of what is queued. That is all of it, unless there is much.
-    pub fn flush_start(&mut self) -> io::Result<()> {
+    /// Says whether much is left.
+    pub fn flush_start(&mut self) -> io::Result<bool> {
         let start = &self.out[..self.out.len().min(START_BYTES)];
-        write_rest(&self.tcp, start, &mut self.taken).map(drop)
+        write_rest(&self.tcp, start, &mut self.taken)?;
+        Ok(self.body.is_some() || self.out.len() > START_BYTES)
     }
 
     /// Sends what the socket will take, and says whether that was everything.

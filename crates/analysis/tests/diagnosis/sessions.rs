@@ -83,8 +83,8 @@ fn taking_turns(is_counted: bool, cached: impl Fn(u32, u64) -> u32) -> Value {
     let (mut now, mut ends) = (0, [0; 4]);
     for number in 1..=8u32 {
         now += if number % 3 == 0 { 400_000 } else { 0 };
-        for session in 0..4 {
-            let hits = if number == 1 { 0 } else { cached(number, now - ends[session]) };
+        for (session, end) in ends.iter_mut().enumerate() {
+            let hits = if number == 1 { 0 } else { cached(number, now - *end) };
             let first = now + u64::from(1000 * number - hits) / 10;
             let mut request = turn(
                 session as u64,
@@ -95,7 +95,7 @@ fn taking_turns(is_counted: bool, cached: impl Fn(u32, u64) -> u32) -> Value {
             );
             request.server.cached_tokens = is_counted.then_some(hits);
             requests.push(request);
-            ends[session] = first + 200;
+            *end = first + 200;
             now = first + 300;
         }
     }

@@ -58,7 +58,7 @@ impl Connection {
         }
     }
 
-    pub(crate) fn flush_start(&mut self) -> io::Result<()> {
+    pub(crate) fn flush_start(&mut self) -> io::Result<bool> {
         self.stream.flush_start()
     }
 

@@ -56,6 +56,7 @@ pub(super) fn make_turns(
     plan: &Plan,
     shared: &Shared,
 ) -> Result<(), TokenizerError> {
+    tokentime_net::lower_thread_priority();
     for EndedTurn { worker, session, ticket, ended, answer } in inbox {
         if shared.is_over() {
             break;

@@ -115,6 +115,21 @@ pub fn return_large_buffers() {
     }
 }
 
+/// How long the calling thread has run.
+pub fn thread_time() -> Option<Duration> {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
+}
+
+/// Makes the calling thread give way to the measuring threads, where they share a core.
+pub fn lower_thread_priority() {
+    /// It still gets a tenth of a core that another thread wants all of.
+    const NICENESS: i32 = 10;
+    #[expect(unsafe_code, reason = "`nice` takes no pointer, and on Linux changes only this thread")]
+    unsafe {
+        nix::libc::nice(NICENESS);
+    }
+}
+
 /// Identifies this machine's clock until the next boot. The machine's containers share it.
 pub fn clock_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()

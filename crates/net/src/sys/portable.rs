@@ -44,6 +44,12 @@ pub fn return_free_memory() {}
 
 pub fn return_large_buffers() {}
 
+pub fn thread_time() -> Option<Duration> {
+    None
+}
+
+pub fn lower_thread_priority() {}
+
 pub fn clock_id() -> Option<String> {
     None
 }

@@ -205,8 +205,8 @@ impl<T> Declaration<T> {
         self.with(|own| own.conflicts = names)
     }
 
-    pub fn conflicts_if(self, name: &'static str, does: ValueTest) -> Self {
-        self.with(|own| own.may_conflict = Some((name, does)))
+    pub fn conflicts_if(self, names: &'static [&'static str], does: ValueTest) -> Self {
+        self.with(|own| own.may_conflict = Some((names, does)))
     }
 
     pub fn requires(self, name: &'static str) -> Self {

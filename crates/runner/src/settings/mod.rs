@@ -40,8 +40,8 @@ pub struct Setting {
     /// Its value may start with a minus sign.
     pub allows_minus: bool,
     pub conflicts: &'static [&'static str],
-    /// A setting that only some of its values cannot be used with, and the test for those.
-    pub may_conflict: Option<(&'static str, ValueTest)>,
+    /// The settings that only some of its values cannot be used with, and the test for those.
+    pub may_conflict: Option<(&'static [&'static str], ValueTest)>,
     /// It needs one of these.
     pub requires: Vec<&'static str>,
     /// It means nothing for an engine in this process.

@@ -48,7 +48,7 @@ fn excludes(setting: &Setting, values: &Values, other: &str) -> bool {
     setting.conflicts.contains(&other)
         || setting
             .may_conflict
-            .is_some_and(|(name, does)| name == other && texts().any(|text| does(text)))
+            .is_some_and(|(names, does)| names.contains(&other) && texts().any(|text| does(text)))
 }
 
 fn is_met(setting: &Setting, values: &Values) -> bool {

@@ -49,14 +49,14 @@ crate::settings! {
         batch: Option<u32> =
             whole("N", 1..=MAX_STREAMS).conflicts(&["rate", "concurrency"]).swept(2);
         /// Rise evenly to ‹rate› or ‹concurrency› over this time
-        ramp: Option<Nanos> = positive_time().conflicts(&["batch", "trace"]);
+        ramp: Option<Nanos> = positive_time().conflicts(&["batch"]);
         /// The rate or concurrency that the ramp starts from [default: 0]
         ramp_from: Option<f64> = number("N", 0.0, 1e7).requires("ramp");
         /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT, Vidur or Weka trace, or of a stored run
         trace: Option<PathBuf> = path("PATH", Content::Input(&[])).conflicts(&[
             "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
             "turns", "include_template",
-        ]).conflicts_if("rate", |path| has_times(path.as_ref()));
+        ]).conflicts_if(&["rate", "ramp"], |path| has_times(path.as_ref()));
         /// Replay it this many times as fast [default: 1]
         trace_speed: Option<f64> = number("X", 1e-6, 1e9).requires("trace").swept(4);
         /// Replay only this part of it, such as 10m..20m

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tokentime_net::Clock;
+use tokentime_net::{Clock, thread_time};
 use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
 use tokentime_wire::{Dialect, Fields, Reply, Trace};
 use tokentime_workload::{Position, is_cancelled};
@@ -120,9 +120,16 @@ impl Job {
         self.deadline = sent + self.cancel_after.unwrap_or(plan.timeout);
         // It stays set if a write fails, which tells the worker to look for an early reply.
         self.is_writing = true;
-        let started = connection.flush_start();
-        self.request.reads.send_slack = clock.now().past(sent);
-        started.and_then(|()| self.write(connection))
+        let is_large = connection.flush_start()?;
+        // The time that the kernel takes to copy a large body is part of its upload. Time in which
+        // this thread did not run is our own error.
+        let (resumed, ran_before) = (clock.now(), is_large.then(thread_time).flatten());
+        let written = self.write(connection);
+        let uploading = ran_before.and_then(|before| thread_time()?.checked_sub(before));
+        let held_up =
+            clock.now().past(resumed).saturating_sub(uploading.unwrap_or_default().into());
+        self.request.reads.send_slack = resumed.past(sent) + held_up;
+        written
     }
 
     /// Sends more of the request.
