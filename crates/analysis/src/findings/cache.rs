@@ -95,17 +95,19 @@ impl Case<'_> {
         let has_common = self.sessions.cache.common_tokens >= LONG_COMMON_TOKENS;
         let has_replicas = self.replicas() > 1
             || self.summary.server.as_ref().is_some_and(|own| own.has_several_servers());
+        let follow_pauses = self.follow_pauses();
+        let follow_working_set = self.follow(|turn| turn.working_set);
         if hit_share < NO_CACHE_SHARE && (has_common || is_full == Some(false) || self.is_alone()) {
             MissCause::NoCache
         } else if is_full == Some(true) {
             MissCause::Eviction
         } else if self.found_older_turns()
-            || (has_replicas && is_full == Some(false) && !self.follow_pauses())
+            || (has_replicas && is_full == Some(false) && !follow_pauses)
         {
             MissCause::Routing
-        } else if self.follow(|turn| turn.working_set) == Some(true) || self.follow_pauses() {
+        } else if follow_working_set == Some(true) || follow_pauses {
             MissCause::Eviction
-        } else if has_replicas && self.follow(|turn| turn.working_set) == Some(false) {
+        } else if has_replicas && follow_working_set == Some(false) {
             MissCause::Routing
         } else {
             MissCause::Unknown

@@ -71,9 +71,9 @@ impl RunSpec {
     /// Such sessions are long, so a steady load is reached much sooner by starting them part-way.
     pub(crate) fn has_agents_in_closed_loop(&self) -> bool {
         let load = &self.load;
-        let is_weka = load.trace.is_some() && !load.replays_times();
         let is_closed = load.rate.is_none() && load.batch.is_none() && !load.replays_times();
-        is_closed && (self.prompts.is_agent() || self.sessions.replay || is_weka)
+        // A trace without times is Weka's.
+        is_closed && (self.prompts.is_agent() || self.sessions.replay || load.trace.is_some())
     }
 
     /// Where it is to be stored. Without `out`, each call gives a new folder.

@@ -39,6 +39,8 @@ impl Supply {
 /// An entry as it is sent once.
 pub(super) struct Drawn {
     number: u64,
+    /// It repeats a prompt, which a cache may still have from the last time.
+    needs_number: bool,
     /// Counted. Sessions share it, since it may be as long as a context.
     pub(super) entry: Arc<Entry>,
     /// For each turn.
@@ -50,6 +52,11 @@ impl Drawn {
     fn prompts(&self) -> impl Iterator<Item = Prompt> {
         let turns = self.entry.turns().zip(&self.output_tokens);
         turns.map(|(turn, &output_tokens)| Prompt { output_tokens, ..turn.prompt.clone() })
+    }
+
+    fn opening(&self) -> Prompt {
+        let prompt = self.prompts().next().unwrap_or_default();
+        if self.needs_number { with_number(prompt, self.number) } else { prompt }
     }
 }
 
@@ -155,17 +162,12 @@ impl Dataset {
     /// # Panics
     /// If no entry is left.
     pub fn stream(self, supply: Supply) -> Result<PromptStream, TokenizerError> {
-        let (kept, skip) = (self.kept(), supply.skip);
-        Ok(Box::new(self.draw(supply)?.map(move |drawn| {
-            let drawn = drawn?;
-            let label = skip.and(Some(drawn.number)).filter(|&number| number >= kept);
-            Ok(label.into_iter().fold(drawn.prompts().next().unwrap_or_default(), with_number))
-        })))
+        Ok(Box::new(self.draw(supply)?.map(|drawn| Ok(drawn?.opening()))))
     }
 
     /// The same as sessions, with `pause` between their turns.
     pub fn sessions(self, supply: Supply, pause: Nanos) -> Result<SessionStream, TokenizerError> {
-        let (kept, skip) = (self.kept(), supply.skip);
+        let kept = self.kept();
         let sent_openings = Arc::default();
         Ok(Box::new(self.draw(supply)?.map(move |drawn| {
             let drawn = drawn?;
@@ -174,11 +176,8 @@ impl Dataset {
                 let pass = drawn.number / kept;
                 return Ok(recorded::session(drawn, pass, pause, Arc::clone(&sent_openings)));
             }
-            let label = skip.and(Some(drawn.number)).filter(|&number| number >= kept);
-            let mut prompts = drawn.prompts();
-            let opening = label.into_iter().fold(prompts.next().unwrap_or_default(), with_number);
-            Ok(Conversation::new(opening, prompts.map(|said| (said, pause)).collect(), false)
-                .into())
+            let later = drawn.prompts().skip(1).map(|said| (said, pause)).collect();
+            Ok(Conversation::new(drawn.opening(), later, false).into())
         })))
     }
 
@@ -207,7 +206,13 @@ impl Dataset {
                 (None, &ReplyLength::Tokens(tokens)) => tokens,
                 (None, _) => fallback,
             });
-            Ok(Drawn { number, output_tokens: lengths.collect(), entry: entry.clone() })
+            let needs_number = skip.is_some() && number >= kept;
+            Ok(Drawn {
+                number,
+                needs_number,
+                output_tokens: lengths.collect(),
+                entry: entry.clone(),
+            })
         }))
     }
 
