@@ -78,6 +78,7 @@ impl<'a> Chunk<'a> {
             "usage" => self.read_usage(cursor),
             "timings" => self.read_timings(cursor),
             "meta_info" => self.reported.read_meta_info(cursor),
+            "sglext" => self.reported.read_sglang_details(cursor),
             "metrics" => self.reported.read_vllm_metrics(cursor),
             "x_groq" | "time_info" | "perf_metrics" => self.read_service_fields(cursor),
             "error" => self.read_error(cursor),

@@ -12,6 +12,10 @@ pub enum Field {
     StreamOptions,
     /// SGLang's figures, which it gives only for a chat reply that is not streamed.
     MetaInfo,
+    /// SGLang's counts of drafted and accepted tokens.
+    DraftDetails,
+    /// SGLang's count of cached tokens, which otherwise needs a flag on the server.
+    CacheDetails,
     IgnoreEos,
     /// The limit's older name. Without it the newer one is sent.
     MaxTokens,
@@ -22,11 +26,13 @@ pub enum Field {
 }
 
 impl Field {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
         Self::MetaInfo,
+        Self::DraftDetails,
+        Self::CacheDetails,
         Self::IgnoreEos,
         Self::MaxTokens,
         Self::Tools,
@@ -39,6 +45,8 @@ impl Field {
             Self::TimingsPerToken => "timings_per_token",
             Self::StreamOptions => "stream_options",
             Self::MetaInfo => "return_meta_info",
+            Self::DraftDetails => "return_spec_tokens_details",
+            Self::CacheDetails => "return_cached_tokens_details",
             Self::IgnoreEos => "ignore_eos",
             Self::MaxTokens => "max_tokens",
             Self::Tools => "tools",
@@ -46,8 +54,8 @@ impl Field {
         }
     }
 
-    fn bit(self) -> u8 {
-        1 << self as u8
+    fn bit(self) -> u16 {
+        1 << self as u16
     }
 
     fn is_refused_by(self, message: &str) -> bool {
@@ -76,7 +84,7 @@ impl Field {
 
 /// A set of optional fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fields(u8);
+pub struct Fields(u16);
 
 impl Fields {
     /// The extra fields that a server is known to understand. They ask for running token counts
@@ -86,6 +94,8 @@ impl Fields {
         let mut fields = Self::default();
         fields.set(Field::ContinuousUsage, extensions.continuous_usage || simulated);
         fields.set(Field::MetaInfo, extensions.chat_meta_info && api == Api::Chat);
+        fields.set(Field::DraftDetails, extensions.token_details);
+        fields.set(Field::CacheDetails, extensions.token_details);
         fields.set(Field::TimingsPerToken, extensions.timings_per_token);
         fields
     }
@@ -107,7 +117,7 @@ impl Fields {
     }
 
     pub fn all() -> Self {
-        Self(u8::MAX)
+        Self(u16::MAX)
     }
 
     /// The fields of this set that `failure` objects to.
@@ -134,11 +144,21 @@ mod tests {
 
     #[test]
     fn a_server_is_sent_only_the_extra_fields_that_it_understands() {
-        use Field::{ContinuousUsage, MetaInfo, TimingsPerToken};
+        use Field::{CacheDetails, ContinuousUsage, DraftDetails, MetaInfo, TimingsPerToken};
         let cases: [(Option<Software>, bool, Api, &[Field]); 7] = [
             (Some(Software::Vllm), false, Api::Chat, &[ContinuousUsage]),
-            (Some(Software::Sglang), false, Api::Chat, &[ContinuousUsage, MetaInfo]),
-            (Some(Software::Sglang), false, Api::Completions, &[ContinuousUsage]),
+            (
+                Some(Software::Sglang),
+                false,
+                Api::Chat,
+                &[ContinuousUsage, MetaInfo, DraftDetails, CacheDetails],
+            ),
+            (
+                Some(Software::Sglang),
+                false,
+                Api::Completions,
+                &[ContinuousUsage, DraftDetails, CacheDetails],
+            ),
             (Some(Software::LlamaCpp), false, Api::Chat, &[TimingsPerToken]),
             (Some(Software::Ollama), false, Api::Chat, &[]),
             (None, false, Api::Chat, &[]),

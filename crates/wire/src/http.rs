@@ -30,7 +30,7 @@ impl Head {
     }
 
     /// The comma-separated items of every header of this name.
-    fn items(&self, name: &'static str) -> impl Iterator<Item = &str> {
+    pub(crate) fn items(&self, name: &'static str) -> impl Iterator<Item = &str> {
         let values = self.headers.iter().filter(move |(key, _)| key.eq_ignore_ascii_case(name));
         values.flat_map(|(_, value)| value.split(',')).map(str::trim).filter(|v| !v.is_empty())
     }

@@ -18,6 +18,7 @@ mod prometheus;
 mod reply;
 mod request;
 mod server_error;
+mod server_timing;
 mod sse;
 mod structured;
 mod tool_calls;

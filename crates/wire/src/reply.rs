@@ -8,7 +8,8 @@ use crate::events::Mark;
 use crate::http::{Head, Parser, Part};
 use crate::json::Invalid;
 use crate::{
-    Dialect, Framing, MAX_EVENT_BYTES, MemoryBudget, Trace, protocol, recycle, server_error, sse,
+    Dialect, Framing, MAX_EVENT_BYTES, MemoryBudget, Trace, protocol, recycle, server_error,
+    server_timing, sse,
 };
 
 /// Ends a reply that would never stop.
@@ -226,6 +227,7 @@ impl Reply {
             self.body = Body::Refusal(Box::new(head), Vec::new());
             return Ok(());
         }
+        self.trace.add_figures(server_timing::of_items(head.items(server_timing::HEADER)));
         match head.header("content-encoding") {
             Some(coding) if !coding.eq_ignore_ascii_case("identity") => Err(protocol(format!(
                 "the reply is compressed ({coding}) though we asked for none; turn that off in the server or proxy"
@@ -340,7 +342,11 @@ fn read_event(
     arrival: Arrival,
 ) -> Result<(), Failure> {
     match event.data.trim_ascii() {
-        _ if *done => Ok(()),
+        // What follows the end is no part of the reply, so its arrival is not recorded.
+        data if *done => {
+            trace.add_figures(server_timing::of_event(data).unwrap_or_default());
+            Ok(())
+        }
         data if event.is_error => Err(stream_error(data)),
         b"[DONE]" => {
             *done = true;

@@ -64,7 +64,9 @@ impl BodyTemplate {
         members.extend(extra.clone());
         for field in Field::ALL {
             let suits = match field {
-                Field::IgnoreEos | Field::MaxTokens => true,
+                Field::IgnoreEos | Field::MaxTokens | Field::DraftDetails | Field::CacheDetails => {
+                    true
+                }
                 Field::Tools | Field::ToolChoice => false,
                 Field::MetaInfo => !stream,
                 _ => stream,
@@ -141,12 +143,14 @@ impl BodyTemplate {
             format!("\"{name}\":{output_tokens}{}", dialect.options_object.map_or(",", |_| ""))
         });
         format!(
-            "{{{}{}{}{}{}{}{}",
+            "{{{}{}{}{}{}{}{}{}{}",
             optional(Field::Tools, &self.tools[usize::from(!fields.has(Field::ToolChoice))]),
             self.fixed,
             optional(Field::StreamOptions, usage),
             optional(Field::TimingsPerToken, r#""timings_per_token":true,"#),
             optional(Field::MetaInfo, r#""return_meta_info":true,"#),
+            optional(Field::DraftDetails, r#""return_spec_tokens_details":true,"#),
+            optional(Field::CacheDetails, r#""return_cached_tokens_details":true,"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
             limit.unwrap_or_default(),
         )
@@ -189,6 +193,7 @@ mod tests {
         let want = json!({
             "model": "m", "stream": true, "max_tokens": 9, "ignore_eos": true, "timings_per_token": true,
             "stream_options": {"include_usage": true, "continuous_usage_stats": true},
+            "return_spec_tokens_details": true, "return_cached_tokens_details": true,
             "messages": [{"role": "user", "content": "a \"b\""}],
         });
         assert_eq!(body(Api::Chat, true, json!({})), want);
@@ -196,7 +201,10 @@ mod tests {
 
     #[test]
     fn the_users_fields_win_and_stream_options_need_a_stream() {
-        let want = json!({"model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "return_meta_info": true, "prompt": "a \"b\""});
+        let want = json!({
+            "model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "prompt": "a \"b\"",
+            "return_meta_info": true, "return_spec_tokens_details": true, "return_cached_tokens_details": true,
+        });
         assert_eq!(body(Api::Completions, false, json!({"ignore_eos": false})), want);
     }
 }

@@ -124,9 +124,13 @@ impl Trace {
         Ok(())
     }
 
+    pub(crate) fn add_figures(&mut self, figures: ServerFigures) {
+        self.server = figures.or(self.server);
+    }
+
     fn take_figures(&mut self, reported: &Reported) {
         if reported.server != ServerFigures::default() {
-            self.server = reported.server.or(self.server);
+            self.add_figures(reported.server);
         }
         self.tokens_per_pass = reported.tokens_per_pass.or(self.tokens_per_pass);
         self.reasoning.counted = reported.reasoning_tokens.or(self.reasoning.counted);

@@ -30,7 +30,9 @@ impl<'a> Reported<'a> {
             | "spec_num_correct_drafts"
             | "spec_accept_token_num" => set(&mut server.accepted_tokens, cursor, count),
             "num_spec_steps" | "spec_verify_ct" => set(&mut server.draft_steps, cursor, count),
-            "acceptance_histogram" => set(&mut self.histogram, cursor, Some),
+            "acceptance_histogram" | "spec_correct_drafts_histogram" => {
+                set(&mut self.histogram, cursor, Some)
+            }
             _ => cursor.skip(),
         }
     }
@@ -73,6 +75,30 @@ impl<'a> Reported<'a> {
         let stamped = began.filter(|&began| began > 0.0).zip(ended);
         let millis = stamped.map(|(began, ended)| (ended - began) * 1e3);
         set_time(&mut self.server, |s| &mut s.prefill, millis)
+    }
+
+    /// The `sglext` that SGLang adds to OpenAI's replies when asked.
+    pub(crate) fn read_sglang_details(&mut self, cursor: &mut Cursor<'a>) -> JsonResult {
+        cursor.object(|key, cursor| match key {
+            "spec_tokens_details" => {
+                cursor.object(|key, cursor| self.read_speculation(key, cursor))
+            }
+            "cached_tokens_details" => self.read_cache_tiers(cursor),
+            _ => cursor.skip(),
+        })
+    }
+
+    /// Each cached token is counted once, under the tier where it was found.
+    fn read_cache_tiers(&mut self, cursor: &mut Cursor<'a>) -> JsonResult {
+        let mut total: Option<u32> = None;
+        cursor.object(|tier, cursor| {
+            if let ("device" | "host" | "storage", Some(tokens)) = (tier, count(cursor.raw()?)) {
+                total = Some(tokens.saturating_add(total.unwrap_or(0)));
+            }
+            Ok(())
+        })?;
+        self.server.cached_tokens = total.or(self.server.cached_tokens);
+        Ok(())
     }
 
     /// vLLM's figures. Its time to the first token runs from scheduling, so it is our prefill.

@@ -34,6 +34,8 @@ pub struct Route {
     pub proxy: Option<Proxy>,
     pub(super) tls: Option<TlsClient>,
     headers: String,
+    /// A line for each POST, which is chosen once the server has said what it is.
+    post_header: OnceLock<String>,
     pub(super) http2: bool,
     /// The addresses of the host, or of the proxy, in the resolver's order.
     pub(crate) resolved: OnceLock<Vec<SocketAddr>>,
@@ -82,6 +84,7 @@ impl Route {
             proxy,
             tls,
             headers,
+            post_header: OnceLock::new(),
             http2,
             resolved: OnceLock::new(),
             socket: OnceLock::new(),
@@ -100,15 +103,24 @@ impl Route {
         self.round_robin.get().map_or(1, RoundRobin::count)
     }
 
+    /// Adds a header to each POST from now on, unless the user has set one of that name.
+    pub fn set_post_header(&self, name: &str, value: &str) {
+        let mut names = self.headers.lines().filter_map(|line| Some(line.split_once(':')?.0));
+        if !names.any(|given| given.eq_ignore_ascii_case(name)) {
+            self.post_header.get_or_init(|| format!("{name}: {value}\r\n"));
+        }
+    }
+
     /// The head of a POST of `body_bytes`, or else of a GET. `more` is whole lines of headers.
     pub(crate) fn head(&self, path: &str, more: &str, body_bytes: Option<usize>) -> String {
         let forwarded = self.proxy.is_some() && !self.address.secure;
         let origin = if forwarded { self.address.origin() } else { String::new() };
         let query = &self.address.query;
         let headers = &self.headers;
+        let added = self.post_header.get().map_or("", String::as_str);
         match body_bytes {
             Some(length) => format!(
-                "POST {origin}{path}{query} HTTP/1.1\r\n{headers}{more}Content-Length: {length}\r\n\r\n"
+                "POST {origin}{path}{query} HTTP/1.1\r\n{headers}{added}{more}Content-Length: {length}\r\n\r\n"
             ),
             None => format!("GET {origin}{path}{query} HTTP/1.1\r\n{headers}{more}\r\n"),
         }

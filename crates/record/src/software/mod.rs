@@ -97,15 +97,19 @@ impl SettingName {
     }
 }
 
-/// The request fields outside OpenAI's API that a server is known to understand.
+/// The request fields and headers outside OpenAI's API that a server is known to understand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestExtensions {
     /// `stream_options.continuous_usage_stats`
     pub continuous_usage: bool,
     /// `return_meta_info`, in the chat API only.
     pub chat_meta_info: bool,
+    /// `return_spec_tokens_details` and `return_cached_tokens_details`
+    pub token_details: bool,
     /// `timings_per_token`
     pub timings_per_token: bool,
+    /// The name and value of a header that asks for its own times with each reply.
+    pub timing_header: Option<(&'static str, &'static str)>,
 }
 
 /// Where a server always says that it uses speculative decoding.

@@ -4,8 +4,13 @@ use serde_json::json;
 
 use super::{Metric, Profile, RequestExtensions, SettingName, SpeculationReport, TuningFlags};
 
-const NO_EXTENSIONS: RequestExtensions =
-    RequestExtensions { continuous_usage: false, chat_meta_info: false, timings_per_token: false };
+const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
+    continuous_usage: false,
+    chat_meta_info: false,
+    token_details: false,
+    timings_per_token: false,
+    timing_header: None,
+};
 
 /// For software whose front end has no setting.
 const MORE_SERVERS: SettingName = SettingName::new("the number of server processes");
@@ -84,7 +89,12 @@ pub(super) const VLLM: Profile = Profile {
 pub(super) const SGLANG: Profile = Profile {
     name: "SGLang",
     owner: Some("sglang"),
-    extensions: RequestExtensions { continuous_usage: true, chat_meta_info: true, ..NO_EXTENSIONS },
+    extensions: RequestExtensions {
+        continuous_usage: true,
+        chat_meta_info: true,
+        token_details: true,
+        ..NO_EXTENSIONS
+    },
     metrics_prefix: Some("sglang"),
     metric_names: &[
         (Metric::Running, "num_running_reqs"),
@@ -132,6 +142,10 @@ pub(super) const SGLANG: Profile = Profile {
 pub(super) const TENSORRT_LLM: Profile = Profile {
     name: "TensorRT-LLM",
     owner: Some("tensorrt_llm"),
+    extensions: RequestExtensions {
+        timing_header: Some(("X-TRTLLM-return-metrics", "1")),
+        ..NO_EXTENSIONS
+    },
     // Its `/metrics` is JSON, and reading it would empty it for the server's owner.
     metrics_paths: &["prometheus/metrics"],
     metrics_prefix: Some("trtllm"),

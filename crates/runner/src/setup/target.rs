@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokentime_engine::{
     Address, Client, Identity, Proxy, Route, Secrets, engine_setup, identify, spread_connections,
 };
-use tokentime_record::{Engine, ErrorKind, Failure, Nanos, Server, Workload};
+use tokentime_record::{Engine, ErrorKind, Failure, Nanos, Server, Software, Workload};
 
 use super::credentials::Credentials;
 use crate::Result;
@@ -72,6 +72,7 @@ impl Target {
             .map(|failure| Failure { message: secrets.message(&failure.message), ..failure });
         let models =
             if named.is_empty() { Vec::from_iter(identity.models.first().cloned()) } else { named };
+        ask_for_server_times(&route, &identity, spec);
         let address_note = spread_connections(&mut Client::new(route.clone())?);
         let engine =
             engine_setup(&mut client, &identity, !spec.watch.no_metrics).or(&spec.engine.given());
@@ -136,5 +137,14 @@ impl Target {
         let more = if models.len() > 5 { " and others" } else { "" };
         (!models.is_empty())
             .then(|| self.secrets.message(&(models[..models.len().min(5)].join(", ") + more)))
+    }
+}
+
+/// A gateway may hide that the server is TensorRT-LLM, which `perf_metrics` then tells us.
+fn ask_for_server_times(route: &Route, identity: &Identity, spec: &RunSpec) {
+    let stated = spec.watch.perf_metrics.then_some(&Software::TensorRtLlm);
+    let extensions = Software::request_extensions(stated.or(identity.software.as_ref()));
+    if let Some((name, value)) = extensions.timing_header {
+        route.set_post_header(name, value);
     }
 }
