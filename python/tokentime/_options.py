@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
     """The flags of `tokentime run`, with `_` for `-`. Its `--help` describes each."""
 
     model: str | Sequence[str]
+    random_targets: bool
     api: str
     config: StrPath
     out: StrPath
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     arrival_cycle: int
     batch: int
     ramp: Time
+    ramp_over_requests: str
     ramp_from: float
     trace: StrPath
     trace_speed: float
@@ -59,6 +61,9 @@ class Options(TypedDict, total=False):
     input_tokens: Lengths
     output_tokens: Lengths
     preset: str
+    lengths_from: StrPath
+    corpus: StrPath
+    include_start_token: bool
     include_template: bool
     prefix_tokens: int
     prefix_pool: int
@@ -71,13 +76,26 @@ class Options(TypedDict, total=False):
     session_header: str
     think_time: Time
     images: int
+    min_images: int
     image_size: str
     image: StrPath | Sequence[StrPath]
+    media_position: str
+    inputs_per_request: int
+    query_tokens: int
+    chat_template: StrPath
+    chat_template_kwargs: Mapping[str, Any] | str
     token_ids: bool
     no_ignore_eos: bool
     dataset: StrPath
+    dataset_part: str
     prompt_column: str
+    prompt_format: str
+    media_column: str | Sequence[str]
     output_column: str
+    filter: Mapping[str, str] | Sequence[str] | str
+    audio_length: str
+    prompts_only: bool
+    no_repeat: bool
     no_shuffle: bool
     min_tokens: int
     max_input_tokens: int
@@ -86,6 +104,7 @@ class Options(TypedDict, total=False):
 
     api_key: str
     header: Mapping[str, str] | Sequence[str] | str
+    request_id_prefix: str
     extra_body: Mapping[str, Any] | str
     temperature: float
     top_p: float
@@ -94,10 +113,13 @@ class Options(TypedDict, total=False):
     limit_field: str
     http2: bool
     ca_cert: StrPath
+    insecure: bool
+    wait: Time
 
     metrics_url: str
     no_metrics: bool
     perf_metrics: bool
+    server_profiler: bool
     dcgm_url: str
     gpus: Sequence[int]
 
@@ -149,7 +171,7 @@ def _check_names(options: Mapping[str, Any]) -> None:
 def _texts(name: str, value: Any) -> list[str]:
     if value is None or value is False:
         return []
-    if isinstance(value, Mapping) and name == "extra_body":
+    if isinstance(value, Mapping) and name in ("extra_body", "chat_template_kwargs"):
         return [json.dumps(dict(value))]
     if isinstance(value, Mapping):
         return [f"{key}={_text(item)}" for key, item in value.items()]

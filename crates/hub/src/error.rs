@@ -1,7 +1,7 @@
 //! Why the hub did not give a file, and what the user can do about it.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{subject}: {cause}")]
@@ -15,6 +15,20 @@ impl HubError {
         let subject =
             format!("‹tokenizer› {name} is not a file or folder here, and the hub did not give it");
         Self { subject, cause }
+    }
+
+    pub(crate) fn model(cause: Cause) -> Self {
+        Self {
+            subject: "it is not a file or folder here, and the hub did not give it".into(),
+            cause,
+        }
+    }
+
+    pub(crate) fn folder(folder: &Path, cause: Cause) -> Self {
+        Self {
+            subject: format!("cannot read a dataset from the folder {}", folder.display()),
+            cause,
+        }
     }
 
     pub(crate) fn dataset(name: &str, cause: Cause) -> Self {

@@ -3,6 +3,7 @@
 
 mod cache;
 mod error;
+mod folder;
 mod http;
 mod listing;
 mod name;
@@ -11,7 +12,7 @@ mod select;
 mod settings;
 mod splits;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use error::Cause;
 pub use error::HubError;
@@ -37,11 +38,26 @@ pub struct Download {
 
 /// The `tokenizer.json` of the model `OWNER/NAME[@REVISION]`.
 pub fn tokenizer(name: &str) -> Result<PathBuf, HubError> {
-    let download = || {
-        let mut model = Repository::new(Name::model(name)?, Settings::from_environment()?);
-        model.file("tokenizer.json")
-    };
-    download().map_err(|cause| HubError::tokenizer(name, cause))
+    download_from_model(name, "tokenizer.json").map_err(|cause| HubError::tokenizer(name, cause))
+}
+
+/// Any other file of such a model.
+pub fn model_file(name: &str, file: &str) -> Result<PathBuf, HubError> {
+    download_from_model(name, file).map_err(HubError::model)
+}
+
+fn download_from_model(name: &str, file: &str) -> Result<PathBuf, Cause> {
+    Repository::new(Name::model(name)?, Settings::from_environment()?).file(file)
+}
+
+/// The files of a dataset in a local folder, chosen as [`dataset`] chooses them. If it has no
+/// table of entries, those that `is_entry` accepts.
+pub fn dataset_in(
+    folder: &Path,
+    part: Option<&str>,
+    is_entry: fn(&Path) -> bool,
+) -> Result<Download, HubError> {
+    folder::select_in(folder, part, is_entry).map_err(|cause| HubError::folder(folder, cause))
 }
 
 /// The files of the dataset `OWNER/NAME[@REVISION][/PART]`. The part is a file, a folder, a pattern
@@ -59,11 +75,15 @@ pub fn trace(name: &str) -> Result<Download, HubError> {
     let download = || {
         let (repository, selected) = select_files(name)?;
         if selected.files.len() > 1 {
-            return Err(select::ask_for_one_file(&repository.name, &selected.files));
+            return Err(select::ask_for_one_file(&naming(&repository.name), &selected.files));
         }
         download_files(repository, selected)
     };
     download().map_err(|cause| HubError::dataset(name, cause))
+}
+
+fn naming(name: &Name) -> impl Fn(&str) -> String {
+    move |part| format!("hf:{name}/{part}")
 }
 
 fn select_files(name: &str) -> Result<(Repository, Selected), Cause> {
@@ -73,7 +93,7 @@ fn select_files(name: &str) -> Result<(Repository, Selected), Cause> {
         Some(file) if select::names_one_file(file) => Selected::file(file),
         _ => {
             let listing = repository.listing()?;
-            select::select(&repository.name, &listing, part)?
+            select::select(&naming(&repository.name), &listing, part)?
         }
     };
     Ok((repository, selected))

@@ -2,13 +2,15 @@
 
 use crate::error::Cause;
 use crate::listing::Listing;
-use crate::name::Name;
 use crate::splits::{self, DEFAULT_CONFIG, Split};
 
 /// By the start of their names. The training split is the largest, so its prompts repeat last.
 const PREFERRED_SPLITS: [&str; 3] = ["train", "test", "validation"];
 /// How many names a message lists.
 const MAX_LISTED: usize = 8;
+
+/// How the user names a part of this dataset.
+pub(crate) type Naming<'a> = &'a dyn Fn(&str) -> String;
 
 pub(crate) struct Selected {
     pub(crate) files: Vec<String>,
@@ -32,7 +34,7 @@ pub(crate) fn names_one_file(part: &str) -> bool {
 
 /// `part` is tried as a file, as a configuration or a split, and last as a folder or a pattern.
 pub(crate) fn select(
-    name: &Name,
+    name: Naming,
     listing: &Listing,
     part: Option<&str>,
 ) -> Result<Selected, Cause> {
@@ -85,7 +87,7 @@ fn preferred<'a>(candidates: &[&'a Split<'a>]) -> Option<&'a Split<'a>> {
     candidates.iter().copied().filter(|split| split.config == *config).min_by_key(rank)
 }
 
-fn split_note(name: &Name, chosen: &Split, all: &[Split]) -> String {
+fn split_note(name: Naming, chosen: &Split, all: &[Split]) -> String {
     let files = match chosen.files.len() {
         1 => "1 file".into(),
         count => format!("{count} files"),
@@ -98,19 +100,20 @@ fn split_note(name: &Name, chosen: &Split, all: &[Split]) -> String {
         all.iter().map(full_name).filter(|other| *other != full_name(chosen)).collect();
     if let Some(example) = others.first() {
         note += &format!(
-            " It also has {}. To read another, name it, as in hf:{name}/{example}.",
-            list(&others)
+            " It also has {}. To read another, name it, as in {}.",
+            list(&others),
+            name(example)
         );
     }
     note
 }
 
 /// `files` has at least two.
-pub(crate) fn ask_for_one_file(name: &Name, files: &[impl AsRef<str>]) -> Cause {
+pub(crate) fn ask_for_one_file(name: Naming, files: &[impl AsRef<str>]) -> Cause {
     Cause::Usage(format!(
-        "it has {} files, so name one, as in hf:{name}/{}; others are {}",
+        "it has {} files, so name one, as in {}; others are {}",
         files.len(),
-        files[0].as_ref(),
+        name(files[0].as_ref()),
         list(&files[1..])
     ))
 }
@@ -133,7 +136,7 @@ mod tests {
     fn chosen(files: &str, configs: &Value, part: Option<&str>) -> String {
         let files = files.split_whitespace().map(String::from).collect();
         let listing = Listing { configs: configs.clone(), ..Listing::of_files(files) };
-        match select(&Name::dataset("o/n").unwrap().0, &listing, part) {
+        match select(&|part| format!("hf:o/n/{part}"), &listing, part) {
             Ok(selected) => selected.files.join(" "),
             Err(cause) => cause.to_string(),
         }

@@ -102,7 +102,7 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
     if seen.speculation {
         add("speculation", "The server speculates, and its gain depends on the text and the load. To settle it, measure this load with ‹verify›.".into());
     }
-    if summary.run.workload.prompts.images > 0 {
+    if summary.run.workload.prompts.has_media() {
         add("images", "Images are not modelled, and are left out of the prompts. To settle it, measure this load with ‹verify›.".into());
     }
     all

@@ -33,7 +33,7 @@ pub use lengths::Lengths;
 pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
     Api, Arrival, Bound, Cancel, Client, Conversations, FORMAT_VERSION, Load, Manifest, Prefixes,
-    Prompts, Ramp, Server, SessionKind, Workload,
+    Prompts, Ramp, RampCurve, Server, SessionKind, Workload,
 };
 pub use mention::spell_mentions;
 pub use merge::{MergeError, merge};

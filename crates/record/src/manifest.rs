@@ -144,12 +144,29 @@ impl Workload {
     }
 }
 
-/// The load rises evenly from `from` to its full rate or concurrency.
+/// The load rises from `from` to its full rate or concurrency.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ramp {
     pub from: f64,
     #[serde(rename = "span_ns")]
     pub span: Nanos,
+    /// The rate rises with each request, and `span` is what that takes on average. Without this
+    /// the load rises evenly with time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_requests: Option<RampCurve>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RampCurve {
+    Linear,
+    Exponential,
+}
+
+impl std::fmt::Display for RampCurve {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// This share of requests is dropped, this long after being sent.
@@ -209,11 +226,22 @@ pub enum Api {
     Completions,
     Responses,
     Embeddings,
+    /// vLLM's embeddings of chat messages.
+    ChatEmbeddings,
+    Rerank,
+    Transcription,
     /// Anthropic's Messages.
     Anthropic,
     Sglang,
     Ollama,
     Flexflow,
+}
+
+impl Api {
+    /// Whether a reply holds no text, but vectors or scores.
+    pub fn is_pooling(self) -> bool {
+        matches!(self, Self::Embeddings | Self::ChatEmbeddings | Self::Rerank)
+    }
 }
 
 impl std::fmt::Display for Api {
@@ -302,14 +330,39 @@ pub struct Prompts {
     pub trace: Option<String>,
     /// The hash of the system prompt.
     pub system_hash: Option<TextHash>,
-    /// The number of images in each prompt.
+    /// The number of images in each prompt; the most, if it varies.
     pub images: u32,
+    /// The fewest images in a prompt, if their number varies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_images: Option<u32>,
+    /// The dataset's prompts have images, audio or video.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_dataset_media: bool,
+    /// The trace that each request's lengths are drawn from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lengths_from: Option<String>,
+    /// The text whose lines make up synthetic prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corpus: Option<String>,
+    /// Where the chat template is from, if the client wrapped each prompt in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat_template: Option<String>,
+    /// How many prompts each request embeds or ranks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs_per_request: Option<u32>,
     /// `input_tokens` is the server's count, with its chat template.
     pub includes_template: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dataset_format: Option<DatasetFormat>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_format: Option<TraceFormat>,
+}
+
+impl Prompts {
+    /// Whether the server reads more than text, which costs tokens and time that we do not count.
+    pub fn has_media(&self) -> bool {
+        self.images > 0 || self.has_dataset_media
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

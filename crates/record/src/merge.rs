@@ -160,7 +160,14 @@ fn portable(workload: &Workload, with_tokenizer: bool) -> Workload {
     if !with_tokenizer {
         prompts.tokenizer = None;
     }
-    for path in [&mut prompts.dataset, &mut prompts.trace, &mut prompts.tokenizer] {
+    for path in [
+        &mut prompts.dataset,
+        &mut prompts.trace,
+        &mut prompts.tokenizer,
+        &mut prompts.lengths_from,
+        &mut prompts.corpus,
+        &mut prompts.chat_template,
+    ] {
         *path = path.as_ref().and_then(|path| path.rsplit(['/', '\\']).next().map(String::from));
     }
     workload

@@ -11,7 +11,7 @@ pub(crate) fn describe_load(load: Load) -> String {
         Load::Closed { concurrency } => {
             format!("{} at a time", counted(concurrency.into(), "request"))
         }
-        Load::Unknown => "the program's prefixes requests".into(),
+        Load::Unknown => "the program's own requests".into(),
         Load::Waves { size } => format!("waves of {}", counted(size.into(), "request")),
         Load::Open { rate, arrival, cap } => {
             let spacing = match arrival {
@@ -49,7 +49,10 @@ fn describe_turns(each: Conversations) -> String {
 pub fn describe_traffic(workload: &Workload) -> String {
     let parts = [
         Some(describe_load(workload.load).replace("request", unit(workload))),
-        workload.ramp.map(|ramp| format!("reached from {} over {}", ramp.from, ramp.span)),
+        workload.ramp.map(|ramp| match ramp.over_requests {
+            Some(curve) => format!("reached from {} by the last request ({curve})", ramp.from),
+            None => format!("reached from {} over {}", ramp.from, ramp.span),
+        }),
         workload.conversations.map(describe_turns),
         workload
             .cancel
@@ -90,7 +93,7 @@ pub fn describe_prompts(prompts: &Prompts) -> String {
         (None, Some(length), None) => {
             format!("synthetic, about {length} (estimated: no tokenizer)")
         }
-        (None, None, tokenizer) => match &prompts.trace {
+        (None, None, tokenizer) => match prompts.trace.as_ref().or(prompts.lengths_from.as_ref()) {
             Some(trace) if prompts.token_ids => format!("random ids, with the lengths in {trace}"),
             Some(trace) if tokenizer.is_some() => format!("synthetic, with the lengths in {trace}"),
             Some(trace) => {
@@ -100,6 +103,9 @@ pub fn describe_prompts(prompts: &Prompts) -> String {
         },
     };
     let additions = [
+        prompts.corpus.as_ref().map(|path| format!(", of lines from {path}")),
+        prompts.chat_template.as_ref().map(|name| format!(", in the chat template of {name}")),
+        prompts.inputs_per_request.map(|count| format!(", {count} in each request")),
         prompts.includes_template.then(|| ", chat template included".into()),
         prompts.prefixes.map(|prefixes| {
             format!(
@@ -110,7 +116,11 @@ pub fn describe_prompts(prompts: &Prompts) -> String {
             )
         }),
         prompts.system_hash.map(|_| ", after a system prompt".into()),
-        (prompts.images > 0).then(|| format!(", with {}", counted(prompts.images.into(), "image"))),
+        (prompts.images > 0).then(|| {
+            let fewest = prompts.min_images.map(|count| format!("{count} to ")).unwrap_or_default();
+            format!(", with {fewest}{}", counted(prompts.images.into(), "image"))
+        }),
+        prompts.has_dataset_media.then(|| ", with its images, audio or video".into()),
     ];
     let replies = describe_replies(prompts).map(|text| format!("; {text}")).unwrap_or_default();
     format!("{source}{}{replies}", String::from_iter(additions.into_iter().flatten()))

@@ -81,7 +81,9 @@ impl Preview {
         self.token_table(&mut page);
         let body = self.first_body.to_string();
         let more = if body.chars().count() > SHOWN_CHARACTERS { "…" } else { "" };
-        page.field("First body", &format!("{body:.SHOWN_CHARACTERS$}{more}"));
+        if !self.first_body.is_null() {
+            page.field("First body", &format!("{body:.SHOWN_CHARACTERS$}{more}"));
+        }
         for note in &self.run.notes {
             page.hanging("Note: ", note);
         }

@@ -7,7 +7,7 @@ use tokentime_engine::{Plan, input_of};
 use tokentime_net::Clock;
 use tokentime_record::{Load, Nanos, RunTime, SessionKind, TextHash};
 use tokentime_report::{Planned, Preview};
-use tokentime_wire::Dialect;
+use tokentime_wire::{Dialect, Takes};
 use tokentime_workload::{Ended, Prompt, Reply};
 
 use crate::setup::Setup;
@@ -97,6 +97,10 @@ fn redacted_body(prompt: &Prompt, plan: &Plan, spec: &RunSpec) -> Value {
     let template = &plan.endpoints[0].body;
     let input = input_of(prompt);
     let fields = template.fields.within(template.fields_for(input));
+    if Dialect::of(plan.api).takes == Takes::Audio {
+        // Its body is a form, and most of it is a sound file.
+        return Value::Null;
+    }
     let opening = template.opening(fields, prompt.output_tokens).into_bytes();
     let body = serde_json::from_slice(&[opening, template.closing(input)].concat());
     secrecy::hide_keys(secrecy::redact_body(&body.unwrap_or_default()), &secrecy::keys(spec)).into()

@@ -54,7 +54,9 @@ fn without_obstacles(suggestion: Suggestion, mut spec: RunSpec) -> RunSpec {
             let trace = load.trace.clone().filter(|_| !load.replays_times());
             (load.rate, load.ramp, load.trace) = (None, None, trace);
         }
-        Suggestion::Rate(rate) if load.ramp_from >= Some(rate) => load.ramp = None,
+        Suggestion::Rate(rate) if load.ramp_from >= Some(rate) => {
+            (load.ramp, load.ramp_over_requests) = (None, None);
+        }
         Suggestion::NaturalReplies { allow_eos: true, .. } => {
             spec.request.extra_body = spec.request.extra_body.and_then(without_ignore_eos);
         }

@@ -9,6 +9,7 @@ mod counting;
 mod error_code;
 mod events;
 mod fields;
+mod form;
 mod hidden;
 pub mod http;
 mod json;

@@ -1,9 +1,9 @@
-//! The JSON body of a generation request.
+//! The body of a generation request.
 
 use serde_json::{Map, Value, json};
 use tokentime_record::Api;
 
-use crate::{Dialect, Field, Fields, Framing, Input, Structure};
+use crate::{Dialect, Field, Fields, Framing, Input, Structure, Takes, form};
 
 /// Sampling options. Some APIs want them in a nested object, together with the output limit.
 const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
@@ -81,7 +81,11 @@ impl BodyTemplate {
         }
         let nested = dialect.options_object.and_then(|name| extra.get(name)?.as_object());
         let given = extra.keys().chain(nested.into_iter().flat_map(Map::keys)).cloned().collect();
-        let (fixed, structure) = (listed(&members) + &options, Structure::of(extra));
+        let fixed = match dialect.takes {
+            Takes::Audio => form::fields(&members),
+            _ => listed(&members) + &options,
+        };
+        let structure = Structure::of(extra);
         Self { api, fixed, structure, given, tools: Default::default(), fields }
     }
 
@@ -132,6 +136,9 @@ impl BodyTemplate {
     pub fn opening(&self, fields: Fields, output_tokens: u32) -> String {
         let dialect = Dialect::of(self.api);
         let optional = |field, text| if fields.has(field) { text } else { "" };
+        if dialect.takes == Takes::Audio {
+            return self.form_opening(fields, output_tokens);
+        }
         let usage = if fields.has(Field::ContinuousUsage) {
             r#""stream_options":{"include_usage":true,"continuous_usage_stats":true},"#
         } else {
@@ -156,9 +163,23 @@ impl BodyTemplate {
         )
     }
 
+    fn form_opening(&self, fields: Fields, output_tokens: u32) -> String {
+        let mut opening = self.fixed.clone();
+        opening.extend(Dialect::of(self.api).limit.map(|name| form::field(name, output_tokens)));
+        if fields.has(Field::ContinuousUsage) {
+            let names = ["stream_include_usage", "stream_continuous_usage_stats"];
+            opening.extend(names.map(|name| form::field(name, true)));
+        }
+        opening
+    }
+
     /// The end of a body: the prompt's own fields, the prompt, and the closing brace.
     pub fn closing(&self, input: Input) -> Vec<u8> {
         let dialect = Dialect::of(self.api);
+        if dialect.takes == Takes::Audio {
+            let (format, bytes) = input.sound();
+            return form::sound_file(format, &bytes);
+        }
         let mut own = self.own_fields(input.fields);
         let mut options = String::new();
         if dialect.options_object.is_some() {

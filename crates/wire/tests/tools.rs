@@ -69,8 +69,12 @@ fn a_history_and_its_tools_take_each_apis_form() {
             json!({"max_tokens": 9, "prompt": "Hi", "response_format": format, "temperature": 1}),
         ),
     ];
-    let input =
-        Input { text: "Hi", messages: Some(&messages), fields: fields.as_object(), ids: None };
+    let input = Input {
+        text: "Hi",
+        messages: Some(&messages),
+        fields: fields.as_object(),
+        ..Input::default()
+    };
     for (api, mut want) in cases {
         want["stream"] = false.into();
         assert_eq!(body(api, json!({}), input), want, "{api}");

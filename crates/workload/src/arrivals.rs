@@ -1,7 +1,7 @@
 //! The schedule of an open loop. It never reads a clock.
 
 use rand_distr::{Distribution, Gamma};
-use tokentime_record::{Arrival, Nanos, Ramp};
+use tokentime_record::{Arrival, Nanos, Ramp, RampCurve};
 
 use crate::{RandomStream, random};
 
@@ -35,6 +35,41 @@ pub fn ramped(arrivals: Schedule, rate: f64, ramp: Ramp) -> Schedule {
         };
         Nanos::new((seconds * 1e9).round() as u64)
     }))
+}
+
+/// A rate that rises with each request, from the first to the last, as vLLM's ramps do.
+#[derive(Clone, Copy)]
+pub struct RequestRamp {
+    pub curve: RampCurve,
+    pub from: f64,
+    pub to: f64,
+    pub requests: u64,
+}
+
+impl RequestRamp {
+    /// The rate during the gap before request `index`.
+    fn rate(self, index: u64) -> f64 {
+        let progress = (index as f64 / (self.requests.max(2) - 1) as f64).min(1.0);
+        match self.curve {
+            RampCurve::Linear => self.from + (self.to - self.from) * progress,
+            RampCurve::Exponential => self.from * (self.to / self.from).powf(progress),
+        }
+    }
+
+    /// The mean time from the first request to the last.
+    pub fn span(self) -> Nanos {
+        Nanos::new(((1..self.requests).map(|index| 1e9 / self.rate(index)).sum::<f64>()) as u64)
+    }
+
+    /// Stretches each gap of `arrivals`, which were made at the full rate.
+    pub fn apply(self, arrivals: Schedule) -> Schedule {
+        let (mut previous, mut nanos) = (Nanos::ZERO, 0.0);
+        Box::new(arrivals.zip(0..).map(move |(at, index)| {
+            nanos += at.saturating_sub(previous).get() as f64 * self.to / self.rate(index);
+            previous = at;
+            Nanos::new(nanos.round() as u64)
+        }))
+    }
 }
 
 /// When each concurrency slot of a closed loop opens during a ramp. At least one opens at the start.
@@ -74,6 +109,19 @@ mod tests {
             arrival_times(200.0, Arrival::Constant, 1).nth(1999),
             Some(Nanos::from_millis(9995))
         );
+    }
+
+    #[test]
+    fn a_ramp_over_requests_gives_each_gap_its_own_rate() {
+        // The rates are 1, 2.5, 4 and 1, 2, 4. The first request has no gap before it.
+        for (curve, want_ms) in
+            [(RampCurve::Linear, [0, 400, 650]), (RampCurve::Exponential, [0, 500, 750])]
+        {
+            let ramp = RequestRamp { curve, from: 1.0, to: 4.0, requests: 3 };
+            let times = ramp.apply(Box::new(arrival_times(4.0, Arrival::Constant, 0)));
+            assert_eq!(Vec::from_iter(times.take(3)), want_ms.map(Nanos::from_millis), "{curve:?}");
+            assert_eq!(ramp.span(), Nanos::from_millis(want_ms[2]));
+        }
     }
 
     #[test]

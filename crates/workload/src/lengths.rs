@@ -29,7 +29,7 @@ pub(crate) fn draw(lengths: &Lengths, rng: &mut impl Rng) -> u32 {
     (tokens.round() as u32).clamp(1, Lengths::MAX)
 }
 
-fn pick_by_weight<'a>(parts: &'a [(Lengths, f64)], rng: &mut impl Rng) -> Option<&'a Lengths> {
+pub(crate) fn pick_by_weight<'a, T>(parts: &'a [(T, f64)], rng: &mut impl Rng) -> Option<&'a T> {
     let total_weight: f64 = parts.iter().map(|(_, weight)| weight).sum();
     let mut remaining = rng.random::<f64>() * total_weight;
     for (part, weight) in parts {

@@ -3,9 +3,12 @@
 mod agent;
 mod arrivals;
 mod bounded;
+mod chat_template;
+mod columns;
 mod dataset;
 mod extras;
 mod lengths;
+mod media;
 mod prefixes;
 mod prompt;
 mod session;
@@ -16,20 +19,24 @@ mod typical;
 mod unused_fields;
 
 pub use agent::{AGENT_SYSTEM_TOKENS, agent_system_prompt, agent_tools};
-pub use arrivals::{Schedule, arrival_times, openings, ramped, stretched};
+pub use arrivals::{RequestRamp, Schedule, arrival_times, openings, ramped, stretched};
+pub use chat_template::ChatTemplate;
+pub use columns::{Filter, PromptFormat};
 pub use dataset::{
-    Columns, Dataset, DatasetError, Limits, Replay, Selection, Supply, Usage, with_number,
+    Columns, Dataset, DatasetError, Limits, Replay, Selection, Supply, Usage, is_media_file,
+    with_number,
 };
-pub use extras::{Images, PromptExtras};
+pub use extras::PromptExtras;
 pub use lengths::estimated_tokens;
-pub use prompt::Prompt;
+pub use media::{ImageSizes, Images, MediaPosition};
+pub use prompt::{Prompt, grouped};
 pub use session::{Ended, Position, Reply, Session, SessionStream, first_turns, start_part_way};
-pub use synthetic::{Pauses, Shape, Synthetic};
+pub use synthetic::{Corpus, Pauses, Shape, Synthetic, rerank_query};
 pub use tokenizer::{LocalTokenizer, Tokenizer, TokenizerError};
 pub use trace::{SessionTrace, Trace, TraceError, TraceFile, TraceOptions, TraceSetting};
 pub use typical::typical_arrivals;
 
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 /// An endless supply of prompts.
@@ -48,6 +55,8 @@ enum RandomStream {
     Image,
     Cycle,
     Pause,
+    ImageSize,
+    Target,
 }
 
 fn random(seed: u64, stream: RandomStream, index: u64) -> ChaCha8Rng {
@@ -69,6 +78,11 @@ fn spread(number: u64, step: f64) -> f64 {
 /// the chosen items never line up with a round robin, or with a choice that uses another step.
 fn is_in_share(number: u64, share: f64, step: f64) -> bool {
     spread(number, step) < share
+}
+
+/// Which of `count` targets request `number` goes to, when they do not take turns.
+pub fn random_target(seed: u64, number: u64, count: u64) -> u64 {
+    random(seed, RandomStream::Target, number).random_range(0..count)
 }
 
 /// Whether request `number` is among the `share` of requests that the client cancels.

@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use tokentime_record::Nanos;
 
-use crate::{Position, Session};
+use crate::{Position, PromptStream, Session};
 
 #[derive(Clone, Default)]
 pub struct Prompt {
@@ -15,6 +16,10 @@ pub struct Prompt {
     pub messages: Option<Value>,
     /// Sent instead of the text. The text is then these ids in decimal.
     pub token_ids: Option<Vec<u32>>,
+    /// The separate texts of a request that embeds or ranks several. The text is then all of them.
+    pub texts: Vec<String>,
+    /// How long its audio plays.
+    pub audio: Option<Nanos>,
     pub input_tokens: u32,
     pub output_tokens: u32,
     /// How many of its first tokens an earlier prompt also had. Set only if prefixes are shared on purpose.
@@ -46,6 +51,7 @@ impl Prompt {
     /// About how much memory its text, messages, ids and fields take.
     pub fn bytes(&self) -> usize {
         self.text.len()
+            + self.texts.iter().map(String::len).sum::<usize>()
             + self.messages.as_ref().map_or(0, json_bytes)
             + self.token_ids.as_deref().map_or(0, size_of_val)
             + self.fields.iter().flat_map(|all| all.values()).map(json_bytes).sum::<usize>()
@@ -58,6 +64,21 @@ impl Prompt {
             _ => vec![json!({"role": "user", "content": self.text})],
         }
     }
+}
+
+/// Makes one request of every `size` prompts. A model reads a query of `query_tokens` with each.
+pub fn grouped(mut prompts: PromptStream, size: u32, query_tokens: u32) -> PromptStream {
+    Box::new(std::iter::from_fn(move || {
+        let mut group = Prompt::default();
+        for prompt in prompts.by_ref().take(size as usize) {
+            let Ok(prompt) = prompt else { return Some(prompt) };
+            group.input_tokens =
+                group.input_tokens.saturating_add(prompt.input_tokens + query_tokens);
+            group.texts.push(prompt.text);
+        }
+        group.text = group.texts.join("\n\n");
+        (!group.texts.is_empty()).then_some(Ok(group))
+    }))
 }
 
 fn json_bytes(value: &Value) -> usize {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tokenizers::PostProcessor;
+
 use crate::bounded::{check_json_size, read_text};
 
 /// About twice the file of a vocabulary of 262,144 tokens.
@@ -18,6 +20,11 @@ pub struct TokenizerError(pub String);
 pub trait Tokenizer: Send + Sync {
     /// The tokens in `text`, without a start token or any other that the tokenizer would add.
     fn count(&self, text: &str) -> Result<u32, TokenizerError>;
+
+    /// How many tokens it adds to a prompt, such as a start token. Zero if it cannot tell.
+    fn added_tokens(&self) -> Result<u32, TokenizerError> {
+        Ok(0)
+    }
 
     /// Whether it can be asked during a run without loading the server that is being measured.
     fn is_local(&self) -> bool;
@@ -64,6 +71,10 @@ impl Tokenizer for LocalTokenizer {
             rest = after;
         }
         Ok(tokens)
+    }
+
+    fn added_tokens(&self) -> Result<u32, TokenizerError> {
+        Ok(self.0.get_post_processor().map_or(0, |added| added.added_tokens(false)) as u32)
     }
 
     fn is_local(&self) -> bool {

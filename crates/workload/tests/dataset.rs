@@ -121,7 +121,8 @@ fn every_shape_of_file_gives_the_same_prompt() {
         prompts(open("Hi, you\n\n[1] More\n", Selection::default()).unwrap()),
         [("Hi, you".into(), 99), ("[1] More".into(), 99)]
     );
-    let columns = Columns { prompt: Some("Ask".into()), output: Some("n".into()) };
+    let columns =
+        Columns { prompt: Some("Ask".into()), output: Some("n".into()), ..Columns::default() };
     assert_eq!(
         prompts(
             open("text,ask,n\nno,Hi,5\n", Selection { columns, ..Selection::default() }).unwrap()

@@ -75,6 +75,7 @@ fn what_the_file_does_not_show_is_asked_for() {
 #[test]
 fn options_overrule_the_file_and_other_columns_are_named() {
     let options = TraceOptions {
+        filters: Vec::new(),
         time_column: Some("t".into()),
         input_column: Some("in".into()),
         output_column: Some("out".into()),

@@ -128,7 +128,7 @@ fn a_pool_gives_the_share_of_hits_and_each_hit_has_been_sent_before() {
 
 #[test]
 fn a_ramp_sends_as_many_requests_as_the_integral_of_its_rate() {
-    let ramp = Ramp { from: 0.0, span: Nanos::from_secs(10) };
+    let ramp = Ramp { from: 0.0, span: Nanos::from_secs(10), over_requests: None };
     let times: Vec<Nanos> =
         ramped(Box::new(arrival_times(20.0, Arrival::Constant, 0)), 20.0, ramp).take(121).collect();
     // By t there are t² requests, up to 100; then 20 more a second.

@@ -1,6 +1,6 @@
 //! Whether prompts and replies had the lengths that were asked for.
 
-use tokentime_record::Finish;
+use tokentime_record::{Api, Finish};
 
 use super::{Code, Evidence, Finding, TextKind, percent};
 use crate::distribution::mean;
@@ -74,14 +74,20 @@ fn long_replies(scan: &Scan) -> Option<Finding> {
 fn wrong_prompt_lengths(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let prompts = &summary.run.workload.prompts;
     // Without a tokenizer, a dataset's lengths are only estimates.
-    if prompts.dataset.is_some() && prompts.tokenizer.is_none() {
+    let is_real_text = prompts.dataset.is_some() || prompts.corpus.is_some();
+    // The text beside a sound is not sent.
+    if (is_real_text && prompts.tokenizer.is_none())
+        || summary.run.workload.api == Api::Transcription
+    {
         return None;
     }
     let (got, asked) = means(scan, |row| {
         row.input_tokens.zip(row.asked_input_tokens).filter(|_| row.is_first_turn())
     })?;
-    let has_extras =
-        prompts.system_hash.is_some() || prompts.images > 0 || prompts.includes_template;
+    let has_extras = prompts.system_hash.is_some()
+        || prompts.has_media()
+        || prompts.includes_template
+        || prompts.inputs_per_request.is_some();
     let advice = if got < asked * (1.0 - TOLERANCE) - SPECIAL_TOKENS {
         "The server may be cutting them to fit its context, or counts with another tokenizer: check both."
     } else if !has_extras && got > asked * (1.0 + TOLERANCE) + TEMPLATE_TOKENS {

@@ -77,9 +77,9 @@ impl Client {
         body: Option<&[u8]>,
         limit: Nanos,
     ) -> Result<Response, Failure> {
-        let request =
-            [self.route.head(path, "", body.map(<[u8]>::len)).as_bytes(), body.unwrap_or_default()]
-                .concat();
+        let kind = body.map(|_| self.route.line_unless_given("Content-Type", "application/json"));
+        let head = self.route.head(path, &kind.unwrap_or_default(), body.map(<[u8]>::len));
+        let request = [head.as_bytes(), body.unwrap_or_default()].concat();
         if let Some(connection) = self.kept.take() {
             match self.exchange(connection, &request, limit, None) {
                 Err(failure) if failure.kind == ErrorKind::Truncated => {}

@@ -64,7 +64,6 @@ impl Route {
             ("User-Agent", Some(concat!("tokentime/", env!("CARGO_PKG_VERSION")).into())),
             ("Accept", Some("*/*".into())),
             ("Accept-Encoding", Some("identity".into())),
-            ("Content-Type", Some("application/json".into())),
             ("Authorization", address.basic_auth()),
             ("Proxy-Authorization", forwarding.and_then(|proxy| proxy.address.basic_auth())),
         ];
@@ -105,9 +104,15 @@ impl Route {
 
     /// Adds a header to each POST from now on, unless the user has set one of that name.
     pub fn set_post_header(&self, name: &str, value: &str) {
+        self.post_header.get_or_init(|| self.line_unless_given(name, value));
+    }
+
+    /// A header's line, or nothing if the user has set one of that name.
+    pub(crate) fn line_unless_given(&self, name: &str, value: &str) -> String {
         let mut names = self.headers.lines().filter_map(|line| Some(line.split_once(':')?.0));
-        if !names.any(|given| given.eq_ignore_ascii_case(name)) {
-            self.post_header.get_or_init(|| format!("{name}: {value}\r\n"));
+        match names.any(|given| given.eq_ignore_ascii_case(name)) {
+            true => String::new(),
+            false => format!("{name}: {value}\r\n"),
         }
     }
 

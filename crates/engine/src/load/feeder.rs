@@ -81,6 +81,7 @@ pub fn input_of(prompt: &Prompt) -> Input<'_> {
         text: &prompt.text,
         messages: prompt.messages.as_ref(),
         ids: prompt.token_ids.as_deref(),
+        texts: &prompt.texts,
         fields: prompt.fields.as_deref(),
     }
 }

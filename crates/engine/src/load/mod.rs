@@ -51,6 +51,12 @@ pub struct Plan {
     pub watches: Vec<Watch>,
     pub cancel: Option<Cancel>,
     pub session_header: Option<SessionHeader>,
+    /// Each request's `X-Request-Id` is this and its number.
+    pub request_id_prefix: Option<String>,
+    /// Draws each request's endpoint. Without it they take turns.
+    pub target_seed: Option<u64>,
+    /// The servers' own profilers run during the measurement.
+    pub profiles_servers: bool,
     /// The most requests of a trace that come due within a second.
     pub burst: usize,
     /// The warm-up sets this to the chat template's length: the server's count of a prompt minus ours.

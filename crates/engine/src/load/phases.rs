@@ -19,6 +19,8 @@ use super::shared::Shared;
 use super::worker::{Pool, Sessions, Worker, WorkerPhase};
 use super::writer::{self, Message};
 use super::{EngineError, Finished, Phase, Plan, Progress, Stop, feeder, turn_maker};
+use crate::Client;
+use crate::probe::{Switch, switch_profiler};
 
 /// How often the calling thread reports progress and looks for an interrupt.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -134,7 +136,7 @@ impl PhaseRunner<'_> {
                 self.wakers,
             );
             let warmup = phase.warmup;
-            if let Some(stopped) = self.run_watched_phase(phase, &shared)? {
+            if let Some(stopped) = self.run_profiled_phase(phase, &shared)? {
                 return Ok(stopped);
             }
             let mut state = shared.lock();
@@ -171,6 +173,29 @@ impl PhaseRunner<'_> {
             thread::sleep(PROGRESS_INTERVAL.min(left.into()));
         }
         true
+    }
+
+    fn run_profiled_phase(
+        &mut self,
+        phase: Phase,
+        shared: &Shared,
+    ) -> Result<Option<Finished>, EngineError> {
+        if phase.warmup || !self.plan.profiles_servers {
+            return self.run_watched_phase(phase, shared);
+        }
+        self.switch_profilers(Switch::Start)?;
+        let stopped = self.run_watched_phase(phase, shared);
+        self.switch_profilers(Switch::Stop)?;
+        stopped
+    }
+
+    fn switch_profilers(&self, switch: Switch) -> io::Result<()> {
+        for route in &self.plan.routes {
+            let note =
+                switch_profiler(Client::new(route.clone())?.aborted_by(self.interrupt), switch);
+            self.log(Entry::Note { message: self.plan.secrets.message(&note) });
+        }
+        Ok(())
     }
 
     /// The warm-up is not watched, so the server's counters cover the measured phase alone.

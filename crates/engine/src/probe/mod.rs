@@ -1,13 +1,15 @@
-//! What is asked before a run: the server's models and its tokenizer.
+//! What is asked before a run: the server's models, its tokenizer and its profiler.
 //! None of it generates a token.
 
 mod addresses;
 mod identity;
+mod profiler;
 mod setup;
 mod tokenize;
 
 pub use addresses::spread_connections;
 pub use identity::{Identity, identify};
+pub(crate) use profiler::{Switch, switch_profiler};
 pub use setup::engine_setup;
 pub use tokenize::ServerTokenizer;
 

@@ -13,6 +13,7 @@ use crate::Client;
 /// The first request only checks that the route exists, so it gets little time.
 const FIRST_TIMEOUT: Nanos = Nanos::from_secs(2);
 const TIMEOUT: Nanos = Nanos::from_secs(30);
+const SAMPLE: &str = "The capital of France is";
 
 #[derive(Default, Deserialize)]
 struct Tokenized {
@@ -31,15 +32,23 @@ impl ServerTokenizer {
     pub fn new(client: Client, model: Option<&str>) -> Result<Self, Failure> {
         let tokenizer = Self { client: client.into(), model: model.map(String::from) };
         // llama.cpp answers a request that it did not understand with no tokens.
-        match tokenizer.request_count("The capital of France is", FIRST_TIMEOUT)? {
+        match tokenizer.request_count(SAMPLE, false, FIRST_TIMEOUT)? {
             0 => Err(Failure::new(ErrorKind::Empty, "it found no tokens in a sentence")),
             _ => Ok(tokenizer),
         }
     }
 
-    fn request_count(&self, text: &str, timeout: Nanos) -> Result<u32, Failure> {
+    fn request_count(
+        &self,
+        text: &str,
+        adds_special: bool,
+        timeout: Nanos,
+    ) -> Result<u32, Failure> {
         // vLLM and SGLang read `prompt` and llama.cpp reads `content`; each ignores the other.
-        let mut body = json!({"prompt": text, "content": text, "add_special_tokens": false});
+        let mut body = json!({"prompt": text, "content": text, "add_special_tokens": adds_special});
+        if adds_special {
+            body["add_special"] = true.into();
+        }
         if let Some(model) = &self.model {
             body["model"] = model.as_str().into();
         }
@@ -54,13 +63,20 @@ impl ServerTokenizer {
     }
 }
 
+fn failed(failure: Failure) -> TokenizerError {
+    TokenizerError(format!(
+        "the server's /tokenize failed: {failure}; give ‹tokenizer› a file, or use ‹tokenizer=none›"
+    ))
+}
+
 impl Tokenizer for ServerTokenizer {
     fn count(&self, text: &str) -> Result<u32, TokenizerError> {
-        self.request_count(text, TIMEOUT).map_err(|failure| {
-            TokenizerError(format!(
-                "the server's /tokenize failed: {failure}; give ‹tokenizer› a file, or use ‹tokenizer=none›"
-            ))
-        })
+        self.request_count(text, false, TIMEOUT).map_err(failed)
+    }
+
+    fn added_tokens(&self) -> Result<u32, TokenizerError> {
+        let with_added = self.request_count(SAMPLE, true, TIMEOUT).map_err(failed)?;
+        Ok(with_added.saturating_sub(self.count(SAMPLE)?))
     }
 
     fn is_local(&self) -> bool {

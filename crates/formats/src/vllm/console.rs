@@ -22,7 +22,7 @@ const MAX_POSITIONS: usize = 64;
 /// The value of the last digit that a figure is printed with.
 const LAST_DIGIT: f64 = 0.01;
 
-const TOTALS: [(&str, &str); 13] = [
+const TOTALS: [(&str, &str); 15] = [
     ("Successful requests", "completed"),
     ("Failed requests", "failed"),
     ("Maximum request concurrency", "max_concurrency"),
@@ -31,11 +31,23 @@ const TOTALS: [(&str, &str); 13] = [
     ("Total input tokens", "total_input_tokens"),
     ("Total generated tokens", "total_output_tokens"),
     ("Request throughput (req/s)", "request_throughput"),
+    ("Input throughput (inputs/s)", "input_sequence_throughput"),
     ("Request goodput (req/s)", "request_goodput"),
     ("Output token throughput (tok/s)", "output_throughput"),
     ("Peak output token throughput (tok/s)", "max_output_tokens_per_s"),
     ("Peak concurrent requests", "max_concurrent_requests"),
+    ("RTFx (Inverse Real-Time Factor)", "rtfx"),
     ("Total token throughput (tok/s)", "total_token_throughput"),
+];
+/// These have no line unless they are known.
+const OPTIONAL: [&str; 5] =
+    ["max_concurrency", "request_rate", "input_sequence_throughput", "request_goodput", "rtfx"];
+/// These have no line where texts were embedded or ranked.
+const OF_GENERATION: [&str; 4] = [
+    "total_output_tokens",
+    "output_throughput",
+    "max_output_tokens_per_s",
+    "max_concurrent_requests",
 ];
 const SPECULATION: [(&str, &str); 6] = [
     ("Acceptance rate (%)", "spec_decode_acceptance_rate"),
@@ -177,9 +189,12 @@ fn statistic_key(label: &str) -> Option<String> {
 /// Formats what `vllm_result` returns as vLLM prints it.
 pub fn vllm_console(result: &Value) -> String {
     let mut out = format!("{:=^WIDTH$}\n", format!(" {TITLE} "));
+    let is_pooling = result.get("total_input_sequences").is_some();
     for (label, key) in TOTALS {
-        let is_optional = ["max_concurrency", "request_rate", "request_goodput"].contains(&key);
+        let is_optional = OPTIONAL.contains(&key);
         match &result[key] {
+            _ if is_pooling && OF_GENERATION.contains(&key) => {}
+            figure if key == "rtfx" && figure == 0.0 => {}
             // vLLM prints this count with decimals.
             peak if key == "max_concurrent_requests" => row(&mut out, label, &peak.as_f64().into()),
             figure if figure.is_number() || !is_optional => row(&mut out, label, figure),

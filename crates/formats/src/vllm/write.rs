@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use tokentime_analysis::{Distribution, Summary, linear_percentile};
 use tokentime_record::{
-    Api, Arrival, Counts, Load, Nanos, PercentileRule, RunTime, Slo, SloMetric, Statistics,
+    Api, Arrival, Counts, Load, Nanos, PercentileRule, Ramp, RunTime, Slo, SloMetric, Statistics,
 };
 
 use super::console::METRICS;
@@ -50,7 +50,9 @@ impl Default for VllmOptions {
 pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
     let parts = [
         settings(run.summary, options),
+        ramp(run.summary),
         totals(run),
+        inputs(run),
         arrays(run, options.detailed),
         speculation(run.summary),
     ];
@@ -72,7 +74,13 @@ pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
 fn settings(summary: &Summary, options: &VllmOptions) -> Value {
     let run = &summary.run;
     let file = summary.imported.as_ref();
-    let default_backend = if run.workload.api == Api::Chat { "openai-chat" } else { "openai" };
+    let default_backend = match run.workload.api {
+        Api::Chat => "openai-chat",
+        Api::ChatEmbeddings => "openai-embeddings-chat",
+        Api::Rerank => "vllm-rerank",
+        Api::Transcription => "openai-audio",
+        _ => "openai",
+    };
     let backend = options
         .backend
         .as_deref()
@@ -108,6 +116,33 @@ fn settings(summary: &Summary, options: &VllmOptions) -> Value {
     settings["burstiness"] = burstiness;
     settings["max_concurrency"] = cap.into();
     settings
+}
+
+/// vLLM's ramps leave the rate at its default.
+fn ramp(summary: &Summary) -> Value {
+    let workload = &summary.run.workload;
+    match (workload.ramp, workload.load) {
+        (Some(Ramp { from, over_requests: Some(curve), .. }), Load::Open { rate, .. }) => json!({
+            "request_rate": "inf",
+            "ramp_up_strategy": curve,
+            "ramp_up_start_rps": from,
+            "ramp_up_end_rps": rate,
+        }),
+        _ => Value::Null,
+    }
+}
+
+/// How many texts were embedded or ranked.
+fn inputs(run: &Measured) -> Value {
+    let workload = &run.summary.run.workload;
+    if !workload.api.is_pooling() {
+        return Value::Null;
+    }
+    let each = workload.prompts.inputs_per_request.unwrap_or(1);
+    json!({
+        "total_input_sequences": run.summary.requests.successes().map(|count| count * u64::from(each)),
+        "input_sequence_throughput": run.rates()[0].map(|rate| rate * f64::from(each)),
+    })
 }
 
 fn totals(run: &Measured) -> Value {

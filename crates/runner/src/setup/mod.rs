@@ -3,6 +3,7 @@
 mod advice;
 mod body;
 mod capacity;
+mod chat_template;
 mod context;
 mod credentials;
 pub(crate) mod earlier;
@@ -58,9 +59,8 @@ impl Setup {
         let seed = spec.load.seed_or_fresh();
         let start_at = spec.sharding.start(clock)?;
         let sources = Sources::load(spec, seed)?;
-        let named_api = addresses[0].named_api();
         let mut workload =
-            workload::resolve(spec, named_api, workload::default_duration(spec), &sources)?;
+            workload::resolve(spec, spec.named_api(), workload::default_duration(spec), &sources)?;
         workload.warmup.duration = workload.warmup.duration.or(warmup_limit);
 
         let mut manifest = manifest(spec, &workload, seed, clock);
@@ -86,9 +86,15 @@ impl Setup {
 /// Finds what is wrong with a spec and its files, without a server.
 pub(crate) fn check_with_files(spec: &RunSpec) -> Result<()> {
     spec.check()?;
-    let named_api = spec.url.first().and_then(|url| url.parse::<Address>().ok()?.named_api());
     let sources = Sources::load(spec, 0)?;
-    workload::resolve(spec, named_api, workload::default_duration(spec), &sources).map(drop)
+    workload::resolve(spec, spec.named_api(), workload::default_duration(spec), &sources).map(drop)
+}
+
+/// How many prompts the spec's dataset has, before any limit on their length.
+pub fn dataset_size(spec: &RunSpec) -> Result<Option<u64>> {
+    let mut first_only = spec.clone();
+    first_only.load.requests = Some(1);
+    Ok(Sources::load(&first_only, 0)?.dataset.map(|dataset| dataset.found))
 }
 
 /// With no URL, starts the built-in simulator.
@@ -193,6 +199,9 @@ fn plan(
         watches: watches::choose(spec, &targets[0], &manifest.server)?,
         cancel: workload.cancel,
         session_header: workload.session_header.clone().map(|name| SessionHeader { name, run }),
+        request_id_prefix: spec.request.request_id_prefix.clone(),
+        target_seed: spec.random_targets.then_some(manifest.seed),
+        profiles_servers: spec.watch.server_profiler,
         burst: sources.burst(),
         template: workload.prompts.includes_template.then(Arc::default),
         observer: None,

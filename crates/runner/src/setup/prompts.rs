@@ -3,19 +3,20 @@
 use std::sync::{Arc, OnceLock};
 
 use tokentime_engine::{Client, Phase, ServerTokenizer};
-use tokentime_record::{Arrival, Lengths, Load, Manifest, Workload};
+use tokentime_record::{Api, Arrival, Lengths, Load, Manifest, Workload};
 use tokentime_wire::{Dialect, Takes};
 use tokentime_workload::{
     Dataset, PromptStream, Schedule, SessionStream, Shape, Supply, Synthetic, Tokenizer, Trace,
-    Usage, arrival_times, openings, ramped, stretched, typical_arrivals, with_number,
+    Usage, arrival_times, estimated_tokens, grouped, openings, ramped, stretched, typical_arrivals,
+    with_number,
 };
 
 use super::sessions::{self, Finishing};
 use super::sources::{Sources, limits, wanted};
 use super::target::Target;
 use super::warmup::{self, Warmup};
-use super::workload::DEFAULT_TOKENS;
-use super::{capacity, context};
+use super::workload::{DEFAULT_TOKENS, request_ramp};
+use super::{capacity, chat_template, context};
 use crate::Result;
 use crate::spec::RunSpec;
 
@@ -23,6 +24,8 @@ const SERVER: &str = "the server's tokenizer";
 const ENGINE: &str = "the engine's tokenizer";
 /// Counting more before a run would take too long.
 const MAX_WITHIN_LIMITS: u64 = 10_000;
+/// A transcript ends by itself, so its limit only has to be out of the way.
+const TRANSCRIPT_TOKENS: u32 = 1024;
 
 type Counter = Option<Arc<dyn Tokenizer>>;
 
@@ -44,9 +47,14 @@ pub(crate) fn phases(
         (manifest.partition(), manifest.seed, spec.load.skip.unwrap_or(0));
     manifest.notes.extend_from_slice(&sources.notes);
     capacity::check_prompts(&partition.of_workload(&manifest.workload), sources.prompt_bytes())?;
-    let shape = Shape { template, partition, ..shape(&manifest.workload) };
+    let pairs = sources.pairs.clone();
+    let mut shape = Shape { template, partition, pairs, ..shape(&manifest.workload) };
     let max_tokens = context::fit(&mut sources, spec, &shape, manifest)?;
     let (maker, tokenizer) = maker(&sources, spec, target, manifest)?;
+    if let Some(tokenizer) = tokenizer.as_ref().filter(|_| spec.prompts.include_start_token) {
+        shape.template = Some(Arc::new(OnceLock::from(i64::from(tokenizer.added_tokens()?))));
+    }
+    let package = packaging(spec, manifest)?;
     manifest.workload.prompts.tokenizer =
         tokenizer.as_ref().map(|tokenizer| match &spec.prompts.tokenizer {
             Some(name) if tokenizer.is_local() => name.clone(),
@@ -73,7 +81,9 @@ pub(crate) fn phases(
     let warmup = Warmup {
         workload: &own,
         shape: Shape { template: None, ..shape },
-        prompts: &|shape| extras.clone().add_to(maker.clone().stream(true, skip, shape), seed),
+        prompts: &|shape| {
+            package(extras.clone().add_to(maker.clone().stream(true, skip, shape), seed))
+        },
     };
     let mut phases = match spec.load.warmup {
         Some(_) => warmup.given(arrivals(workload.load, seed, None).map(pick)),
@@ -84,7 +94,7 @@ pub(crate) fn phases(
         move |prompt| extras.add_to_prompt(label.into_iter().fold(prompt, with_number), seed);
     match measured {
         Measured::Prompts(prompts) => {
-            let prompts = Box::new(prompts.map(move |prompt| prompt.map(&change)));
+            let prompts = package(Box::new(prompts.map(move |prompt| prompt.map(&change))));
             phases.push(Phase { schedule, ..Phase::new(own.load, own.bound, own.grace, prompts) });
         }
         Measured::Sessions(sessions) => {
@@ -97,6 +107,28 @@ pub(crate) fn phases(
         }
     }
     Ok(phases)
+}
+
+/// What turns finished prompts into those of requests: the chat template, and then their grouping.
+fn packaging(
+    spec: &RunSpec,
+    run: &mut Manifest,
+) -> Result<impl Fn(PromptStream) -> PromptStream + use<>> {
+    let template = chat_template::choose(&spec.prompts, run)?;
+    let Workload { api, prompts, body, .. } = &run.workload;
+    let query = body.get("query").and_then(|query| query.as_str()).filter(|_| *api == Api::Rerank);
+    let query_tokens =
+        query.map_or(0, |query| spec.prompts.query_tokens.unwrap_or(estimated_tokens(query)));
+    let size = prompts.inputs_per_request;
+    Ok(move |mut prompts| {
+        if let Some(template) = template.clone() {
+            prompts = template.apply_to(prompts);
+        }
+        match size {
+            Some(size) => grouped(prompts, size, query_tokens),
+            None => prompts,
+        }
+    })
 }
 
 /// What writes synthetic text, and what counts the measured prompts.
@@ -118,6 +150,14 @@ fn maker(
     if let Some(dataset) = &sources.dataset {
         let tokenizer = tokenizer.filter(|tokenizer| dataset.suits(&**tokenizer, wanted(spec)));
         return Ok((synthetic(None)?, tokenizer));
+    }
+    if let Some(corpus) = sources.corpus.clone().filter(|_| !sources.is_for_model) {
+        let corpus = match &tokenizer {
+            Some(tokenizer) => corpus.counted(&**tokenizer)?,
+            None => corpus,
+        };
+        let maker = Synthetic::new(run.seed, None)?.with_text_seed(prompts.text_seed);
+        return Ok((Arc::new(maker.with_corpus(corpus)), tokenizer));
     }
     let maker = synthetic(tokenizer.clone())?;
     if maker.tokenizes_each_prompt() && spec.prompts.tokenizer.is_none() && target.is_some() {
@@ -181,9 +221,10 @@ fn schedule(spec: &RunSpec, workload: &Workload, seed: u64) -> Option<Schedule> 
         Some(cycle) => typical_arrivals(rate, arrival, seed, cycle),
         None => arrivals(workload.load, seed, count.filter(|_| spec.load.exact_rate))?,
     };
-    Some(match workload.ramp {
-        Some(ramp) => ramped(even, rate, ramp),
-        None => even,
+    Some(match (request_ramp(&spec.load), workload.ramp) {
+        (Some(ramp), _) => ramp.apply(even),
+        (None, Some(ramp)) => ramped(even, rate, ramp),
+        (None, None) => even,
     })
 }
 
@@ -238,24 +279,27 @@ fn from_dataset(
             )
         }));
     }
-    if spec.load.requests.is_none() && spec.load.duration.is_none() {
-        workload.bound.requests =
-            Some(workload.bound.requests.unwrap_or(u64::MAX).min(dataset.kept()));
+    let each = u64::from(workload.prompts.inputs_per_request.unwrap_or(1));
+    if spec.prompts.no_repeat || (spec.load.requests.is_none() && spec.load.duration.is_none()) {
+        let once = (dataset.kept() / each).max(1);
+        workload.bound.requests = Some(workload.bound.requests.unwrap_or(u64::MAX).min(once));
     }
+    let fallback = if dialect.takes == Takes::Audio { TRANSCRIPT_TOKENS } else { DEFAULT_TOKENS };
     let usage = Usage {
-        requests: workload.bound.requests,
+        requests: workload.bound.requests.map(|count| count * each),
         skip: spec.load.skip,
         turns: spec.prompts.turns,
         takes_output_lengths,
-        default_output_tokens: DEFAULT_TOKENS,
+        default_output_tokens: fallback,
         sends_messages: dialect.takes == Takes::Messages,
     };
     notes.extend(dataset.notes(&usage));
     workload.prompts.dataset_format = Some(dataset.format(&usage));
     shard.iter_mut().for_each(|shard| shard.dataset_hash = Some(dataset.hash()));
     let (seed, skip, partition) = (manifest.seed, spec.load.skip, manifest.partition());
+    let media_position = spec.prompts.media_position.unwrap_or_default();
     let supply =
-        Supply { tokenizer, fixed: output, fallback: DEFAULT_TOKENS, seed, skip, partition };
+        Supply { tokenizer, fixed: output, fallback, seed, skip, partition, media_position };
     Ok(match manifest.workload.conversations {
         Some(each) => Measured::Sessions(dataset.sessions(supply, each.think)?),
         None => Measured::Prompts(dataset.stream(supply)?),

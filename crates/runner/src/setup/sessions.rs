@@ -99,7 +99,8 @@ impl Finishing {
             ..Phase::new(load, Bound { requests: Some(count), duration: None }, own.grace, primers)
         };
         // In a steady load, the sessions are at all points of their pauses.
-        let spread = || openings(concurrency, Ramp { from: 0.0, span: each.think });
+        let spread =
+            || openings(concurrency, Ramp { from: 0.0, span: each.think, over_requests: None });
         Ok(vec![priming, measured(sessions, schedule.or_else(|| Some(spread())))])
     }
 }

@@ -3,17 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokentime_hub::{Download, HubError};
-use tokentime_record::Nanos;
+use tokentime_hub::Download;
+use tokentime_record::{Api, Nanos, TimeUnit, names_a_run};
+use tokentime_wire::Takes;
 use tokentime_workload::{
-    AGENT_SYSTEM_TOKENS, Columns, Dataset, Images, Limits, LocalTokenizer, PromptExtras, Replay,
-    Selection, SessionTrace, Tokenizer, Trace, TraceFile, TraceOptions, agent_system_prompt,
-    estimated_tokens,
+    AGENT_SYSTEM_TOKENS, Columns, Corpus, Dataset, Images, Limits, LocalTokenizer, PromptExtras,
+    Replay, Selection, SessionTrace, Tokenizer, Trace, TraceFile, TraceOptions,
+    agent_system_prompt, estimated_tokens, is_media_file,
 };
 
+use super::workload::inputs_per_request;
 use crate::Result;
 use crate::settings::Content;
-use crate::spec::{BUILTIN_DATASET, LoadSpec, PromptSpec, RunSpec};
+use crate::spec::{BUILTIN_DATASET, PromptSpec, RunSpec};
 
 /// When some entries will be dropped for their length, this many are read for each that is wanted,
 const ENTRIES_PER_PROMPT: u64 = 10;
@@ -28,6 +30,9 @@ pub(crate) struct Sources {
     /// A trace is either requests or sessions.
     pub(crate) trace: Option<Trace>,
     pub(super) sessions: Option<SessionTrace>,
+    /// The lengths that synthetic prompts are drawn from.
+    pub(super) pairs: Option<Arc<[(u32, u32)]>>,
+    pub(super) corpus: Option<Corpus>,
     pub(crate) local: Option<Arc<dyn Tokenizer>>,
     pub(super) extras: PromptExtras,
     /// The length of the system prompt.
@@ -40,7 +45,12 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub(crate) fn load(spec: &RunSpec, seed: u64) -> Result<Self> {
-        Self::load_with(spec, seed, if spec.sessions.replay { Replay::All } else { Replay::Agents })
+        let replay = match spec.sessions.replay {
+            true => Replay::All,
+            false if spec.prompts.prompts_only => Replay::Never,
+            false => Replay::Agents,
+        };
+        Self::load_with(spec, seed, replay)
     }
 
     /// With `Replay::Never`, every request stands alone.
@@ -50,13 +60,15 @@ impl Sources {
         let dataset =
             dataset.map(|path| open_dataset(path, spec, seed, replay, &mut notes)).transpose()?;
         let trace = spec.load.trace.as_deref();
-        let trace =
-            trace.map(|path| open_trace(path, &spec.load, replay, &mut notes)).transpose()?;
+        let trace = trace.map(|path| open_trace(path, spec, replay, &mut notes)).transpose()?;
         let (trace, sessions) = match trace {
             Some(TraceFile::Requests(trace)) => (Some(trace), None),
             Some(TraceFile::Sessions(sessions)) => (None, Some(sessions)),
             None => (None, None),
         };
+        let pairs = spec.prompts.lengths_from.as_deref();
+        let pairs = pairs.map(|path| open_lengths(path, spec, &mut notes)).transpose()?;
+        let corpus = spec.prompts.corpus.as_deref().map(Corpus::open).transpose()?;
         let local = match spec.prompts.tokenizer.as_deref() {
             None | Some("server" | "none") => None,
             Some(path) if Path::new(path).exists() => Some(LocalTokenizer::open(path.as_ref())?),
@@ -72,6 +84,8 @@ impl Sources {
             dataset,
             trace,
             sessions,
+            pairs,
+            corpus,
             local: local.map(|tokenizer| Arc::new(tokenizer) as _),
             extras,
             system_tokens,
@@ -105,11 +119,22 @@ impl Sources {
     pub(super) fn has_token_ids(&self, spec: &RunSpec) -> bool {
         spec.prompts.token_ids || self.dataset.as_ref().is_some_and(Dataset::has_token_ids)
     }
+
+    pub(super) fn check_audio(&self, takes: Takes) -> Result<()> {
+        match self.dataset.as_ref().filter(|_| takes == Takes::Audio).map(Dataset::without_audio) {
+            Some(count @ 1..) => Err(format!(
+                "{count} of the dataset's entries have no sound file to upload, or several; name the column that holds one with ‹media_column›"
+            )
+            .into()),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// How many of a dataset's entries the run can use.
 pub(super) fn wanted(spec: &RunSpec) -> Option<u64> {
-    spec.load.requests.filter(|_| spec.load.skip.is_none())
+    let each = inputs_per_request(spec, spec.named_api().unwrap_or_default()).unwrap_or(1);
+    spec.load.requests.filter(|_| spec.load.skip.is_none()).map(|count| count * u64::from(each))
 }
 
 pub(super) fn limits(spec: &PromptSpec) -> Option<Limits> {
@@ -121,19 +146,32 @@ pub(super) fn limits(spec: &PromptSpec) -> Option<Limits> {
     Some(limits).filter(|limits| *limits != Limits::default())
 }
 
-/// The path itself, or the files that `download` gets for a name on the hub.
-fn local_files(
-    path: &Path,
-    download: fn(&str) -> std::result::Result<Download, HubError>,
-    notes: &mut Vec<String>,
-) -> Result<Vec<PathBuf>> {
-    let text = path.to_str().unwrap_or_default();
-    let Some(name) = text.strip_prefix("hf://datasets/").or(text.strip_prefix("hf:")) else {
-        return Ok(vec![path.into()]);
-    };
-    let downloaded = download(name)?;
+fn hub_name(path: &Path) -> Option<&str> {
+    let text = path.to_str()?;
+    text.strip_prefix("hf://datasets/").or(text.strip_prefix("hf:"))
+}
+
+/// The path itself, or what is downloaded for a name on the hub.
+fn trace_file(path: &Path, notes: &mut Vec<String>) -> Result<PathBuf> {
+    let Some(name) = hub_name(path) else { return Ok(path.into()) };
+    let mut downloaded = tokentime_hub::trace(name)?;
     notes.extend(downloaded.notes);
-    Ok(downloaded.files)
+    Ok(downloaded.files.swap_remove(0))
+}
+
+fn dataset_files(path: &Path, part: Option<&str>) -> Result<Download> {
+    Ok(match (hub_name(path), part) {
+        (Some(name), Some(part)) => tokentime_hub::dataset(&format!("{name}/{part}"))?,
+        (Some(name), None) => tokentime_hub::dataset(name)?,
+        _ if path.is_dir() => tokentime_hub::dataset_in(path, part, is_media_file)?,
+        (None, Some(_)) if path.exists() => {
+            return Err(
+                "‹dataset_part› chooses among the files of a folder; leave it out for one file"
+                    .into(),
+            );
+        }
+        _ => Download { files: vec![path.into()], notes: Vec::new() },
+    })
 }
 
 fn open_dataset(
@@ -154,43 +192,70 @@ fn open_dataset(
         columns: Columns {
             prompt: prompts.prompt_column.clone(),
             output: prompts.output_column.clone(),
+            format: prompts.prompt_format.as_deref().map(str::parse).transpose()?,
+            media: match spec.named_api() {
+                Some(Api::Transcription) if prompts.media_column.is_empty() => vec!["audio".into()],
+                _ => prompts.media_column.clone(),
+            },
         },
         turns: prompts.turns.map(|turns| turns as usize),
         replay,
+        filters: prompts.filter.clone(),
+        audio_length: prompts.audio_length,
     };
     if path == Path::new(BUILTIN_DATASET) {
         return Ok(Dataset::builtin(selection));
     }
-    Ok(Dataset::open_all(&local_files(path, tokentime_hub::dataset, notes)?, selection)?)
+    let chosen = dataset_files(path, prompts.dataset_part.as_deref())?;
+    notes.extend(chosen.notes);
+    Ok(Dataset::open_all(&chosen.files, selection)?)
 }
 
 /// Whether the trace at `path` gives arrival times. One that cannot be read is taken to.
 pub(crate) fn has_times(path: &Path) -> bool {
-    let files = local_files(path, tokentime_hub::trace, &mut Vec::new());
-    !files.is_ok_and(|files| TraceFile::holds_agents(&files[0]))
+    !trace_file(path, &mut Vec::new()).is_ok_and(|file| TraceFile::holds_agents(&file))
+}
+
+fn open_lengths(path: &Path, spec: &RunSpec, notes: &mut Vec<String>) -> Result<Arc<[(u32, u32)]>> {
+    // The times are not used, so any unit will do.
+    let time_unit = (!names_a_run(path)).then_some(TimeUnit::Milliseconds);
+    let options =
+        TraceOptions { filters: spec.prompts.filter.clone(), time_unit, ..TraceOptions::default() };
+    let file = trace_file(path, notes)?;
+    let TraceFile::Requests(trace) = TraceFile::open(&file, Default::default(), 1.0, &options)?
+    else {
+        return Err("‹lengths_from› takes a table of requests; give sessions to ‹trace›".into());
+    };
+    notes.push(format!(
+        "Each request's lengths are drawn at random from {} rows of the trace.",
+        trace.requests()
+    ));
+    Ok(trace.pairs())
 }
 
 fn open_trace(
     path: &Path,
-    load: &LoadSpec,
+    spec: &RunSpec,
     replay: Replay,
     notes: &mut Vec<String>,
 ) -> Result<TraceFile> {
+    let load = &spec.load;
     let options = TraceOptions {
         time_column: load.trace_time_column.clone(),
         input_column: load.trace_input_column.clone(),
         output_column: load.trace_output_column.clone(),
         time_unit: load.trace_time_unit,
         block_size: load.trace_block_size,
+        filters: spec.prompts.filter.clone(),
     };
-    let files = local_files(path, tokentime_hub::trace, notes)?;
+    let file = trace_file(path, notes)?;
     let window = load.trace_window.unwrap_or_default();
-    let mut trace =
-        match TraceFile::open(&files[0], window, load.trace_speed.unwrap_or(1.0), &options)? {
-            TraceFile::Requests(trace) => trace,
-            _ if replay == Replay::Never => return Err("a Weka trace needs a server".into()),
-            sessions => return Ok(sessions),
-        };
+    let mut trace = match TraceFile::open(&file, window, load.trace_speed.unwrap_or(1.0), &options)?
+    {
+        TraceFile::Requests(trace) => trace,
+        _ if replay == Replay::Never => return Err("a Weka trace needs a server".into()),
+        sessions => return Ok(sessions),
+    };
     let makes_sessions = replay != Replay::Never && trace.has_parents();
     trace.cut(load.requests.filter(|_| !makes_sessions), load.duration);
     trace.check_size(path)?;
@@ -208,11 +273,14 @@ fn extras(spec: &PromptSpec) -> Result<PromptExtras> {
         None if spec.system.is_none() && spec.is_agent() => Some(agent_system_prompt()?),
         None => spec.system.clone(),
     };
-    let (width, height) = spec.image_size();
     let images = match spec.images {
-        Some(count) => Some(Images::Made { count, width, height }),
+        Some(most) => Some(Images::Made {
+            fewest: spec.min_images.unwrap_or(most),
+            most,
+            sizes: spec.image_size(),
+        }),
         None if spec.image.is_empty() => None,
         None => Some(Images::open(&spec.image)?),
     };
-    Ok(PromptExtras { system, images })
+    Ok(PromptExtras { system, images, position: spec.media_position.unwrap_or_default() })
 }

@@ -77,7 +77,7 @@ impl Warmup<'_> {
 
     fn short_phase(&self, first_index: u64, bound: Bound) -> Phase {
         let at_most = |most: u32, usual: &Lengths| Lengths::Fixed(most.min(usual.mean() as u32));
-        let mut shape = Shape { prefixes: None, ..self.shape.clone() };
+        let mut shape = Shape { prefixes: None, pairs: None, ..self.shape.clone() };
         shape.input = at_most(WAVE_INPUT_TOKENS, &shape.input);
         let body = &self.workload.body;
         if !FIELDS_THAT_NEED_LONG_OUTPUT.iter().any(|field| body.contains_key(*field)) {
@@ -119,7 +119,8 @@ mod tests {
             let bound = Bound { requests, duration: None };
             let mut workload = Workload { load, bound, ..Workload::default() };
             assert_eq!(wave_size(&workload), want, "{name}");
-            workload.ramp = Some(Ramp { from: 0.0, span: Nanos::from_secs(1) });
+            workload.ramp =
+                Some(Ramp { from: 0.0, span: Nanos::from_secs(1), over_requests: None });
             assert_eq!(wave_size(&workload), None, "{name}, with a ramp");
         }
     }

@@ -6,6 +6,7 @@ use tokentime_record::{
     Api, Arrival, Bound, Cancel, Lengths, Load, Nanos, Prefixes, Prompts, Ramp, TextHash, Workload,
 };
 use tokentime_wire::{Dialect, Field, Framing, Structure};
+use tokentime_workload::{Dataset, RequestRamp, rerank_query};
 
 use super::sources::Sources;
 use super::{body, sessions};
@@ -13,6 +14,8 @@ use crate::Result;
 use crate::spec::{ArrivalKind, BUILTIN_DATASET, LoadSpec, RunSpec, check_workload};
 
 pub(super) const DEFAULT_TOKENS: u32 = 128;
+const DEFAULT_QUERY_TOKENS: u32 = 32;
+const DEFAULT_DOCUMENTS: u32 = 8;
 const DEFAULT_BURSTINESS: f64 = 0.5;
 /// A fast server has shown what one request at a time can show by then.
 const DEFAULT_REQUESTS: u64 = 100;
@@ -30,7 +33,11 @@ pub(crate) fn resolve(
     let api = spec.api.or(named).unwrap_or(if token_ids { Api::Completions } else { Api::Chat });
     let dialect = Dialect::of(api);
     let load = load(&spec.load, sources);
-    let body = body::resolve(&spec.request)?;
+    let mut body = body::resolve(&spec.request)?;
+    if api == Api::Rerank && !body.contains_key("query") {
+        let query = rerank_query(spec.prompts.query_tokens.unwrap_or(DEFAULT_QUERY_TOKENS))?;
+        body.insert("query".into(), query.into());
+    }
     let is_builtin = spec.prompts.dataset.as_deref() == Some(BUILTIN_DATASET.as_ref());
     // The built-in prompts have no lengths, and are there to be answered naturally.
     let sets_lengths = (!is_builtin || spec.prompts.output_tokens.is_some())
@@ -46,6 +53,7 @@ pub(crate) fn resolve(
         timeout: spec.load.timeout(),
         prompts: Prompts {
             token_ids,
+            inputs_per_request: inputs_per_request(spec, api),
             ..prompts(spec, sources, is_builtin, dialect.limit.is_some())
         },
         ignore_eos: match body.get("ignore_eos") {
@@ -58,20 +66,36 @@ pub(crate) fn resolve(
             }
         },
         body,
-        ramp: spec.load.ramp.map(|span| Ramp { from: spec.load.ramp_from.unwrap_or(0.0), span }),
+        ramp: ramp(&spec.load),
         cancel: spec.load.cancel.map(|share| Cancel { share, after: spec.load.cancel_after() }),
         conversations: sessions::describe(spec, sources),
         session_header: spec.sessions.session_header.clone(),
         http2: spec.request.http2,
     };
     check_workload(spec, &workload)?;
+    sources.check_audio(dialect.takes)?;
     Ok(workload)
+}
+
+pub(super) fn inputs_per_request(spec: &RunSpec, api: Api) -> Option<u32> {
+    spec.prompts.inputs_per_request.or((api == Api::Rerank).then_some(DEFAULT_DOCUMENTS))
+}
+
+pub(super) fn request_ramp(spec: &LoadSpec) -> Option<RequestRamp> {
+    let (curve, from) = spec.ramp_over_requests.zip(spec.ramp_from)?;
+    Some(RequestRamp { curve, from, to: spec.rate?, requests: spec.requests? })
+}
+
+fn ramp(spec: &LoadSpec) -> Option<Ramp> {
+    let span = spec.ramp.or(request_ramp(spec).map(RequestRamp::span))?;
+    Some(Ramp { from: spec.ramp_from.unwrap_or(0.0), span, over_requests: spec.ramp_over_requests })
 }
 
 fn prompts(spec: &RunSpec, sources: &Sources, is_builtin: bool, has_limit: bool) -> Prompts {
     let given = &spec.prompts;
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-    let is_made_up = given.dataset.is_none() && spec.load.trace.is_none();
+    let is_made_up =
+        given.dataset.is_none() && spec.load.trace.is_none() && given.lengths_from.is_none();
     let [input, output] =
         given.preset.map_or([DEFAULT_TOKENS; 2].map(Lengths::Fixed), |preset| preset.lengths());
     let trace_format = sources.trace.as_ref().map(|trace| &trace.format);
@@ -92,6 +116,10 @@ fn prompts(spec: &RunSpec, sources: &Sources, is_builtin: bool, has_limit: bool)
         }),
         system_hash: sources.extras.system.as_deref().map(TextHash::of),
         images: given.images.unwrap_or(given.image.len() as u32),
+        min_images: given.min_images,
+        has_dataset_media: sources.dataset.as_ref().is_some_and(Dataset::has_media),
+        lengths_from: path(&given.lengths_from),
+        corpus: path(&given.corpus),
         includes_template: given.include_template,
         trace_format: trace_format
             .or(sources.sessions.as_ref().map(|trace| &trace.format))

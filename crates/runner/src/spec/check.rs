@@ -28,6 +28,18 @@ impl RunSpec {
         if self.url.len() * self.model.len() > MAX_TARGETS {
             return Err("there are over 4,096 pairs of a URL and a model".into());
         }
+        let has_ends = self.load.ramp_from > Some(0.0) && self.load.requests.is_some();
+        if self.load.ramp_over_requests.is_some() && !has_ends {
+            return Err("‹ramp_over_requests› needs ‹requests›, and a ‹ramp_from› above 0".into());
+        }
+        if self.prompts.min_images > self.prompts.images {
+            return Err("‹min_images› must not be above ‹images›".into());
+        }
+        if let Some(prefix) = &self.request.request_id_prefix {
+            check_header("X-Request-Id", prefix).map_err(
+                |_| "‹request_id_prefix› has a character that a header cannot; remove it",
+            )?;
+        }
         if let Some(name) = &self.sessions.session_header {
             check_header(name, "")
                 .map_err(|_| "‹session_header› takes only a header's name, such as X-Session-ID")?;
@@ -66,7 +78,7 @@ impl RunSpec {
 
 /// The checks that depend on the files and on the API that the URL names.
 pub(crate) fn check_workload(spec: &RunSpec, workload: &Workload) -> Result<()> {
-    check_api(workload)?;
+    check_api(spec, workload)?;
     let prompts = &workload.prompts;
     if prompts.system_hash.is_some() && prompts.token_ids {
         return Err("token ids cannot have a system prompt; use ‹prefix_tokens›".into());
@@ -97,6 +109,11 @@ fn check_sessions(spec: &RunSpec, workload: &Workload) -> Result<()> {
             "‹{name}› needs sessions, and this workload has none; give ‹turns› too, or leave it out"
         )
         .into()),
+        _ if workload.conversations.is_some()
+            && (spec.prompts.chat_template.is_some() || workload.prompts.inputs_per_request.is_some()) =>
+        {
+            Err("sessions cannot have ‹chat_template› or ‹inputs_per_request›; use ‹api=chat› for them".into())
+        }
         _ if spec.sessions.start_part_way && workload.replays_times() => {
             Err("this trace says when each session starts; leave out ‹start_part_way›".into())
         }
@@ -104,7 +121,7 @@ fn check_sessions(spec: &RunSpec, workload: &Workload) -> Result<()> {
     }
 }
 
-fn check_api(workload: &Workload) -> Result<()> {
+fn check_api(spec: &RunSpec, workload: &Workload) -> Result<()> {
     let prompts = &workload.prompts;
     let Dialect { takes, limit, .. } = *Dialect::of(workload.api);
     // Recorded prompts can be sent as plain text, but a server's own reply goes back as a message.
@@ -115,6 +132,21 @@ fn check_api(workload: &Workload) -> Result<()> {
         ("token ids", "use ‹api=completions›")
     } else if prompts.images > 0 && takes != Takes::Messages {
         ("images", "use ‹api=chat›")
+    } else if prompts.has_dataset_media && !matches!(takes, Takes::Messages | Takes::Audio) {
+        ("images, audio or video", "use ‹api=chat›")
+    } else if takes == Takes::Audio && (prompts.dataset.is_none() || prompts.system_hash.is_some())
+    {
+        ("text", "give ‹dataset› a sound file, a folder of them, or a table with a column `audio`")
+    } else if spec.prompts.inputs_per_request.is_some()
+        && (prompts.token_ids || !matches!(workload.api, Api::Embeddings | Api::Rerank))
+    {
+        ("list of these prompts", "use ‹batch› in place of ‹inputs_per_request›")
+    } else if spec.prompts.query_tokens.is_some() && workload.api != Api::Rerank {
+        ("query", "use ‹api=rerank›, or leave out ‹query_tokens›")
+    } else if spec.prompts.chat_template.is_some()
+        && (prompts.token_ids || matches!(takes, Takes::Messages | Takes::Audio))
+    {
+        ("such prompts with a chat template in them", "leave out ‹chat_template›")
     } else if sends_replies_back && takes != Takes::Messages {
         ("conversations", "use ‹api=chat›")
     } else if prompts.output_tokens.is_some() && limit.is_none() {

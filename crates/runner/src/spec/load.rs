@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tokentime_record::{Bound, Lengths, Nanos, TimeUnit};
+use tokentime_record::{Bound, Lengths, Nanos, RampCurve, TimeUnit};
 
 use crate::settings::{
     Content, choice, number, parse, path, positive_time, share, switch, text, time, value, whole,
@@ -31,6 +31,11 @@ const ARRIVALS: [(ArrivalKind, &str, &str); 3] = [
     (ArrivalKind::Gamma, "gamma", ""),
 ];
 
+const RAMP_CURVES: [(RampCurve, RampCurve, &str); 2] = [
+    (RampCurve::Linear, RampCurve::Linear, ""),
+    (RampCurve::Exponential, RampCurve::Exponential, ""),
+];
+
 crate::settings! {
     pub struct LoadSpec under "Load" {
         /// Keep N requests in flight; with ‹rate›, allow at most N [default: 1]
@@ -50,12 +55,15 @@ crate::settings! {
             whole("N", 1..=MAX_STREAMS).conflicts(&["rate", "concurrency"]).swept(2);
         /// Rise evenly to ‹rate› or ‹concurrency› over this time
         ramp: Option<Nanos> = positive_time().conflicts(&["batch"]);
+        /// Raise the rate with each request, from ‹ramp_from› at the first to ‹rate› at the last of ‹requests›
+        ramp_over_requests: Option<RampCurve> = choice("CURVE", &RAMP_CURVES)
+            .requires("rate").conflicts(&["ramp", "exact_rate"]);
         /// The rate or concurrency that the ramp starts from [default: 0]
-        ramp_from: Option<f64> = number("N", 0.0, 1e7).requires("ramp");
+        ramp_from: Option<f64> = number("N", 0.0, 1e7).requires_any(&["ramp", "ramp_over_requests"]);
         /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT, Vidur or Weka trace, or of a stored run
         trace: Option<PathBuf> = path("PATH", Content::Input(&[])).conflicts(&[
             "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
-            "turns", "include_template",
+            "turns", "include_template", "include_start_token", "lengths_from",
         ]).conflicts_if(&["rate", "ramp"], |path| has_times(path.as_ref()));
         /// Replay it this many times as fast [default: 1]
         trace_speed: Option<f64> = number("X", 1e-6, 1e9).requires("trace").swept(4);
@@ -125,7 +133,7 @@ impl LoadSpec {
     }
 }
 
-fn spell_window((from, to): &(Nanos, Option<Nanos>)) -> String {
+pub(super) fn spell_window((from, to): &(Nanos, Option<Nanos>)) -> String {
     format!("{from}..{}", to.map(|to| to.to_string()).unwrap_or_default())
 }
 

@@ -12,6 +12,7 @@ mod shard;
 
 use std::path::PathBuf;
 
+use tokentime_engine::Address;
 use tokentime_record::Api;
 use tokentime_wire::APIS;
 
@@ -22,7 +23,7 @@ pub use engine::EngineSpec;
 pub use labels::{Labels, parse_label};
 pub use load::{ArrivalKind, LoadSpec};
 pub use objectives::{Objectives, parse_slo};
-pub use prompts::{BUILTIN_DATASET, Preset, PromptSpec};
+pub use prompts::{AUTO_TEMPLATE, BUILTIN_DATASET, Preset, PromptSpec};
 pub use request::{LimitField, RequestSpec, WatchSpec};
 pub use sessions::SessionSpec;
 pub use shard::ShardSpec;
@@ -34,6 +35,8 @@ crate::settings! {
         url: Vec<String> = text("URL", Content::Url).positional().needs_server();
         /// The model to ask for; requests take turns among several, such as LoRA adapters [default: the server's first]
         model: Vec<String> = text("MODEL", Content::Public).comma_separated();
+        /// Draw each request's server and model at random, instead of in turn
+        random_targets: bool = switch().needs_server();
         /// The API to load [default: the one that the URL names, or chat]
         api: Option<Api> = choice("API", &APIS.map(|api| (api, api, "")));
         /// The new folder to store the run in [default: a dated one under tokentime-runs/]
@@ -66,6 +69,11 @@ impl RunSpec {
             }));
         }
         files
+    }
+
+    /// The API that `api` or the first URL names.
+    pub(crate) fn named_api(&self) -> Option<Api> {
+        self.api.or_else(|| self.url.first()?.parse::<Address>().ok()?.named_api())
     }
 
     /// Such sessions are long, so a steady load is reached much sooner by starting them part-way.

@@ -2,14 +2,21 @@
 
 use std::path::PathBuf;
 
+use serde_json::{Map, Value};
 use tokentime_record::{Lengths, Nanos};
+use tokentime_workload::{Filter, ImageSizes, MediaPosition, PromptFormat};
 
+use super::load::spell_window;
 use crate::settings::{
-    Content, Declaration, choice, path, share, switch, text, time, value, whole,
+    Content, Declaration, choice, parse, path, share, switch, text, time, value, whole,
 };
 
 /// The name of the dataset that is part of the program.
 pub const BUILTIN_DATASET: &str = "builtin";
+/// Stands for the chat template of the tokenizer, or else of the server's model.
+pub const AUTO_TEMPLATE: &str = "auto";
+const MAX_IMAGES: u32 = 255;
+const MAX_INPUTS: u32 = 10_000;
 const PREFIX_POOL: u32 = 1;
 const PREFIX_HITS: f64 = 1.0;
 const IMAGE_SIZE: (u32, u32) = (512, 512);
@@ -23,6 +30,14 @@ crate::settings! {
         output_tokens: Option<Lengths> = lengths().swept(1);
         /// Both lengths, for a kind of traffic
         preset: Option<Preset> = choice("PRESET", &PRESETS).conflicts(&["dataset"]);
+        /// Draw both lengths of each request from the rows of a trace, and ignore its times
+        lengths_from: Option<PathBuf> = path("PATH", Content::Input(&[]))
+            .conflicts(&["dataset", "input_tokens", "output_tokens", "preset"]);
+        /// Make synthetic prompts of this text's lines, with an instruction to copy them
+        corpus: Option<PathBuf> =
+            path("FILE", Content::Input(&[])).conflicts(&["dataset", "token_ids", "trace"]);
+        /// Count a start token that the tokenizer adds as one of ‹input_tokens›
+        include_start_token: bool = switch().conflicts(&["dataset", "include_template", "token_ids"]);
         /// Make ‹input_tokens› the server's own count, with the chat template that the warm-up shows
         include_template: bool = switch().conflicts(&["dataset"]).needs_server();
         /// Put a shared prefix of N tokens before each synthetic prompt
@@ -39,23 +54,59 @@ crate::settings! {
         /// From a reply to the next turn
         think_time: Option<Nanos> = time().default(Nanos::ZERO).requires_any(&["turns", "preset", "dataset"]);
         /// Put N new images in each prompt
-        images: Option<u32> = whole("N", 1..=64).needs_server();
-        /// Their size in pixels
-        image_size: Option<(u32, u32)> =
-            value("WxH", parse_size, spell_size).default(IMAGE_SIZE).requires("images");
+        images: Option<u32> = whole("N", 1..=MAX_IMAGES).needs_server();
+        /// Vary their number, from this to ‹images›
+        min_images: Option<u32> = whole("N", 0..=MAX_IMAGES).requires("images");
+        /// Their size in pixels, or a mix such as 256x256@3+1280x720@1
+        image_size: Option<ImageSizes> =
+            value("WxH", str::parse, ImageSizes::to_string).default(usual_size()).requires("images");
         /// Put this image in each prompt; repeatable
         image: Vec<PathBuf> =
             path("FILE", Content::Input(&[])).conflicts(&["images"]).needs_server();
+        /// Where images, audio and video go in their message
+        media_position: Option<MediaPosition> =
+            choice("WHERE", &MEDIA_POSITIONS).default(MediaPosition::default()).needs_server();
+        /// Embed N prompts in each request, or rank N as its documents [default: 1, or 8 to rank]
+        inputs_per_request: Option<u32> =
+            whole("N", 1..=MAX_INPUTS).conflicts(&["token_ids", "system"]).needs_server();
+        /// The length of the query that documents are ranked by [default: 32, unless ‹extra_body› has a `query`]
+        query_tokens: Option<u32> = whole("N", 1..=100_000).needs_server();
+        /// Wrap each prompt in a chat template, for an API that takes plain text: a .jinja file, a model's
+        /// folder or hub name, or `auto` for that of ‹tokenizer› or of the server's model
+        chat_template: Option<String> =
+            text("WHICH", Content::Input(&[AUTO_TEMPLATE])).conflicts(&["token_ids"]).needs_server();
+        /// Variables for that template, such as '{"enable_thinking": false}'
+        chat_template_kwargs: Option<Map<String, Value>> =
+            value("JSON", parse_object, |members| Value::from(members.clone()).to_string())
+                .requires("chat_template");
         /// Send random token ids instead of text; their number needs no tokenizer to be exact
         token_ids: bool = switch().conflicts(&["dataset"]);
         /// Let the model stop early: do not send ignore_eos
         no_ignore_eos: bool = switch();
-        /// Real prompts: a JSON, CSV, Parquet or text file, hf:OWNER/NAME[/FILE], or `builtin` for twenty natural ones
+        /// Real prompts: a JSON, CSV, Parquet or text file, a folder, hf:OWNER/NAME[/FILE], or `builtin` for twenty natural ones
         dataset: Option<PathBuf> = path("FILE", Content::Input(&[BUILTIN_DATASET]));
+        /// Which configuration, split or file of a folder or a hub dataset to read
+        dataset_part: Option<String> = text("PART", Content::Public).requires("dataset");
         /// The dataset's column of prompts [default: a usual name]
         prompt_column: Option<String> = text("NAME", Content::Public).requires("dataset");
+        /// Make each prompt of several columns, such as '{context}\n{question}'
+        prompt_format: Option<String> = value("TEXT", parse_format, String::clone)
+            .public().requires("dataset").conflicts(&["prompt_column"]);
+        /// Its columns of images, audio or video [default: none, or `audio` to transcribe]
+        media_column: Vec<String> =
+            text("NAME", Content::Public).comma_separated().requires("dataset").needs_server();
         /// Its column of replies, or of their lengths [default: a usual name]
         output_column: Option<String> = text("NAME", Content::Public).requires("dataset");
+        /// Keep only the rows of a dataset or trace with this value, or with a number in LOW..HIGH; repeatable
+        filter: Vec<Filter> = value("COLUMN=VALUE", str::parse, Filter::to_string)
+            .public().requires_any(&["dataset", "trace", "lengths_from"]);
+        /// Keep only the dataset's entries whose audio is this long, such as 1s..30s
+        audio_length: Option<(Nanos, Option<Nanos>)> =
+            value("FROM..TO", parse::window, spell_window).requires("dataset").needs_server();
+        /// Send each entry as one prompt, without its tools, schema or sampling
+        prompts_only: bool = switch().requires("dataset").conflicts(&["replay"]);
+        /// End the run when the dataset is used up, and send no prompt twice
+        no_repeat: bool = switch().requires("dataset");
         /// Take the dataset's prompts in the file's order
         no_shuffle: bool = switch().requires("dataset");
         /// Drop the dataset's entries whose prompt or reply is shorter than this
@@ -82,8 +133,8 @@ impl PromptSpec {
         self.prefix_hits.unwrap_or(PREFIX_HITS)
     }
 
-    pub fn image_size(&self) -> (u32, u32) {
-        self.image_size.unwrap_or(IMAGE_SIZE)
+    pub fn image_size(&self) -> ImageSizes {
+        self.image_size.clone().unwrap_or_else(usual_size)
     }
 }
 
@@ -99,6 +150,9 @@ pub enum Preset {
     Reasoning,
     Agent,
 }
+
+const MEDIA_POSITIONS: [(MediaPosition, &str, &str); 2] =
+    [(MediaPosition::BeforeText, "before-text", ""), (MediaPosition::AfterText, "after-text", "")];
 
 const PRESETS: [(Preset, &str, &str); 5] = [
     (Preset::Chat, "chat", "About 256 tokens in and 256 out"),
@@ -126,12 +180,14 @@ impl Preset {
     }
 }
 
-fn parse_size(text: &str) -> Result<(u32, u32), &'static str> {
-    let side = |text: &str| text.trim().parse().ok().filter(|pixels| (1..=8192).contains(pixels));
-    let (width, height) = text.split_once(['x', 'X', '×']).unwrap_or((text, text));
-    side(width).zip(side(height)).ok_or("write it like 640x480, up to 8192 a side")
+fn usual_size() -> ImageSizes {
+    ImageSizes(vec![(IMAGE_SIZE, 1.0)])
 }
 
-fn spell_size((width, height): &(u32, u32)) -> String {
-    format!("{width}x{height}")
+fn parse_format(text: &str) -> Result<String, &'static str> {
+    text.parse::<PromptFormat>().map(|_| text.into())
+}
+
+fn parse_object(text: &str) -> Result<Map<String, Value>, &'static str> {
+    serde_json::from_str(text).map_err(|_| r#"write a JSON object, such as {"thinking": true}"#)
 }

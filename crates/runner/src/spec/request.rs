@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::settings::{Content, choice, number, path, switch, text, whole};
+use tokentime_record::Nanos;
+
+use crate::settings::{Content, choice, number, path, positive_time, switch, text, whole};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LimitField {
@@ -24,6 +26,8 @@ crate::settings! {
             text("KEY", Content::Secret).allows_minus().needs_server().not_suggested();
         /// An extra header, whose value is never stored; repeatable
         header: Vec<String> = text("NAME: VALUE", Content::Header).needs_server();
+        /// Send the header X-Request-Id, with this and the request's number
+        request_id_prefix: Option<String> = text("TEXT", Content::Public).needs_server();
         /// Extra fields for each request, such as '{"min_p": 0.1}', or @FILE
         extra_body: Option<String> = text("JSON", Content::Json);
         /// Sampling temperature [default: the server's]
@@ -41,6 +45,10 @@ crate::settings! {
         http2: bool = switch().needs_server();
         /// Trust the certificates in this PEM file instead of the system's
         ca_cert: Option<PathBuf> = path("FILE", Content::Input(&[])).needs_server();
+        /// Trust any certificate; others on the network can then read the key and the prompts
+        insecure: bool = switch().conflicts(&["ca_cert"]).needs_server();
+        /// Wait up to this long for the server to start
+        wait: Option<Nanos> = positive_time().needs_server();
     }
 }
 
@@ -52,6 +60,8 @@ crate::settings! {
         no_metrics: bool = switch().conflicts(&["metrics_url"]).needs_server();
         /// Read trtllm-serve's /perf_metrics, which empties it
         perf_metrics: bool = switch().needs_server();
+        /// Run its own profiler during the measurement, through /start_profile and /stop_profile
+        server_profiler: bool = switch().needs_server();
         /// A DCGM exporter for its GPUs [default: NVML, if the server is on this machine]
         dcgm_url: Option<String> = text("URL", Content::Url).needs_server();
         /// The indices of its GPUs, such as 0,1 [default: those that do any work]

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, json};
 
-use super::{Dialect, Framing, openai};
+use super::{Dialect, Framing, Takes, openai};
 use crate::chunk::{Chunk, set_flag};
 use crate::json::{Cursor, JsonResult};
 
@@ -11,11 +11,18 @@ pub(super) const DIALECT: Dialect = Dialect {
     framing: Framing::None,
     limit: None,
     fields: &[],
-    prompt: |input| json!({"input": input.ids_or_text()}),
+    prompt: |input| match input.texts {
+        [] => json!({"input": input.ids_or_text()}),
+        texts => json!({"input": texts}),
+    },
     translate: Map::clear,
     read,
     ..openai::COMPLETIONS
 };
+
+/// vLLM's form for models that embed a chat, or an image.
+pub(super) const OF_MESSAGES: Dialect =
+    Dialect { takes: Takes::Messages, prompt: openai::CHAT.prompt, ..DIALECT };
 
 fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
     Cursor::document(text, |key, cursor| match key {

@@ -5,10 +5,12 @@ mod embeddings;
 mod flexflow;
 mod ollama;
 mod openai;
+mod rerank;
 mod responses;
 mod sglang;
 mod system;
 mod tools;
+mod transcription;
 
 use serde_json::{Map, Value, json};
 use tokentime_record::Api;
@@ -17,7 +19,7 @@ use crate::Field;
 use crate::chunk::Chunk;
 use crate::json::JsonResult;
 
-pub const APIS: [Api; 8] = [
+pub const APIS: [Api; 11] = [
     Api::Chat,
     Api::Completions,
     Api::Responses,
@@ -26,6 +28,9 @@ pub const APIS: [Api; 8] = [
     Api::Sglang,
     Api::Ollama,
     Api::Flexflow,
+    Api::Rerank,
+    Api::Transcription,
+    Api::ChatEmbeddings,
 ];
 
 pub struct Dialect {
@@ -63,6 +68,8 @@ pub enum Takes {
     Messages,
     TokenIds,
     TextOnly,
+    /// One sound file, and no text. The body is a form.
+    Audio,
 }
 
 impl Dialect {
@@ -72,11 +79,18 @@ impl Dialect {
             Api::Completions => &openai::COMPLETIONS,
             Api::Responses => &responses::DIALECT,
             Api::Embeddings => &embeddings::DIALECT,
+            Api::ChatEmbeddings => &embeddings::OF_MESSAGES,
+            Api::Rerank => &rerank::DIALECT,
+            Api::Transcription => &transcription::DIALECT,
             Api::Anthropic => &anthropic::DIALECT,
             Api::Sglang => &sglang::DIALECT,
             Api::Ollama => &ollama::DIALECT,
             Api::Flexflow => &flexflow::DIALECT,
         }
+    }
+
+    pub fn content_type(&self) -> &'static str {
+        if self.takes == Takes::Audio { crate::form::CONTENT_TYPE } else { "application/json" }
     }
 
     pub fn has_field(&self, field: Field) -> bool {
@@ -90,6 +104,8 @@ pub struct Input<'a> {
     pub text: &'a str,
     pub messages: Option<&'a Value>,
     pub ids: Option<&'a [u32]>,
+    /// Where one request embeds or ranks several.
+    pub texts: &'a [String],
     /// Its own tools, schema and sampling, in the form of OpenAI's chat API or in the API's own.
     pub fields: Option<&'a Map<String, Value>>,
 }

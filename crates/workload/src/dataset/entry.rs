@@ -8,6 +8,7 @@ use super::turns::{self, Role, Turn};
 use super::{Replay, Selection, recorded};
 use crate::Prompt;
 use crate::bounded::check_json_size;
+use crate::media::Media;
 
 /// The most lists and objects in JSON that a cell holds as text. Far more than a conversation has, and about 100 MB parsed.
 const MAX_CONTAINERS: usize = 200_000;
@@ -24,6 +25,8 @@ pub(super) enum ReplyLength {
 pub(super) struct Entry {
     /// Its lengths are filled in when it is sent.
     pub(super) prompt: Prompt,
+    /// Attached when it is sent.
+    pub(super) media: Vec<Media>,
     pub(super) length: ReplyLength,
     /// The user's later turns or, if it is recorded, the messages that each turn adds.
     pub(super) later_turns: Vec<Entry>,
@@ -83,6 +86,7 @@ impl Entry {
             prompt,
             length: reply
                 .map_or(ReplyLength::Unknown, |turn| ReplyLength::OfText(turn.text.clone())),
+            media: Vec::new(),
             later_turns: Vec::new(),
             is_recorded: false,
         }
@@ -136,6 +140,7 @@ impl Entry {
         let reply = if let ReplyLength::OfText(text) = &self.length { text.len() } else { 0 };
         size_of::<Self>()
             + self.prompt.bytes()
+            + self.media.iter().map(Media::held_bytes).sum::<usize>()
             + reply
             + self.later_turns.iter().map(Self::bytes).sum::<usize>()
     }

@@ -1,11 +1,16 @@
 //! Which fields of a dataset's entry give the prompt and the length of its reply, and which go unused.
 
+use std::path::Path;
+
 use serde_json::Value;
 use tokentime_input::{Row, column_key, member};
 use tokentime_record::Lengths;
 
-use super::entry::{Entry, ReplyLength, list_in_text};
+use super::entry::{Entry, ReplyLength, json_in_text, list_in_text};
 use super::{Replay, Selection, body};
+use crate::PromptFormat;
+use crate::columns::{column_of, lookup};
+use crate::media::Media;
 use crate::unused_fields::is_set;
 
 /// The usual names, the likeliest first. Each may hold text, messages or token ids.
@@ -51,6 +56,10 @@ pub struct Columns {
     pub prompt: Option<String>,
     /// The length of the reply, or a reply of that length.
     pub output: Option<String>,
+    /// Makes the prompt of several columns, in place of `prompt`.
+    pub format: Option<PromptFormat>,
+    /// Those that hold images, audio or video.
+    pub media: Vec<String>,
 }
 
 /// An entry, and how it was made from its row.
@@ -66,10 +75,11 @@ pub(super) fn request(row: &Row) -> &Value {
     member(&row.value, &["body"]).filter(|body| body.is_object()).unwrap_or(&row.value)
 }
 
-/// `None` if the row holds no prompt.
+/// `None` if the row holds no prompt. `folder` is that of its file.
 pub(super) fn read<'a>(
     row: &'a Row,
     selection: &Selection,
+    folder: &Path,
 ) -> Result<Option<ParsedRow<'a>>, String> {
     let columns = &selection.columns;
     let request = request(row);
@@ -77,18 +87,17 @@ pub(super) fn read<'a>(
     if let Some(name) = UNSUPPORTED_COLUMNS.into_iter().find(is_given) {
         return Err(format!("`{name}` is not supported; remove it"));
     }
-    let Some(field_value) = prompt_field(request, columns) else { return Ok(None) };
-    let mut left_out = Vec::new();
-    let Some(entry) = Entry::from_field(field_value, selection, &mut left_out)? else {
+    let text = match &columns.format {
+        Some(format) => ParsedRow::from_format(request, format),
+        None => ParsedRow::from_column(request, selection)?,
+    };
+    let only_media = columns.format.is_none() && !columns.media.is_empty();
+    let Some(mut parsed_row) =
+        text.or_else(|| only_media.then(|| ParsedRow::of_text(String::new())))
+    else {
         return Ok(None);
     };
-    let prompt_fields = Vec::from_iter(key_of(request, field_value));
-    let has_length = !matches!(entry.length, ReplyLength::Unknown);
-    let length_field = key_of(request, field_value).filter(|_| has_length);
-    let mut parsed_row = ParsedRow { entry, prompt_fields, length_field, left_out };
-    if member(request, &["instruction"]) == Some(field_value) && parsed_row.entry.is_plain_text() {
-        parsed_row.add_input(request)?;
-    }
+    parsed_row.add_media(request, &columns.media, folder)?;
     if let Some((length, field)) = given_length(row, request, columns)? {
         // A limit that a whole session was recorded with is not the length of its first reply.
         if !parsed_row.entry.is_recorded || matches!(parsed_row.entry.length, ReplyLength::Unknown)
@@ -104,7 +113,9 @@ pub(super) fn read<'a>(
     if selection.replay != Replay::Never {
         parsed_row.take_body(row, request)?;
     }
-    Ok(Some(parsed_row).filter(|parsed_row| !parsed_row.entry.prompt.text.trim().is_empty()))
+    let Entry { prompt, media, .. } = &parsed_row.entry;
+    let is_empty = prompt.text.trim().is_empty() && media.is_empty();
+    Ok((!is_empty).then_some(parsed_row))
 }
 
 fn prompt_field<'a>(request: &'a Value, columns: &Columns) -> Option<&'a Value> {
@@ -124,6 +135,51 @@ fn key_of<'a>(object: &'a Value, field: &Value) -> Option<&'a str> {
 }
 
 impl<'a> ParsedRow<'a> {
+    fn of_text(text: String) -> Self {
+        let entry = Entry::from_text(text);
+        Self { entry, prompt_fields: Vec::new(), length_field: None, left_out: Vec::new() }
+    }
+
+    fn from_format(request: &'a Value, format: &PromptFormat) -> Option<Self> {
+        let prompt_fields = format.paths().filter_map(|path| column_of(request, path)).collect();
+        Some(Self { prompt_fields, ..Self::of_text(format.fill(request)?) })
+    }
+
+    fn from_column(request: &'a Value, selection: &Selection) -> Result<Option<Self>, String> {
+        let Some(field_value) = prompt_field(request, &selection.columns) else { return Ok(None) };
+        let mut left_out = Vec::new();
+        let Some(entry) = Entry::from_field(field_value, selection, &mut left_out)? else {
+            return Ok(None);
+        };
+        let prompt_fields = Vec::from_iter(key_of(request, field_value));
+        let has_length = !matches!(entry.length, ReplyLength::Unknown);
+        let length_field = key_of(request, field_value).filter(|_| has_length);
+        let mut parsed_row = Self { entry, prompt_fields, length_field, left_out };
+        if member(request, &["instruction"]) == Some(field_value)
+            && parsed_row.entry.is_plain_text()
+        {
+            parsed_row.add_input(request)?;
+        }
+        Ok(Some(parsed_row))
+    }
+
+    fn add_media(
+        &mut self,
+        request: &'a Value,
+        paths: &[String],
+        folder: &Path,
+    ) -> Result<(), String> {
+        for path in paths {
+            if let Some(cell) = lookup(request, path).filter(|cell| is_set(cell)) {
+                // A table holds a list as the text of its JSON.
+                let parsed = cell.as_str().map(json_in_text).transpose()?.flatten();
+                Media::in_cell(parsed.as_ref().unwrap_or(cell), folder, &mut self.entry.media)?;
+                self.prompt_fields.extend(column_of(request, path));
+            }
+        }
+        Ok(())
+    }
+
     /// An instruction goes with a text to work on: Alpaca's `input`, Dolly's `context`, or the
     /// first of Self-Instruct's `instances`.
     fn add_input(&mut self, request: &'a Value) -> Result<(), String> {

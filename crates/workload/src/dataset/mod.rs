@@ -3,6 +3,7 @@
 mod body;
 mod entry;
 mod fields;
+mod media;
 mod notes;
 mod prompts;
 mod recorded;
@@ -11,11 +12,13 @@ mod turns;
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tokentime_input::{InputError, Row, for_each_row, member};
-use tokentime_record::{DatasetFormat, ReplyLengths};
+use tokentime_record::{DatasetFormat, Nanos, ReplyLengths};
 
-use crate::Tokenizer;
+use crate::media::{Media, kind_of_name};
 use crate::unused_fields::{FieldCounts, is_set};
+use crate::{Filter, Tokenizer};
 use entry::{Entry, ReplyLength};
 pub use fields::Columns;
 use fields::PROMPT_COLUMNS;
@@ -37,6 +40,10 @@ pub enum DatasetError {
     Empty { path: PathBuf, why: String },
     #[error("no entry of {} has the column that ‹output_column› names", .0.display())]
     NoOutput(PathBuf),
+    #[error("none of the {entries} entries of {} passes ‹filter› or ‹audio_length›; loosen it", path.display())]
+    Filtered { path: PathBuf, entries: u64 },
+    #[error("{0}")]
+    Media(String),
 }
 
 /// Which of a file's prompts to keep.
@@ -49,6 +56,10 @@ pub struct Selection {
     /// The most turns to keep of a conversation.
     pub turns: Option<usize>,
     pub replay: Replay,
+    /// A row must pass all of these.
+    pub filters: Vec<Filter>,
+    /// The shortest and the longest audio to keep.
+    pub audio_length: Option<(Nanos, Option<Nanos>)>,
 }
 
 /// Which conversations are replayed as they were recorded.
@@ -69,6 +80,8 @@ pub struct Dataset {
     pub found: u64,
     /// Entries with no prompt in them.
     pub skipped: u64,
+    /// Entries that the user's filters dropped.
+    filtered: u64,
     /// The limit on memory made the sample smaller than was asked for.
     hit_memory_limit: bool,
     format: DatasetFormat,
@@ -78,6 +91,7 @@ struct Reader<'a> {
     selection: &'a Selection,
     sampler: Sampler,
     skipped: u64,
+    filtered: u64,
     /// The names in the first entry that had no prompt.
     columns_without_prompt: Option<String>,
     /// Some entry has the output column that the user named.
@@ -94,6 +108,7 @@ impl<'a> Reader<'a> {
             selection,
             sampler: Sampler::new(selection, MAX_KEPT_BYTES),
             skipped: 0,
+            filtered: 0,
             columns_without_prompt: None,
             has_output_column: false,
             prompt_columns: FieldCounts::default(),
@@ -103,8 +118,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn add(&mut self, row: &Row) -> Result<(), String> {
-        let Some(parsed_row) = fields::read(row, self.selection)? else {
+    fn add(&mut self, row: &Row, folder: &Path) -> Result<(), String> {
+        if !self.selection.filters.iter().all(|filter| filter.keeps(row)) {
+            self.filtered += 1;
+            return Ok(());
+        }
+        let Some(parsed_row) = fields::read(row, self.selection, folder)? else {
             self.skipped += 1;
             if self.columns_without_prompt.is_none()
                 && let Some(members) = row.value.as_object()
@@ -116,6 +135,9 @@ impl<'a> Reader<'a> {
             }
             return Ok(());
         };
+        if !self.keeps_audio(&parsed_row.entry)? {
+            return Ok(());
+        }
         for name in parsed_row.prompt_fields {
             self.prompt_columns.add(name);
         }
@@ -131,14 +153,40 @@ impl<'a> Reader<'a> {
         self.sampler.add(parsed_row.entry)
     }
 
+    /// Counts the entry as filtered if it is not kept.
+    fn keeps_audio(&mut self, entry: &Entry) -> Result<bool, String> {
+        let Some((shortest, longest)) = self.selection.audio_length else { return Ok(true) };
+        let length = entry.audio_length()?;
+        let is_kept = length >= shortest && longest.is_none_or(|longest| length <= longest);
+        self.filtered += u64::from(!is_kept);
+        Ok(is_kept)
+    }
+
+    /// A picture, a sound or a video is an entry by itself.
+    fn add_media_file(&mut self, path: &Path) -> Result<(), String> {
+        let text = self.selection.columns.format.as_ref().and_then(|own| own.fill(&Value::Null));
+        let media = vec![Media::File(path.into())];
+        let entry = Entry { media, ..Entry::from_text(text.unwrap_or_default()) };
+        if self.keeps_audio(&entry)? { self.sampler.add(entry) } else { Ok(()) }
+    }
+
     fn add_file(&mut self, path: &Path) -> Result<(), DatasetError> {
+        if is_media_file(path) {
+            return self.add_media_file(path).map_err(DatasetError::Media);
+        }
         let columns = &self.selection.columns;
-        let header = columns.prompt.as_deref().map_or(PROMPT_COLUMNS.to_vec(), |name| vec![name]);
+        let mut header = match (&columns.format, &columns.prompt) {
+            (Some(format), _) => format.paths().collect(),
+            (_, Some(name)) => vec![name.as_str()],
+            _ => PROMPT_COLUMNS.to_vec(),
+        };
+        header.extend(columns.media.iter().map(String::as_str));
+        let folder = path.parent().unwrap_or(path);
         let read = for_each_row(path, &header, |row| {
             if let Some(name) = &columns.output {
                 self.has_output_column |= member(fields::request(&row), &[name]).is_some();
             }
-            self.add(&row)
+            self.add(&row, folder)
         });
         read.map_err(|error| match error {
             InputError::NoHeader { path, wanted } => DatasetError::Empty {
@@ -161,6 +209,7 @@ impl<'a> Reader<'a> {
         Dataset {
             found: self.sampler.seen,
             skipped: self.skipped,
+            filtered: self.filtered,
             hit_memory_limit: self.sampler.hit_memory_limit,
             entries: self.sampler.finish(),
             format: DatasetFormat {
@@ -172,6 +221,11 @@ impl<'a> Reader<'a> {
             },
         }
     }
+}
+
+/// By its name.
+pub fn is_media_file(path: &Path) -> bool {
+    kind_of_name(&path.to_string_lossy()).is_some()
 }
 
 impl Dataset {
@@ -188,13 +242,18 @@ impl Dataset {
             reader.add_file(path)?;
         }
         let path = paths.first().cloned().unwrap_or_default();
+        if reader.sampler.seen == 0 && reader.filtered > 0 {
+            return Err(DatasetError::Filtered { path, entries: reader.filtered });
+        }
         if reader.sampler.seen == 0 {
             return Err(DatasetError::Empty { path, why: reader.why_empty() });
         }
         if selection.columns.output.is_some() && !reader.has_output_column {
             return Err(DatasetError::NoOutput(path));
         }
-        Ok(reader.finish())
+        let dataset = reader.finish();
+        dataset.check_media_files()?;
+        Ok(dataset)
     }
 
     /// Twenty natural prompts (chat, code and summaries), written for this project.
@@ -202,9 +261,9 @@ impl Dataset {
         let mut reader = Reader::new(&selection);
         let entries = include_str!("builtin.jsonl")
             .lines()
-            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         for value in entries {
-            _ = reader.add(&value.into());
+            _ = reader.add(&value.into(), Path::new(""));
         }
         // The user did not choose this file's columns, so the notes leave them out.
         Dataset { format: DatasetFormat::default(), ..reader.finish() }
@@ -245,8 +304,8 @@ impl Dataset {
 
     /// The mean memory of a kept prompt.
     pub fn mean_bytes(&self) -> u64 {
-        let total: usize = self.entries.iter().map(|entry| entry.prompt.bytes()).sum();
-        total as u64 / self.kept().max(1)
+        let bytes = |entry: &Entry| entry.prompt.bytes() as u64 + entry.media_bytes();
+        self.entries.iter().map(bytes).sum::<u64>() / self.kept().max(1)
     }
 
     pub fn kept(&self) -> u64 {

@@ -50,6 +50,9 @@ impl Dataset {
                 "Skipped {skipped} of the dataset's {all} entries: no prompt in them."
             ));
         }
+        if self.filtered > 0 {
+            notes.push(format!("The filters dropped {} of the dataset's entries.", self.filtered));
+        }
         if self.hit_memory_limit {
             notes.push(format!(
                 "Kept {kept} of the dataset's {found} prompts, to stay within the limit of {} MiB.",

@@ -9,7 +9,10 @@ use super::entry::{Entry, ReplyLength};
 use super::{Dataset, recorded};
 use crate::lengths::{draw, estimated_tokens};
 use crate::session::Conversation;
-use crate::{Prompt, PromptStream, RandomStream, SessionStream, Tokenizer, TokenizerError, random};
+use crate::{
+    MediaPosition, Prompt, PromptStream, RandomStream, SessionStream, Tokenizer, TokenizerError,
+    random,
+};
 
 /// How a dataset's entries become a run's prompts.
 pub struct Supply {
@@ -20,6 +23,7 @@ pub struct Supply {
     pub seed: u64,
     pub skip: Option<u64>,
     pub partition: Partition,
+    pub media_position: MediaPosition,
 }
 
 impl Supply {
@@ -32,6 +36,7 @@ impl Supply {
             seed: 0,
             skip: None,
             partition: Partition::WHOLE,
+            media_position: MediaPosition::default(),
         }
     }
 }
@@ -54,9 +59,15 @@ impl Drawn {
         turns.map(|(turn, &output_tokens)| Prompt { output_tokens, ..turn.prompt.clone() })
     }
 
-    fn opening(&self) -> Prompt {
-        let prompt = self.prompts().next().unwrap_or_default();
-        if self.needs_number { with_number(prompt, self.number) } else { prompt }
+    fn opening(&self, position: MediaPosition) -> Result<Prompt, TokenizerError> {
+        let mut prompt = self.prompts().next().unwrap_or_default();
+        if self.needs_number {
+            prompt = with_number(prompt, self.number);
+        }
+        prompt
+            .attach_media(&self.entry.media, position)
+            .map_err(|e| TokenizerError(e.to_string()))?;
+        Ok(prompt)
     }
 }
 
@@ -162,12 +173,13 @@ impl Dataset {
     /// # Panics
     /// If no entry is left.
     pub fn stream(self, supply: Supply) -> Result<PromptStream, TokenizerError> {
-        Ok(Box::new(self.draw(supply)?.map(|drawn| Ok(drawn?.opening()))))
+        let position = supply.media_position;
+        Ok(Box::new(self.draw(supply)?.map(move |drawn| drawn?.opening(position))))
     }
 
     /// The same as sessions, with `pause` between their turns.
     pub fn sessions(self, supply: Supply, pause: Nanos) -> Result<SessionStream, TokenizerError> {
-        let kept = self.kept();
+        let (kept, position) = (self.kept(), supply.media_position);
         let sent_openings = Arc::default();
         Ok(Box::new(self.draw(supply)?.map(move |drawn| {
             let drawn = drawn?;
@@ -177,7 +189,7 @@ impl Dataset {
                 return Ok(recorded::session(drawn, pass, pause, Arc::clone(&sent_openings)));
             }
             let later = drawn.prompts().skip(1).map(|said| (said, pause)).collect();
-            Ok(Conversation::new(drawn.opening(), later, false).into())
+            Ok(Conversation::new(drawn.opening(position)?, later, false).into())
         })))
     }
 
@@ -185,7 +197,7 @@ impl Dataset {
         mut self,
         supply: Supply,
     ) -> Result<impl Iterator<Item = Result<Drawn, TokenizerError>>, TokenizerError> {
-        let Supply { tokenizer, fixed, fallback, seed, skip, partition } = supply;
+        let Supply { tokenizer, fixed, fallback, seed, skip, partition, .. } = supply;
         // A server is asked before the run, and not while it is being measured.
         if let Some(remote) = tokenizer.as_deref().filter(|tokenizer| !tokenizer.is_local()) {
             self.entries

@@ -50,6 +50,7 @@ pub(super) fn entry(all: &[Turn], turns: usize, left_out: &mut Vec<&str>) -> Opt
         let reply = all[end..].iter().take_while(|turn| turn.role == Role::Assistant);
         let reply = String::from_iter(reply.map(Turn::whole_text));
         Entry {
+            media: Vec::new(),
             prompt: Prompt {
                 messages: Some(messages.into()),
                 ..Prompt::from_text(texts.join("\n\n"))

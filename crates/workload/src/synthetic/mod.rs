@@ -1,11 +1,13 @@
 //! Synthetic prompts: which blocks each has, and how long it and its reply are.
 
+mod corpus;
 mod text;
 mod vocabulary;
 
 use std::sync::{Arc, OnceLock};
 
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 use tokentime_record::{Lengths, Nanos, Partition, Prefixes};
 
 use crate::lengths::draw;
@@ -14,12 +16,14 @@ use crate::{
     GOLDEN_RATIO, Prompt, PromptStream, RandomStream, Session, SessionStream, TokenizerError,
     is_in_share, random,
 };
+pub use corpus::Corpus;
 pub use text::Synthetic;
 
 // Each kind of block takes its numbers from a range of its own, so that the kinds never share text.
 const WARMUP_NUMBERS: u64 = 1 << 31;
 const PREFIX_NUMBERS: u64 = 1 << 32;
 pub(crate) const TRACE_NUMBERS: u64 = 1 << 33;
+const QUERY_NUMBER: u64 = PREFIX_NUMBERS - 1;
 const TURN_NUMBERS: u64 = 1 << 34;
 /// Token ids that are safe to send: every vocabulary has these, and none keeps its special tokens among them.
 const PLAIN_IDS: std::ops::Range<u32> = 1_000..10_000;
@@ -35,6 +39,8 @@ pub(crate) struct Block {
 pub struct Shape {
     pub input: Lengths,
     pub output: Lengths,
+    /// Each prompt takes one of these pairs of lengths, in place of `input` and `output`.
+    pub pairs: Option<Arc<[(u32, u32)]>>,
     pub prefixes: Option<Prefixes>,
     pub token_ids: bool,
     pub partition: Partition,
@@ -55,6 +61,7 @@ impl Shape {
         Self {
             input,
             output,
+            pairs: None,
             prefixes: None,
             token_ids: false,
             partition: Partition::WHOLE,
@@ -133,13 +140,19 @@ impl Synthetic {
         shape: &Shape,
     ) -> Result<Prompt, TokenizerError> {
         let length = |lengths, choice| draw(lengths, &mut random(self.seed, choice, number));
-        let tokens = (i64::from(length(&shape.input, RandomStream::InputLength)) - template)
-            .clamp(1, Lengths::MAX.into()) as u32;
+        let pair = shape.pairs.as_ref().and_then(|pairs| {
+            pairs.choose(&mut random(self.seed, RandomStream::InputLength, number))
+        });
+        let (input, output_tokens) = pair.copied().unwrap_or_else(|| {
+            let input = length(&shape.input, RandomStream::InputLength);
+            (input, length(&shape.output, RandomStream::OutputLength))
+        });
+        let tokens = (i64::from(input) - template).clamp(1, Lengths::MAX.into()) as u32;
         let prompt = self.compose(
             &Vec::from_iter(prefix.into_iter().chain([Block { number, tokens }])),
             shape.token_ids,
         )?;
-        Ok(Prompt { output_tokens: length(&shape.output, RandomStream::OutputLength), ..prompt })
+        Ok(Prompt { output_tokens, ..prompt })
     }
 
     pub(crate) fn compose(&self, blocks: &[Block], as_ids: bool) -> Result<Prompt, TokenizerError> {
@@ -154,8 +167,16 @@ impl Synthetic {
         if as_ids {
             return Ok(Prompt::from_ids(blocks.iter().flat_map(ids).collect()));
         }
+        if let Some(corpus) = &self.corpus {
+            return Ok(corpus.write(blocks, self.text_seed));
+        }
         Ok(Prompt { text: self.write(blocks)?, input_tokens, ..Prompt::default() })
     }
+}
+
+/// Text of about this length, which is the same in every run.
+pub fn rerank_query(tokens: u32) -> Result<String, TokenizerError> {
+    Ok(Synthetic::new(0, None)?.text(QUERY_NUMBER, tokens))
 }
 
 pub(crate) fn plain_id(number: u64) -> u32 {

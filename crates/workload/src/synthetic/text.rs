@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::Block;
 use super::vocabulary::{FIRST_WORDS, NOUN, SENTENCE_PATTERNS, WORD_CLASSES};
+use super::{Block, Corpus};
 use crate::{RandomStream, Tokenizer, TokenizerError, random};
 
 /// A block starts with a title: a first word and this many nouns, which together encode its number.
@@ -44,6 +44,8 @@ pub struct Synthetic {
     /// Set when words do not simply add up under this tokenizer, so each prompt must be fitted.
     fit_with: Option<Arc<dyn Tokenizer>>,
     pub(super) has_text: bool,
+    /// Its lines take the place of the words.
+    pub(super) corpus: Option<Corpus>,
 }
 
 impl Synthetic {
@@ -51,8 +53,15 @@ impl Synthetic {
     pub fn new(seed: u64, tokenizer: Option<Arc<dyn Tokenizer>>) -> Result<Self, TokenizerError> {
         let first_words = FIRST_WORDS.split_whitespace().map(|word| (word, 1)).collect();
         let classes = WORD_CLASSES.map(|words| words.split_whitespace().collect());
-        let plain =
-            Self { seed, text_seed: seed, first_words, classes, fit_with: None, has_text: true };
+        let plain = Self {
+            seed,
+            text_seed: seed,
+            first_words,
+            classes,
+            fit_with: None,
+            has_text: true,
+            corpus: None,
+        };
         let Some(tokenizer) = tokenizer else { return Ok(plain) };
         Ok(plain
             .with_single_token_words(&*tokenizer)?
@@ -66,6 +75,10 @@ impl Synthetic {
 
     pub fn with_text_seed(self, text_seed: Option<u64>) -> Self {
         Self { text_seed: text_seed.unwrap_or(self.seed), ..self }
+    }
+
+    pub fn with_corpus(self, corpus: Corpus) -> Self {
+        Self { corpus: Some(corpus), ..self }
     }
 
     /// Its prompts have only their lengths, which is all that a prediction needs.
@@ -110,6 +123,7 @@ impl Synthetic {
             classes: Default::default(),
             fit_with: None,
             has_text: true,
+            corpus: None,
         };
         for &(word, _) in &self.first_words {
             filtered.first_words.push((word, tokenizer.count(word)?));

@@ -36,7 +36,7 @@ impl TraceFile {
             Some(stored::read(&Run::open(path)?)?)
         } else {
             return unusable(
-                "a stored run has no columns, time unit or block size to choose; leave them out",
+                "a stored run has no columns, filter, time unit or block size to choose; leave them out",
             );
         };
         let only_blocks =
@@ -44,7 +44,7 @@ impl TraceFile {
         match requests {
             Some(trace) => trace.within(path, window.0..until, speed).map(Self::Requests),
             None if window != (Nanos::ZERO, None) || *options != only_blocks => unusable(
-                "a Weka trace has no window, columns or time unit to choose; leave them out, and limit it with ‹requests› or ‹duration›",
+                "a Weka trace has no window, columns, filter or time unit to choose; leave them out, and limit it with ‹requests› or ‹duration›",
             ),
             None => agents.finish(path).map(Self::Sessions),
         }

@@ -20,7 +20,7 @@ use tokentime_input::InputError;
 use tokentime_record::{Nanos, Partition, ReadError, TimeUnit, TraceFormat};
 
 use crate::synthetic::TRACE_NUMBERS;
-use crate::{Prompt, PromptStream, Schedule, Synthetic, unused_fields};
+use crate::{Filter, Prompt, PromptStream, Schedule, Synthetic, unused_fields};
 pub use file::TraceFile;
 use planner::BlockPlanner;
 pub use sessions::SessionTrace;
@@ -64,6 +64,8 @@ pub struct TraceOptions {
     pub time_unit: Option<TimeUnit>,
     /// The tokens that each of `hash_ids` stands for.
     pub block_size: Option<u32>,
+    /// A row must pass all of these.
+    pub filters: Vec<Filter>,
 }
 
 #[derive(Clone)]
@@ -198,6 +200,11 @@ impl Trace {
     /// The tokens of each request's prompt and reply together.
     pub fn lengths(&self) -> impl Iterator<Item = u32> {
         self.requests.iter().map(|request| request.input + request.output)
+    }
+
+    /// The input and output length of each request.
+    pub fn pairs(&self) -> Arc<[(u32, u32)]> {
+        self.requests.iter().map(|request| (request.input, request.output)).collect()
     }
 
     pub fn requests(&self) -> u64 {

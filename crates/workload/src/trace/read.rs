@@ -36,6 +36,9 @@ pub(super) fn read(
     let mut missing_setting = None;
     let header = options.time_column.as_deref().map_or(TIME_COLUMNS.to_vec(), |name| vec![name]);
     let result = for_each_row(path, &header, |row| {
+        if !options.filters.iter().all(|filter| filter.keeps(&row)) {
+            return Ok(());
+        }
         if let Some(reader) = &mut reader {
             return reader.add(&row);
         }
@@ -61,7 +64,9 @@ pub(super) fn read(
     if is_weka {
         return Ok(None);
     }
-    let no_rows = || TraceError::Unusable { path: path.into(), cause: "it has no rows".into() };
+    let cause =
+        if options.filters.is_empty() { "it has no rows" } else { "no row passes ‹filter›" };
+    let no_rows = || TraceError::Unusable { path: path.into(), cause: cause.into() };
     reader.ok_or_else(no_rows)?.finish(path, options).map(Some)
 }
 

@@ -24,6 +24,7 @@ pub(super) fn read(run: &Run) -> Result<Trace, TraceError> {
                 let parts = [
                     ("system prompt", prompts.system_hash.is_some()),
                     ("images", prompts.images > 0),
+                    ("images, audio or video", prompts.has_dataset_media),
                     ("shared prefix", request.shared_tokens > Some(0)),
                     ("text of earlier turns", request.turn > Some(1)),
                 ];

@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use tokentime_net::{Clock, thread_time};
 use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
 use tokentime_wire::{Dialect, Fields, Reply, Trace};
-use tokentime_workload::{Position, is_cancelled};
+use tokentime_workload::{Position, is_cancelled, random_target};
 
-use crate::http::{Connection, retry_after};
+use crate::http::{Connection, Route, retry_after};
 use crate::load::Plan;
 use crate::load::dispatcher::Ticket;
 use crate::load::shared::Assignment;
@@ -46,10 +46,14 @@ impl Job {
         let number = plan.partition.number(number);
         // All the turns of a session share this number, so they go to the same endpoint.
         let session_number = prompt.primes.unwrap_or(plan.partition.number(ticket.index));
+        let target = match plan.target_seed.filter(|_| !warmup || prompt.primes.is_some()) {
+            Some(seed) => random_target(seed, session_number, endpoints),
+            None => session_number % endpoints,
+        };
         let position = prompt.position;
         let request = Request {
             index: number,
-            target: (endpoints > 1).then(|| (session_number % endpoints) as u16),
+            target: (endpoints > 1).then(|| target as u16),
             conversation: position.map(|_| session_number),
             turn: position.map(|own| own.turn),
             session_turns: position.map(|own| own.turns),
@@ -88,6 +92,18 @@ impl Job {
         })
     }
 
+    fn own_headers(&self, route: &Route, plan: &Plan) -> String {
+        let mut lines =
+            route.line_unless_given("Content-Type", Dialect::of(plan.api).content_type());
+        lines.extend(plan.session_header.as_ref().map(|header| header.line(self.session_number)));
+        if let Some(prefix) = &plan.request_id_prefix {
+            let phase = if self.request.warmup { "warmup-" } else { "" };
+            let id = format!("{prefix}{phase}{}", self.request.index);
+            lines += &route.line_unless_given("X-Request-Id", &id);
+        }
+        lines
+    }
+
     /// Writes the request. All the work comes first, so that `sent` is next to the system call.
     pub(super) fn send(
         &mut self,
@@ -101,9 +117,8 @@ impl Job {
         let opening = endpoint.body.opening(self.fields, tokens);
         let closing = self.prompt_json.clone().unwrap_or_default();
         let path = route.address.path_of(plan.api, endpoint.model.as_deref());
-        let session = plan.session_header.as_ref().map(|header| header.line(self.session_number));
-        let head =
-            route.head(&path, &session.unwrap_or_default(), Some(opening.len() + closing.len()));
+        let headers = self.own_headers(route, plan);
+        let head = route.head(&path, &headers, Some(opening.len() + closing.len()));
         self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some())
             .for_api(plan.api, plan.stream)
             .within(&plan.memory, tokens);
