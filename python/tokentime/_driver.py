@@ -14,6 +14,7 @@ from tokentime._waiting import interruptible
 from tokentime.adapters import Engine, Prompt
 
 LONGEST_WAIT_S = 0.1
+SOURCES_OF_LENGTHS = ("preset", "dataset", "trace", "config")
 
 
 class Driver:
@@ -22,7 +23,9 @@ class Driver:
             raise _native.Error(
                 "progress needs a server; leave it out for an engine in this process"
             )
-        defaults = {"no_ignore_eos": not engine.can_ignore_eos}
+        defaults: dict[str, Any] = {"no_ignore_eos": not engine.can_ignore_eos}
+        if engine.default_length and not any(map(options.get, SOURCES_OF_LENGTHS)):
+            defaults |= dict.fromkeys(("input_tokens", "output_tokens"), engine.default_length)
         settings = read_settings("run", measuring_keywords(defaults, options))
         about = (engine.model, engine.name, _text_of(engine.tokenizer), engine.has_chat_template)
         self._workload = interruptible(lambda: _native.Workload(settings, *about))

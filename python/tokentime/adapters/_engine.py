@@ -35,6 +35,8 @@ class Engine(ABC):
     """One of Hugging Face's, which makes the lengths of prompts exact."""
     can_ignore_eos: bool = True
     takes_token_ids: bool = True
+    default_length: int | None = None
+    """The tokens in each prompt and reply, if tokentime's own default is too long for it."""
 
     @abstractmethod
     def add(self, prompt: Prompt, submit: Submit) -> None:
@@ -63,12 +65,13 @@ class Engine(ABC):
         return recorder
 
     def _text(self, prompt: Prompt) -> str:
-        if prompt.messages is None:
-            return prompt.text
+        return prompt.text if prompt.messages is None else self._chat_text(prompt.messages)
+
+    def _chat_text(self, messages: list[dict[str, Any]]) -> str:
         if not self.has_chat_template:
             raise Error('the tokenizer has no chat template; use api="completions"')
         settings = {"tokenize": False, "add_generation_prompt": True}
-        return str(self.tokenizer.apply_chat_template(prompt.messages, **settings))
+        return str(self.tokenizer.apply_chat_template(messages, **settings))
 
     def _ids(self, prompt: Prompt) -> list[int]:
         if prompt.token_ids is not None:

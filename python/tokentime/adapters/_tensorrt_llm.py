@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -29,12 +29,20 @@ class TensorRtLlm(Engine):
         self._running: set[Future[Any]] = set()
 
     def generate(
-        self, recorder: Recorder, inputs: Any, sampling_params: Any = None, **settings: Any
+        self,
+        recorder: Recorder,
+        inputs: Any,
+        sampling_params: Any = None,
+        use_tqdm: bool = False,
+        **settings: Any,
     ) -> Any:
-        """Like `llm.generate`, but each prompt is streamed, and recorded as a request."""
+        """Like `llm.generate`, but each prompt is streamed, and recorded as a request.
+
+        No progress is shown, whatever `use_tqdm` is.
+        """
         from tensorrt_llm import SamplingParams
 
-        is_one = not isinstance(inputs, list) or (bool(inputs) and isinstance(inputs[0], int))
+        is_one = isinstance(inputs, str | Mapping) or (bool(inputs) and isinstance(inputs[0], int))
         prompts = [inputs] if is_one else inputs
         each = (
             sampling_params
@@ -48,11 +56,16 @@ class TensorRtLlm(Engine):
         futures = []
         try:
             with ending(requests):
-                for prompt, params in zip(prompts, each, strict=True):
+                for index, (prompt, params) in enumerate(zip(prompts, each, strict=True)):
+                    # A list, such as one of `lora_request`s, has a value for each prompt.
+                    own = {
+                        name: value[index] if isinstance(value, list) else value
+                        for name, value in settings.items()
+                    }
                     requests.append(
                         recorder.submitted(prompt_text(prompt), max_tokens=params.max_tokens)
                     )
-                    futures.append(self._start(requests[-1], prompt, params, settings))
+                    futures.append(self._start(requests[-1], prompt, params, own))
                 outputs = [awaited(future) for future in futures]
         finally:
             self.abort()
@@ -62,6 +75,9 @@ class TensorRtLlm(Engine):
         from tensorrt_llm import SamplingParams
 
         own = {"max_tokens": prompt.max_tokens, "ignore_eos": prompt.ignore_eos}
+        if self.tokenizer is None and prompt.ignore_eos:
+            # Without a tokenizer, the engine must be told its end token. This one never comes.
+            own["end_id"] = -1
         params, ids = SamplingParams(**(own | prompt.sampling)), self._ids(prompt)
         self._start(submit(len(ids)), ids, params, {})
 
@@ -96,7 +112,8 @@ class TensorRtLlm(Engine):
                 async for output in result:
                     if request.has_ended:
                         return result
-                    total = len(output.outputs[0].token_ids)
+                    # At the end it removes a stop word's tokens, which took time all the same.
+                    total = max(made, len(output.outputs[0].token_ids))
                     request.tokens(total - made)
                     made = total
                 _end(request, result)
@@ -118,6 +135,9 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 def _end(request: Request, result: Any) -> None:
     reply = result.outputs[0]
+    if error := getattr(result, "error", None):
+        request.failed(error)
+        return
     if reply.finish_reason in ("cancelled", "timeout"):
         request.failed(f"TensorRT-LLM ended it with {reply.finish_reason!r}")
         return
