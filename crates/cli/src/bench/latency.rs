@@ -7,13 +7,25 @@ use tokentime_formats::{vllm_latency, vllm_latency_console};
 use tokentime_record::Lengths;
 use tokentime_runner::Result;
 
-use super::{Server, only, stand_in, warmup_of};
+use super::{Server, only, stand_in, trtllm, warmup_of};
 use crate::exit::Exit;
 use crate::output::deliver_text;
 
 #[derive(clap::Args)]
 #[group(id = "latency")]
 pub(super) struct Args {
+    #[command(flatten)]
+    vllm: VllmArgs,
+    #[command(flatten)]
+    pub(super) trtllm: trtllm::LatencyArgs,
+    #[command(flatten)]
+    pub(super) server: Server,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "vLLM's flags (without --dataset)")]
+#[group(conflicts_with = "dataset")]
+struct VllmArgs {
     /// Tokens in each prompt
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
     input_len: u32,
@@ -38,14 +50,13 @@ pub(super) struct Args {
     /// Write the latencies to this file
     #[arg(long, value_name = "FILE")]
     output_json: Option<PathBuf>,
-    #[command(flatten)]
-    server: Server,
 }
 
 pub(super) fn main(args: &Args, model: Option<&String>) -> Result<Exit> {
+    let Args { vllm: args, server, .. } = args;
     only("--n", args.n, 1)?;
     let requests = |batches: u32| u64::from(batches) * u64::from(args.batch_size);
-    let mut spec = args.server.spec("", model);
+    let mut spec = server.spec("", model);
     spec.prompts.token_ids = true;
     spec.prompts.input_tokens = Some(Lengths::Fixed(args.input_len));
     spec.prompts.output_tokens = Some(Lengths::Fixed(args.output_len));

@@ -3,7 +3,7 @@
 mod latency;
 mod serve;
 mod serve_args;
-mod throughput;
+mod trtllm;
 
 use std::path::PathBuf;
 
@@ -33,9 +33,8 @@ pub(crate) struct Args {
     /// The model to ask for [default: the server's first]
     #[arg(long, short, global = true)]
     model: Option<String>,
-    /// Where the model's files are, for trtllm-bench's report
-    #[arg(long = "model_path", value_name = "PATH")]
-    model_path: Option<String>,
+    #[command(flatten)]
+    trtllm: trtllm::GlobalArgs,
     #[command(subcommand)]
     tool: Tool,
 }
@@ -44,10 +43,10 @@ pub(crate) struct Args {
 enum Tool {
     /// Takes the flags of `vllm bench serve` and of benchmark_serving.py
     Serve(Box<serve_args::Args>),
-    /// Takes the flags of `vllm bench latency`, and sends its batches to a server
-    Latency(latency::Args),
+    /// Takes the flags of `vllm bench latency`, or with --dataset those of `trtllm-bench latency`
+    Latency(Box<latency::Args>),
     /// Takes the flags of `trtllm-bench throughput`, and sends its dataset to a server
-    Throughput(Box<throughput::Args>),
+    Throughput(Box<trtllm::ThroughputArgs>),
 }
 
 #[derive(clap::Args)]
@@ -96,12 +95,11 @@ impl Server {
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     match &args.tool {
-        Tool::Throughput(own) => {
-            throughput::main(own, args.model.as_ref(), args.model_path.as_ref())
+        Tool::Throughput(own) => trtllm::throughput(own, &args.trtllm, args.model.as_ref()),
+        Tool::Latency(own) if own.trtllm.dataset.is_some() => {
+            trtllm::latency(&own.trtllm, &own.server, &args.trtllm, args.model.as_ref())
         }
-        _ if args.model_path.is_some() => {
-            Err("--model_path is for `bench throughput` alone; remove it".into())
-        }
+        _ if args.trtllm.is_any_given() => Err(trtllm::GlobalArgs::MISPLACED.into()),
         Tool::Serve(own) => serve::main(own, args.model.as_ref()),
         Tool::Latency(own) => latency::main(own, args.model.as_ref()),
     }

@@ -37,5 +37,6 @@ mod stored;
 mod suggestions;
 mod sweeps;
 mod tool;
+mod trtllm_bench;
 mod wire;
 mod workloads;
