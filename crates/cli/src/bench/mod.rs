@@ -168,7 +168,7 @@ pub(crate) fn name_the_flag(error: clap::Error, words: &[String]) -> clap::Error
         Some(flag) => clap::Error::raw(
             ErrorKind::UnknownArgument,
             format!(
-                "`tokentime bench` does not support {flag}, and will not ignore it. Remove it; --help lists what is supported.\n"
+                "`tokentime bench` does not take {flag} here, and will not ignore it. Remove it, or spell it out if it is cut short; --help lists what is supported.\n"
             ),
         ),
         None => error,

@@ -19,7 +19,7 @@ pub fn trtllm_report(run: &Measured) -> Value {
     let mut report = json!({
         "engine": {
             "model": server.model, "model_path": engine.model_path, "engine_dir": engine.engine_dir,
-            "revision": null, "version": engine.version, "backend": engine.backend.as_deref().or(server.software.as_ref().filter(|_| summary.imported.is_none()).map(|software| software.name())),
+            "revision": summary.run.labels.get("model_revision"), "version": engine.version, "backend": backend(run),
             "dtype": engine.dtype, "kv_cache_dtype": engine.kv_cache_dtype, "quantization": engine.quantization,
             "max_input_length": null, "max_sequence_length": engine.max_sequence_length,
         },
@@ -44,6 +44,17 @@ pub fn trtllm_report(run: &Measured) -> Value {
     }
     report["dataset"] = dataset(run, [input, output].map(per_request));
     report
+}
+
+/// The report names TensorRT-LLM's backends differently from its flags.
+fn backend<'a>(run: &Measured<'a>) -> Option<&'a str> {
+    let server = &run.summary.run.server;
+    let software = server.software.as_ref().filter(|_| run.summary.imported.is_none());
+    match server.engine.backend.as_deref() {
+        Some("pytorch" | "_autodeploy") => Some("Pytorch"),
+        Some("tensorrt") => Some("TRT"),
+        other => other.or(software.map(|software| software.name())),
+    }
 }
 
 fn world_size(run: &Measured) -> Option<u64> {
@@ -106,8 +117,9 @@ fn streaming(run: &Measured) -> Value {
     let known = &run.summary.latency_stats;
     let ttft = distribution(run, |timed| timed.row.ttft().map(Nanos::millis), known.ttft);
     let tpot = distribution(run, |timed| timed.tpot_ms(), known.tpot);
-    let speed =
-        distribution(run, |timed| per_second(timed.tokens_after_first(), timed.decode()), None);
+    // A reply of one token has no TPOT, and so no speed either.
+    let later_tokens = |timed: &MeasuredRequest| timed.tokens_after_first().filter(|&n| n > 0);
+    let speed = distribution(run, |timed| per_second(later_tokens(timed), timed.decode()), None);
     json!({
         "token_output_speed_tok_s": speed["average"], "avg_ttft_ms": ttft["average"], "avg_tpot_ms": tpot["average"],
         "tpot_percentiles": tpot, "ttft_percentiles": ttft, "gen_tps_percentiles": speed,

@@ -58,6 +58,75 @@ fn without_streaming_there_is_no_ttft_and_no_tpot() {
     );
 }
 
+/// Five requests with drafts of 3, in the form of `--request_json`. The fourth had none accepted.
+fn speculating() -> Value {
+    let record = |[start, first, end, input, output, steps]: [u64; 6]| {
+        let [start, first, end] = [start, first, end].map(|ms| (5_000_000 + ms) * 1_000_000);
+        json!({"num_input_tokens": input, "start_timestamp": start, "first_token_timestamp": first, "end_timestamp": end,
+               "num_total_output_tokens": output, "decode_iteration": steps})
+    };
+    let rows = [
+        [0, 31, 250, 12, 20, 8],
+        [2, 47, 410, 30, 33, 15],
+        [5, 90, 180, 7, 9, 3],
+        [9, 95, 620, 51, 40, 39],
+        [400, 433, 700, 20, 25, 11],
+    ];
+    rows.into_iter().map(record).collect()
+}
+
+/// The expected values follow the calculations of TensorRT-LLM's reporting code.
+#[test]
+fn the_report_and_the_requests_agree_with_trtllm_benchs_own() {
+    let mut run = read(speculating()).remove(0);
+    run.manifest.server.engine.max_draft_tokens = Some(3);
+    run.manifest.server.engine.tp_size = Some(2);
+    let report = written(&run, trtllm_report);
+    expect(
+        &report,
+        &[
+            ("/request_info/avg_num_concurrent_requests", 2.491429),
+            ("/request_info/avg_input_length", 24.0),
+            ("/request_info/avg_output_length", 25.4),
+            ("/performance/total_latency_ms", 700.0),
+            ("/performance/request_throughput_req_s", 7.142857),
+            ("/performance/system_output_throughput_tok_s", 181.4286),
+            ("/performance/system_total_throughput_tok_s", 352.8571),
+            ("/performance/output_throughput_per_user_tok_s", 72.22214),
+            ("/performance/output_throughput_per_gpu_tok_s", 90.71429),
+        ],
+    );
+    let distributions = [
+        ("performance/request_latency_percentiles_ms", [175.0, 300.0, 611.0, 348.8]),
+        ("streaming_metrics/ttft_percentiles", [31.0, 45.0, 86.0, 56.0]),
+        ("streaming_metrics/tpot_percentiles", [11.125, 11.34375, 13.46154, 11.74132]),
+        ("streaming_metrics/gen_tps_percentiles", [74.28571, 88.15427, 89.88764, 85.5949]),
+        ("decoding_stats/num_draft_tokens_percentiles", [12.0, 36.0, 120.0, 48.6]),
+        ("decoding_stats/num_accepted_draft_tokens_percentiles", [0.0, 11.0, 17.0, 9.2]),
+        (
+            "decoding_stats/draft_acceptance_rate_percentiles",
+            [0.0, 0.361111, 0.416667, 0.30787],
+        ),
+        ("decoding_stats/acceptance_length_percentiles", [1.0, 2.083333, 2.25, 1.923611]),
+    ];
+    for (path, values) in distributions {
+        for (name, value) in ["minimum", "p50", "p90", "average"].into_iter().zip(values) {
+            expect(&report, &[(&format!("/{path}/{name}"), value)]);
+        }
+    }
+    expect(
+        &written(&run, trtllm_requests).unwrap()[1],
+        &[
+            ("/decode_iteration", 15.0),
+            ("/num_generated_tokens", 32.0),
+            ("/generation_time", 363e6),
+            ("/intertoken_latency", 11_343_750.0),
+            ("/output_token_throughput", 8.088235e-8),
+            ("/generation_token_throughput", 8.815427e-8),
+        ],
+    );
+}
+
 #[test]
 fn nine_tokens_in_three_passes_are_six_accepted_of_nine() {
     let mut run = read(requests(1, true, 3)).remove(0);
@@ -85,6 +154,18 @@ fn nine_tokens_in_three_passes_are_six_accepted_of_nine() {
             ],
         );
     }
+}
+
+#[test]
+fn a_reply_of_one_token_adds_no_zero_to_tpot_or_speed() {
+    let mut records = requests(2, true, 9);
+    records[0]["num_total_output_tokens"] = 1.into();
+    records[0]["decode_iteration"] = 0.into();
+    let report = written(&read(records)[0], trtllm_report);
+    expect(
+        &report["streaming_metrics"],
+        &[("/avg_tpot_ms", 10.0), ("/token_output_speed_tok_s", 100.0)],
+    );
 }
 
 #[test]

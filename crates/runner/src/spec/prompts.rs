@@ -15,7 +15,7 @@ use crate::settings::{
 pub const BUILTIN_DATASET: &str = "builtin";
 /// Stands for the chat template of the tokenizer, or else of the server's model.
 pub const AUTO_TEMPLATE: &str = "auto";
-const MAX_IMAGES: u32 = 255;
+const MAX_IMAGES: u32 = 64;
 const MAX_INPUTS: u32 = 10_000;
 const PREFIX_POOL: u32 = 1;
 const PREFIX_HITS: f64 = 1.0;

@@ -25,12 +25,12 @@ const COMPLETIONS: Option<Backend> = Some(Backend::Plain(Api::Completions));
 /// Those from `sglang` to `llama.cpp` are benchmark_serving.py's. `None` is not supported.
 pub(super) const BACKENDS: [(&str, Option<Backend>); 20] = [
     ("openai", COMPLETIONS),
+    ("openai-chat", Some(Backend::Plain(Api::Chat))),
     ("vllm", COMPLETIONS),
     ("sglang", COMPLETIONS),
     ("lmdeploy", COMPLETIONS),
     ("scalellm", COMPLETIONS),
     ("llama.cpp", COMPLETIONS),
-    ("openai-chat", Some(Backend::Plain(Api::Chat))),
     ("vllm-chat", Some(Backend::Plain(Api::Chat))),
     ("openai-responses", Some(Backend::Plain(Api::Responses))),
     ("openai-audio", Some(Backend::Plain(Api::Transcription))),

@@ -11,6 +11,8 @@ use tokentime_runner::settings::parse;
 #[value(rename_all = "snake_case")]
 pub(super) enum Name {
     Random,
+    Sharegpt,
+    Custom,
     #[value(name = "random-mm")]
     RandomMm,
     #[value(name = "random-rerank")]
@@ -19,8 +21,6 @@ pub(super) enum Name {
     Sonnet,
     Burstgpt,
     TimedTrace,
-    Sharegpt,
-    Custom,
     CustomImage,
     CustomAudio,
     SpecBench,
@@ -84,16 +84,16 @@ pub(in crate::bench) struct Data {
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "The random datasets")]
 pub(super) struct Random {
-    /// Tokens in each prompt [default: 1024]
+    /// Tokens in each random prompt [default: 1024]
     #[arg(long, value_name = "N", value_parser = positive())]
     pub(super) random_input_len: Option<u32>,
-    /// Tokens in each reply [default: 128]
+    /// Tokens in each reply to one [default: 128]
     #[arg(long, value_name = "N", value_parser = positive())]
     pub(super) random_output_len: Option<u32>,
     /// Both lengths vary by up to this share either way; or '{"input": 0.3, "output": 0.5}'
     #[arg(long, value_name = "SHARE", value_parser = range_ratios)]
     pub(super) random_range_ratio: Option<[f64; 2]>,
-    /// Tokens that all prompts start with
+    /// Tokens that all random prompts start with
     #[arg(long, value_name = "N")]
     pub(super) random_prefix_len: Option<u32>,
     /// Prompts in each request that embeds or ranks [default: 1]
