@@ -19,6 +19,7 @@ mod loads;
 #[cfg(unix)]
 mod losses;
 #[cfg(target_os = "linux")]
+mod media;
 mod memory;
 mod mock;
 mod predicting;
@@ -38,5 +39,6 @@ mod suggestions;
 mod sweeps;
 mod tool;
 mod trtllm_bench;
+mod vllm_bench;
 mod wire;
 mod workloads;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 pub(crate) struct Seen {
     pub(crate) head: String,
     pub(crate) body: Value,
+    pub(crate) bytes: Vec<u8>,
     /// Among the generation requests, from 0.
     pub(crate) number: usize,
     pub(crate) connection: usize,
@@ -130,6 +131,7 @@ fn serve(
         let seen = Seen {
             head,
             body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
             number: log.len(),
             connection,
         };

@@ -103,10 +103,7 @@ fn the_report_and_the_requests_agree_with_trtllm_benchs_own() {
         ("streaming_metrics/gen_tps_percentiles", [74.28571, 88.15427, 89.88764, 85.5949]),
         ("decoding_stats/num_draft_tokens_percentiles", [12.0, 36.0, 120.0, 48.6]),
         ("decoding_stats/num_accepted_draft_tokens_percentiles", [0.0, 11.0, 17.0, 9.2]),
-        (
-            "decoding_stats/draft_acceptance_rate_percentiles",
-            [0.0, 0.361111, 0.416667, 0.30787],
-        ),
+        ("decoding_stats/draft_acceptance_rate_percentiles", [0.0, 0.361111, 0.416667, 0.30787]),
         ("decoding_stats/acceptance_length_percentiles", [1.0, 2.083333, 2.25, 1.923611]),
     ];
     for (path, values) in distributions {
