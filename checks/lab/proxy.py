@@ -1,21 +1,25 @@
-"""Proxies on loopback that share the load among several servers."""
+"""Proxies on loopback that share the load among several servers, or record it."""
 
+import io
 import itertools
 import socket
 import socketserver
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from http.client import parse_headers
 from pathlib import Path
 
 from harness import Server, free_port, started
 
 
-def copy(source: socket.socket, sink: socket.socket) -> None:
+def copy(source: socket.socket, sink: socket.socket, kept: bytearray | None = None) -> None:
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 16):
             sink.sendall(data)
+            if kept is not None:
+                kept += data
     with suppress(OSError):
         sink.shutdown(socket.SHUT_RDWR)
 
@@ -27,14 +31,18 @@ class Listener(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def round_robin(ports: list[int]) -> Iterator[str]:
-    """Give the proxy's URL."""
+def round_robin(ports: list[int], sent: list[bytearray] | None = None) -> Iterator[str]:
+    """Give the proxy's URL. `sent` gets what the client sends on each connection."""
     turns = itertools.cycle(ports)
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             with socket.create_connection(("127.0.0.1", next(turns))) as server:
-                threading.Thread(target=copy, args=(self.request, server), daemon=True).start()
+                kept = None
+                if sent is not None:
+                    sent.append(kept := bytearray())
+                upload = (self.request, server, kept)
+                threading.Thread(target=copy, args=upload, daemon=True).start()
                 copy(server, self.request)
 
     with Listener(("127.0.0.1", 0), Handler) as listener:
@@ -43,6 +51,20 @@ def round_robin(ports: list[int]) -> Iterator[str]:
             yield f"http://127.0.0.1:{listener.server_address[1]}"
         finally:
             listener.shutdown()
+
+
+@contextmanager
+def recording(port: int) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
+    """Give the proxy's URL, and a list that gets each POST's path and body when it closes."""
+    sent: list[bytearray] = []
+    requests: list[tuple[str, bytes]] = []
+    with round_robin([port], sent) as url:
+        yield url, requests
+    for connection in map(io.BytesIO, sent):
+        while first_line := connection.readline().decode():
+            body = connection.read(int(parse_headers(connection).get("Content-Length", 0)))
+            if first_line.startswith("POST"):
+                requests.append((first_line.split()[1], body))
 
 
 NGINX = """
