@@ -27,6 +27,8 @@ const MIN_SCRAPES: u64 = 4;
 const MIN_ABSENCES: usize = 3;
 /// A cache this full has no room for another prompt.
 const FULL_CACHE: f64 = 0.9;
+/// Rounding to blocks does not fill a cache that would hold less than this share by our count.
+const FAR_FROM_FULL: f64 = 0.25;
 /// A gauge is read between the end of one request and the start of the next, so at this share of the
 /// scrapes it needs only to come this near its peak.
 const MIN_FULL_SCRAPES: f64 = 0.8;
@@ -217,8 +219,8 @@ fn classify(occupancy: &Occupancy, waits: &[Wait], known: &Known, absences: usiz
     let cache_had_room = !was_preempted
         && usage.is_some_and(|usage| usage * (1.0 + occupancy.largest_need()) < FULL_CACHE);
     if !fits_slots {
-        let fits_cache =
-            cache_was_full || (!cache_had_room && occupancy.has_nearly_constant_tokens());
+        let may_be_full = !cache_had_room && !is_far_below_stated_cache(occupancy, known.run);
+        let fits_cache = cache_was_full || (may_be_full && occupancy.has_nearly_constant_tokens());
         return if fits_cache { LimitKind::KvCache } else { LimitKind::Unknown };
     }
     // No one serves with a cache that holds a single request.
@@ -229,6 +231,14 @@ fn classify(occupancy: &Occupancy, waits: &[Wait], known: &Known, absences: usiz
     } else {
         LimitKind::Unknown
     }
+}
+
+/// Replicas behind a router can pass for one engine whose count varies while its tokens do not.
+fn is_far_below_stated_cache(occupancy: &Occupancy, run: &Manifest) -> bool {
+    let stated = run.server.engine.kv_cache_tokens;
+    stated
+        .zip(occupancy.most_needed())
+        .is_some_and(|(size, most)| most < FAR_FROM_FULL * size as f64)
 }
 
 /// Whether requests waited, and the engine's own figures show that it was not in its queue.

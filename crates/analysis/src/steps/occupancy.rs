@@ -77,6 +77,11 @@ impl Occupancy {
         (self.knows_tokens && self.most.tokens > 0.0).then_some(self.most.tokens as u64)
     }
 
+    /// The most that was ever held, and the largest request that waited, each with all its output.
+    pub(super) fn most_needed(&self) -> Option<f64> {
+        self.knows_tokens.then(|| self.most.reserved * (1.0 + self.largest_need()))
+    }
+
     /// The largest prompt that waited, over the most that was held.
     pub(super) fn largest_need(&self) -> f64 {
         let largest = self.probes.iter().map(|probe| probe.needed.reserved).fold(0.0, f64::max);
