@@ -123,6 +123,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
             let server = ServerView::of(run, &scan);
             let is_one_engine = server.as_ref().is_some_and(ServerView::is_one_engine);
             scan.tracker.join_strays(&mut scan.rows, is_one_engine);
+            breakdown::served::attach(run, &mut scan.rows, server.as_ref());
             let speculation = Speculation::of(run, &scan, server.as_ref());
             let replay = breakdown::replay(run, &scan);
             let engine = Explanation::of(
@@ -132,7 +133,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
                 speculation.is_some(),
                 replay.is_some(),
             );
-            let split = breakdown::split(run, &mut scan, server.as_ref(), replay, &engine);
+            let split = breakdown::split(&mut scan, server.as_ref(), replay, &engine);
             let measured = scan.measured_positions();
             slo::judge(&mut scan.rows[measured], &run.manifest.slos);
             let summary = Summary::from_requests(run, &scan, server, split, speculation, &engine);

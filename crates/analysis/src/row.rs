@@ -184,6 +184,11 @@ impl Row {
         self.status == Status::Ok
     }
 
+    /// False for a success whose tokens nobody counted. A total without it would pass for a lower one.
+    pub(crate) fn has_output_count(&self) -> bool {
+        !self.is_ok() || self.output_tokens.is_some()
+    }
+
     /// The output tokens that were sent to us; as `Request::streamed_tokens`.
     pub(crate) fn streamed_tokens(&self) -> Option<u32> {
         let hidden = if self.hides_reasoning {

@@ -1,6 +1,6 @@
 //! Reads a run's requests. Every figure is made from what is kept here.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -109,6 +109,7 @@ impl Scan {
             return Err(ReadError::OutOfMemory(scan.rows.len()));
         }
         scan.rows.sort_unstable_by_key(|row| row.index);
+        fill_in_cache_misses(&mut scan.rows);
         let position = |number| scan.rows.partition_point(|row| row.index < number);
         scan.window = window.map(|numbers| position(numbers.start)..position(numbers.end));
         scan.span = span(&scan.rows);
@@ -176,6 +177,22 @@ impl Scan {
         } else {
             self.rows.push(row);
         }
+    }
+}
+
+/// SGLang and others leave out a count of cached tokens that is zero, so a mean of the counts would
+/// be of the hits alone. A server is taken to be one of those if all the counts that it gave are positive.
+fn fill_in_cache_misses(rows: &mut [Row]) {
+    let mut omits_zero = HashMap::new();
+    for row in rows.iter() {
+        if let Some(cached) = row.cached_tokens {
+            *omits_zero.entry(row.target).or_insert(true) &= cached > 0;
+        }
+    }
+    for row in
+        rows.iter_mut().filter(|row| row.is_ok() && omits_zero.get(&row.target) == Some(&true))
+    {
+        row.cached_tokens.get_or_insert(0);
     }
 }
 

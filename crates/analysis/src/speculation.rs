@@ -156,7 +156,11 @@ fn count_steps(
         let speculates = steps < decoded || in_replies.has_drafts();
         return speculates.then_some((Source::Server, in_replies, steps));
     }
-    if in_replies.has_drafts() {
+    let scraped = server.and_then(|view| view.own.drafts.as_ref());
+    // TensorRT-LLM's replies may say only what was accepted, while its counters have the drafts too.
+    let counters_say_more = in_replies.drafted.is_none()
+        && scraped.is_some_and(|drafts| drafts.drafted > Some(0.0) && drafts.accepted.is_some());
+    if in_replies.has_drafts() && !counters_say_more {
         let steps =
             total(scan, |row| match row.step_counts.accepted.or(row.step_counts.draft_steps) {
                 Some(_) => row.steps(),
@@ -165,7 +169,6 @@ fn count_steps(
             })?;
         return Some((Source::Server, in_replies, steps));
     }
-    let scraped = server.and_then(|view| view.own.drafts.as_ref());
     if let Some(drafts) = scraped.filter(|drafts| drafts.has_drafts()) {
         // The counters also hold the work on requests that were cut off.
         let all_decoded: f64 = scan.rows.iter().map(|row| f64::from(row.decoded_tokens())).sum();

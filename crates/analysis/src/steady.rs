@@ -18,7 +18,7 @@ pub struct Steady {
     /// Those sent in the window, whose latencies these are.
     pub requests: u64,
     pub requests_per_s: f64,
-    pub output_tokens_per_s: f64,
+    pub output_tokens_per_s: Option<f64>,
     pub ttft_ms: Option<Distribution>,
     pub tpot_ms: Option<Distribution>,
     pub e2e_ms: Option<Distribution>,
@@ -89,7 +89,11 @@ impl Steady {
             to_s: to.past(start).secs(),
             requests: inside().count() as u64,
             requests_per_s,
-            output_tokens_per_s,
+            output_tokens_per_s: scan
+                .rows
+                .iter()
+                .all(Row::has_output_count)
+                .then_some(output_tokens_per_s),
             ttft_ms: Distribution::of(inside().filter_map(Row::ttft).map(Nanos::millis)),
             tpot_ms: Distribution::of(inside().filter_map(Row::tpot_ms)),
             e2e_ms: Distribution::of(inside().filter_map(Row::e2e).map(Nanos::millis)),

@@ -278,7 +278,8 @@ impl Tokens {
         let per_request = |of: fn(&Row) -> Option<u32>| {
             mean(rows.iter().filter(|row| row.is_ok()).filter_map(of).map(f64::from))
         };
-        let output = total(|row| row.output_tokens);
+        let output =
+            total(|row| row.output_tokens).filter(|_| rows.iter().all(Row::has_output_count));
         let is_hidden_counted =
             counted().all(|row| row.hidden_tokens.is_some() || !row.hides_reasoning);
         let estimated_requests = counted().filter(|row| row.is_estimated).count() as u64;
@@ -299,7 +300,7 @@ impl Tokens {
 
 impl Throughput {
     pub(crate) fn of_steady(steady: &Steady, tokens: &Tokens, peak: Option<f64>) -> Self {
-        let output = tokens.output.map(|_| steady.output_tokens_per_s);
+        let output = tokens.output.and(steady.output_tokens_per_s);
         let input = tokens.input_per_request.map(|each| each * steady.requests_per_s);
         Self {
             requests_per_s: Some(steady.requests_per_s),

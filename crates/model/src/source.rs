@@ -159,7 +159,6 @@ impl Source {
 fn replicas(summary: &Summary) -> u64 {
     let mut urls = Vec::from_iter(summary.run.targets.iter().map(|target| &target.url));
     urls.dedup();
-    let engines = summary.server.as_ref().map_or(1, |server| u64::from(server.engines));
     // A few streams that the front end delayed also keep a time of their own.
     let fair_share = summary.requests.ok / 10;
     let clocks = summary
@@ -167,11 +166,11 @@ fn replicas(summary: &Summary) -> u64 {
         .iter()
         .flat_map(|steps| &steps.replicas)
         .filter(|one| one.requests > fair_share.max(3));
-    let by_metrics = summary.server.as_ref().is_some_and(|server| server.caveat.is_none());
-    if by_metrics && urls.len() <= 1 {
-        engines
-    } else {
-        (urls.len() as u64).max(clocks.count() as u64).max(1)
+    let scraped =
+        summary.server.as_ref().filter(|server| server.caveat.is_none() && urls.len() <= 1);
+    match scraped.and_then(|server| server.engines) {
+        Some(engines) => engines.into(),
+        None => (urls.len() as u64).max(clocks.count() as u64).max(1),
     }
 }
 

@@ -49,7 +49,7 @@ pub use run::Run;
 pub use samples::{GpuSample, ServedRequest, ServerCounts, ServerSample};
 pub use shard::{MAX_SHARDS, Merged, Partition, Shard};
 pub use slo::{Slo, SloMetric, Statistic};
-pub use software::{Metric, RequestExtensions, Software, TuningFlags};
+pub use software::{Exporter, Formula, Metric, RequestExtensions, Software, TuningFlags};
 pub use store::{FolderLock, ReadError, RunWriter, WriteError, is_run_file, names_a_run};
 pub use sweep::{Axis, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
 pub use time::{Nanos, RunTime};

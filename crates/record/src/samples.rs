@@ -10,7 +10,9 @@ use crate::{Nanos, RunTime};
 pub struct ServerSample {
     #[serde(rename = "at_ns")]
     pub at: RunTime,
-    pub engines: u32,
+    /// A router may not say how many it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engines: Option<u32>,
     pub running: Option<f64>,
     pub waiting: Option<f64>,
     /// The share in use of the fullest engine's KV cache.
@@ -101,7 +103,7 @@ impl ServerCounts {
 }
 
 /// A request as trtllm-serve's `/perf_metrics` reports it, on the server's own clock.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServedRequest {
     #[serde(rename = "arrived_ns")]
     pub arrived: Nanos,
@@ -109,6 +111,10 @@ pub struct ServedRequest {
     pub scheduled: Nanos,
     #[serde(rename = "first_token_ns")]
     pub first_token: Nanos,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafted_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_tokens: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

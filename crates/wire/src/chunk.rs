@@ -18,12 +18,24 @@ pub(crate) struct Chunk<'a> {
     pub(crate) is_tokenless_result: bool,
     /// A whole part of the reply, which may be a tool call. Its tokens came in other events.
     pub(crate) finished_item: Raw<'a>,
-    /// Its text may repeat all that came before.
-    pub(crate) may_repeat: bool,
+    pub(crate) echo: Echo,
     pub(crate) input_tokens: Option<u32>,
     /// The server's count of the output so far.
     pub(crate) output_tokens: Option<u32>,
     pub(crate) reported: Reported<'a>,
+}
+
+/// What a choice's text has before its new output.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Echo {
+    #[default]
+    Nothing,
+    /// It may have all the output so far.
+    Output,
+    /// This many bytes of the prompt.
+    Prompt(usize),
+    /// Some of the prompt, which cannot be told from the output.
+    Inseparable,
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use tokentime_record::{
 };
 
 use crate::budget::Lease;
-use crate::chunk::{Choice, Chunk};
+use crate::chunk::{Choice, Chunk, Echo};
 use crate::content::Channel;
 use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, MAX_RESERVED_TOKENS, Mark};
@@ -75,6 +75,8 @@ pub struct Trace {
     calls: CallPieces,
     first_structured: Option<RunTime>,
     is_tokenless_result: bool,
+    /// The reply had text, in which the output could not be told from the prompt.
+    has_uncountable_output: bool,
     reasoning: Reasoning,
     /// The events before the first answer, and how many of those had output.
     events_before_answer: u32,
@@ -153,10 +155,9 @@ impl Trace {
     fn read_choice(&mut self, chunk: &Chunk, at: RunTime) -> Kind {
         let Some(choice) = &chunk.choice else { return Kind::Count };
         let reasoning_bytes = self.reasoning.bytes;
-        let has_output = if chunk.may_repeat {
-            self.add_cumulative_text(choice, at)
-        } else {
-            self.add_pieces(choice, at)
+        let has_output = match chunk.echo {
+            Echo::Nothing => self.add_pieces(choice, at),
+            echo => self.add_text_after(echo, choice, at),
         };
         self.outputs += u32::from(has_output);
         self.calls.add(choice.calls.0, at);
@@ -191,11 +192,17 @@ impl Trace {
         has_output
     }
 
-    /// The same, for a choice whose text may start with the whole reply so far.
-    fn add_cumulative_text(&mut self, choice: &Choice, at: RunTime) -> bool {
+    /// The same, for a choice whose text starts with something else than new output.
+    fn add_text_after(&mut self, echo: Echo, choice: &Choice, at: RunTime) -> bool {
         let mut text = String::new();
         choice.output(|_, piece| text.push_str(piece));
-        let new_text = self.unseen(&text);
+        self.has_uncountable_output |= echo == Echo::Inseparable;
+        let new_text = match echo {
+            Echo::Nothing => &text,
+            Echo::Output => self.unseen(&text),
+            Echo::Prompt(bytes) => text.get(bytes..).unwrap_or_default(),
+            Echo::Inseparable => "",
+        };
         if new_text.is_empty() {
             return false;
         }
@@ -284,7 +291,10 @@ impl Trace {
     }
 
     pub(crate) fn generated_anything(&self) -> bool {
-        self.outputs > 0 || self.reported_tokens > 0 || self.is_tokenless_result
+        self.outputs > 0
+            || self.reported_tokens > 0
+            || self.is_tokenless_result
+            || self.has_uncountable_output
     }
 
     /// A copy with only the events after `mark`, which is then moved past them.

@@ -45,7 +45,7 @@ fn requests_have_each_apis_own_names() {
             json!({"stream": true, "sampling_params": {"temperature": 0, "ignore_eos": true, "max_new_tokens": 9}, "text": "Hi"}),
         ),
         (Api::Embeddings, json!({"model": "m", "temperature": 0, "input": "Hi"})),
-        (Api::Flexflow, json!({"temperature": 0, "prompt": "Hi"})),
+        (Api::Flexflow, json!({"temperature": 0, "prompt": "\nHi"})),
     ];
     for (api, want) in cases {
         assert_eq!(
@@ -193,7 +193,7 @@ fn whole_replies_have_counts_and_no_token_times() {
             0,
             "",
         ),
-        (Api::Flexflow, json!({"prompt": "Hi", "response": "12345678"}), None, 2, "12345678"),
+        (Api::Flexflow, json!({"prompt": "\nHi", "response": "Hi12345678"}), None, 2, "12345678"),
     ];
     for (api, document, input, output, want) in cases {
         let (failure, got, answer) = decode(api, false, &[document], 999);
@@ -207,6 +207,48 @@ fn whole_replies_have_counts_and_no_token_times() {
         decode(Api::Embeddings, false, &[json!({"data": []})], 999).0,
         Some(ErrorKind::Empty)
     );
+}
+
+/// FlexFlow's example server: its tokenizer gives the prompt back as `decoded` says, and the model adds `output`.
+fn flexflow(
+    prompt: &str,
+    decoded: fn(&str) -> String,
+    output: &str,
+) -> (Option<ErrorKind>, Option<u32>, String) {
+    let sent = body(Api::Flexflow, Input { text: prompt, ..Input::default() })["prompt"].take();
+    let whole = decoded(sent.as_str().unwrap()) + output;
+    let response = whole.split_once('\n').map_or("", |(_, rest)| rest);
+    let (failure, got, answer) =
+        decode(Api::Flexflow, false, &[json!({"prompt": sent, "response": response})], 7);
+    (failure, got.output_tokens, answer)
+}
+
+#[test]
+fn flexflows_output_is_told_from_its_prompt() {
+    let decoders: [fn(&str) -> String; 3] =
+        [str::to_owned, |prompt| format!("<s> {prompt}"), |prompt| prompt.replace("  ", " ")];
+    for prompt in ["one line", "two\nlines  \"é\"", "a\n\nb\nc", "ends\n", "\nstarts"] {
+        // Each has 8 bytes, which are taken for 2 tokens.
+        for output in [" one two", "one\ntwo\n", "one line"] {
+            for decoded in decoders {
+                assert_eq!(
+                    flexflow(prompt, decoded, output),
+                    (None, Some(2), output.into()),
+                    "{prompt:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn flexflows_count_is_absent_where_its_output_cannot_be_told() {
+    let unknown = (None, None, String::new());
+    assert_eq!(flexflow("café", |prompt| prompt.replace('é', "<unk>"), " one two"), unknown);
+    assert_eq!(flexflow("not repeated", |_| String::new(), "one\ntwo"), unknown);
+    let empty = (Some(ErrorKind::Empty), None, String::new());
+    assert_eq!(flexflow("no room left", str::to_owned, ""), empty);
+    assert_eq!(flexflow("cut to the limit", |prompt| prompt[..7].into(), ""), empty);
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn gauges_are_read_under_each_servers_old_and_new_names() {
                 .unwrap();
         assert_eq!(
             (got.engines, got.running, got.waiting, got.kv_cache_usage),
-            (2, Some(3.0), Some(10.0), Some(0.2)),
+            (Some(2), Some(3.0), Some(10.0), Some(0.2)),
             "{prefix}{kv}"
         );
     }
@@ -95,7 +95,7 @@ fn ranks_that_repeat_count_once_and_data_parallel_ranks_add_up() {
         let got = last(&[&page(10), &page(14)]).unwrap();
         assert_eq!(
             (got.counts.preemptions, got.running, got.engines, got.ranks),
-            (Some(f64::from(4 * sets)), Some(f64::from(3 * sets)), sets, Some(8 / sets)),
+            (Some(f64::from(4 * sets)), Some(f64::from(3 * sets)), Some(sets), Some(8 / sets)),
             "{name}"
         );
     }
@@ -211,5 +211,5 @@ fn scrapes_of_real_servers_are_read() {
         "{vllm:?}"
     );
     let loaded = last(&[&read("samples/vllm/metrics-0.25.1-loaded")]).unwrap();
-    assert_eq!((loaded.running, loaded.waiting, loaded.engines), (Some(64.0), Some(64.0), 1));
+    assert_eq!((loaded.running, loaded.waiting, loaded.engines), (Some(64.0), Some(64.0), Some(1)));
 }

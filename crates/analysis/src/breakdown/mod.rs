@@ -1,6 +1,6 @@
 //! Splits a request's time into its parts, each from the best source that there is.
 
-mod served;
+pub(crate) mod served;
 mod slots;
 
 use serde::Serialize;
@@ -120,16 +120,11 @@ pub(crate) fn replay(run: &Run, scan: &Scan) -> Option<Replay> {
 
 /// Fills in the rows' queue and prefill where the server left them out, and sums up.
 pub(crate) fn split(
-    run: &Run,
     scan: &mut Scan,
     server: Option<&ServerView>,
     replay: Option<Replay>,
     engine: &Explanation,
 ) -> Split {
-    // Replicas have different clocks, so the order of their requests cannot be matched with ours.
-    if !server.is_some_and(ServerView::has_several_servers) {
-        served::attach(run, &mut scan.rows);
-    }
     let waits = inferred_waits(replay, engine);
     let inferred_queue_ms = mean(waits.iter().map(|&(_, wait)| wait.millis()));
     fill_in_inferred_parts(&mut scan.rows, &waits);

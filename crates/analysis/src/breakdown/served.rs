@@ -2,20 +2,21 @@
 
 use tokentime_record::{Entry, Nanos, Run, ServedRequest};
 
-use crate::Row;
+use crate::{Row, ServerView};
 
 /// First tokens this close came from one step.
 const SAME_STEP: Nanos = Nanos::from_millis(1);
 
 /// Both sides saw first tokens in the same order, and within a step, arrivals in the same order.
 /// That pairs them only if the server lists exactly our successful requests.
-pub(super) fn attach(run: &Run, rows: &mut [Row]) {
+pub(crate) fn attach(run: &Run, rows: &mut [Row], server: Option<&ServerView>) {
     let theirs = run.log.iter().filter_map(|entry| match entry {
         Entry::Served(served) => Some(*served),
         _ => None,
     });
     let mut theirs: Vec<ServedRequest> = theirs.collect();
-    if theirs.is_empty() {
+    // Replicas have different clocks, so the order of their requests cannot be matched with ours.
+    if theirs.is_empty() || server.is_some_and(ServerView::has_several_servers) {
         return;
     }
     let mut ours: Vec<&mut Row> =
@@ -36,6 +37,11 @@ pub(super) fn attach(run: &Run, rows: &mut [Row]) {
                 served.scheduled.checked_sub(served.arrived),
                 served.first_token.checked_sub(served.scheduled),
             );
+            // Those in a reply are known to be that request's.
+            let counts = &mut row.step_counts;
+            if counts.drafted.is_none() && served.drafted_tokens.is_some() {
+                (counts.drafted, counts.accepted) = (served.drafted_tokens, served.accepted_tokens);
+            }
         }
     }
 }

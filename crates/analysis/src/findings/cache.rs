@@ -120,8 +120,11 @@ impl Case<'_> {
 
     /// Behind one URL. Several URLs keep each session to themselves.
     fn replicas(&self) -> u32 {
-        let scraped =
-            self.summary.server.as_ref().map(|own| own.replicas.unwrap_or(1) * own.engines);
+        let scraped = self
+            .summary
+            .server
+            .as_ref()
+            .and_then(|own| Some(own.replicas.unwrap_or(1) * own.engines?));
         let by_steps = self.summary.steps.as_ref().map(|steps| steps.replicas.len() as u32);
         scraped.or(by_steps.filter(|_| self.summary.run.targets.is_empty())).unwrap_or(1).max(1)
     }

@@ -3,6 +3,7 @@
 use tokentime_record::ServerSample;
 
 use super::traffic::{LAG, Traffic};
+use crate::Row;
 
 fn is_same_page(a: &ServerSample, b: &ServerSample) -> bool {
     let gauges = |sample: &ServerSample| (sample.running, sample.waiting, sample.kv_cache_usage);
@@ -26,4 +27,14 @@ pub(super) fn is_stale(samples: &[ServerSample], traffic: &Traffic) -> bool {
     let last_change = samples.windows(2).rfind(|pair| !is_same_page(&pair[0], &pair[1]));
     samples.chunk_by(is_same_page).any(missed_a_success)
         && last_change.is_none_or(|pair| traffic.is_counted_by(&pair[1].counts, pair[0].at))
+}
+
+/// Whether no scrape showed a request running, though one was taken in the middle of a reply.
+/// SGLang sets its gauges only every so many steps, which a short run may never reach.
+pub(super) fn gauges_missed_the_load(samples: &[ServerSample], rows: &[Row]) -> bool {
+    let has_a_scrape = |row: &Row| {
+        let next = samples.partition_point(|sample| Some(sample.at) <= row.first_token);
+        samples.get(next).is_some_and(|sample| Some(sample.at) < row.last_token)
+    };
+    samples.iter().all(|sample| sample.running == Some(0.0)) && rows.iter().any(has_a_scrape)
 }

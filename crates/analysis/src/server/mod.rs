@@ -19,7 +19,8 @@ use traffic::Traffic;
 #[derive(Debug, Serialize)]
 pub struct ServerView {
     pub scrapes: u64,
-    pub engines: u32,
+    /// Unknown behind some routers.
+    pub engines: Option<u32>,
     /// Over the scrapes taken while the load ran. With several servers, each is of one of them.
     pub mean_running: Option<f64>,
     pub peak_running: Option<f64>,
@@ -78,7 +79,7 @@ pub(crate) struct OwnCounters {
 impl ServerView {
     /// Whether one engine counted all of the run's requests.
     pub(crate) fn is_one_engine(&self) -> bool {
-        self.caveat.is_none() && self.engines == 1 && self.requests > Some(0.0)
+        self.caveat.is_none() && self.engines == Some(1) && self.requests > Some(0.0)
     }
 
     pub(crate) fn of(run: &Run, scan: &Scan) -> Option<Self> {
@@ -91,10 +92,15 @@ impl ServerView {
         let ranks = ranks::count_once(&mut samples, &scan.rows, traffic.completeness);
         let [first, .., last] = &samples[..] else { return None };
         let caveat = Caveat::of(&samples, &traffic);
-        let fresh_samples = match caveat {
+        let mut fresh_samples = match caveat {
             Some(Caveat::Stale) => freshness::refreshed(&samples).cloned().collect(),
             _ => samples.clone(),
         };
+        if freshness::gauges_missed_the_load(&samples, &scan.rows) {
+            for sample in &mut fresh_samples {
+                (sample.running, sample.waiting, sample.kv_cache_usage) = (None, None, None);
+            }
+        }
         let counts = reliable_counts(last, &fresh_samples, caveat, &traffic);
         let other_traffic = caveat.is_none() && traffic.has_others(first, last);
         let are_ours = !other_traffic

@@ -16,8 +16,9 @@ pub(super) fn count_once(samples: &mut [ServerSample], rows: &[Row], record: Com
     // Every rank sets the gauges too, but only if SGLang has metrics on for all schedulers.
     let in_flight = Overlap::of_in_flight(rows);
     let most = in_flight.peak().unwrap_or(0) as f64;
-    let gauges_repeat =
-        samples.iter().any(|sample| sample.engines % ranks == 0 && sample.running > Some(most));
+    let gauges_repeat = samples
+        .iter()
+        .any(|sample| sample.engines.unwrap_or(1) % ranks == 0 && sample.running > Some(most));
     let once = |value: Option<f64>| value.map(|sum| sum / f64::from(ranks));
     for sample in samples {
         let counts = &mut sample.counts;
@@ -27,7 +28,7 @@ pub(super) fn count_once(samples: &mut [ServerSample], rows: &[Row], record: Com
         if gauges_repeat {
             sample.running = once(sample.running);
             sample.waiting = once(sample.waiting);
-            sample.engines = (sample.engines / ranks).max(1);
+            sample.engines = sample.engines.map(|engines| (engines / ranks).max(1));
         }
     }
     ranks

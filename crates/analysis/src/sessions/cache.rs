@@ -62,13 +62,7 @@ impl CacheUse {
 
 /// From the counts in the server's replies. Gives the hit rate, if most replies had one.
 fn count_losses(rows: &[Row], turns: &mut [Turn]) -> Option<f64> {
-    let counts = || turns.iter().filter_map(|turn| rows[turn.row].cached_tokens);
-    // Some servers leave out a count of zero.
-    let omits_zero = counts().min().is_some_and(|least| least > 0);
-    let cached = |turn: &Turn| {
-        let row = &rows[turn.row];
-        row.cached_tokens.or((omits_zero && row.is_ok()).then_some(0)).map(f64::from)
-    };
+    let cached = |turn: &Turn| rows[turn.row].cached_tokens.map(f64::from);
     let known = Vec::from_iter(turns.iter().filter_map(|turn| Some((cached(turn)?, turn.input))));
     let ended = turns.iter().filter(|turn| rows[turn.row].is_ok()).count();
     if (known.len() as f64) < MIN_COVERAGE * ended as f64 {

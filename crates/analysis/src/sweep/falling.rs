@@ -66,7 +66,7 @@ fn fall(lighter: &Summary, heavier: &Summary) -> Option<f64> {
     let output = fall_in(|summary| summary.throughput.output_tokens_per_s)?;
     // A short point may spend its time on prompts whose replies are then cut off.
     let total = fall_in(|summary| summary.throughput.total_tokens_per_s);
-    let steady = fall_in(|summary| Some(summary.steady.as_ref()?.output_tokens_per_s));
+    let steady = fall_in(|summary| summary.steady.as_ref()?.output_tokens_per_s);
     let was_busy = heavier.concurrency.mean? >= MIN_BUSY_SHARE * heavier.concurrency.peak? as f64;
     if steady.is_none() && !was_busy && !is_open(heavier) {
         return None;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tokentime_analysis::{Plots, analyse};
 use tokentime_record::*;
+use tokentime_sim::{Config, Costs, Timing};
 use tokentime_wire::MetricsReader;
 
 use crate::small_runs::five_on_one_slot;
@@ -23,6 +24,38 @@ fn counters_that_include_other_clients_are_noticed_and_not_used() {
 }
 
 #[test]
+fn gauges_that_never_saw_the_load_are_left_out() {
+    // The first reply is streamed from 100 to 200 ms. At 50 ms an idle engine may be the truth.
+    for (at_ms, want) in [(150, Value::Null), (50, json!(0.0))] {
+        let mut played = five_on_one_slot().play();
+        let mut reader = MetricsReader::default();
+        for ms in [0, at_ms, 1001] {
+            let page = "sglang:num_running_reqs 0\nsglang:num_queue_reqs 0";
+            played
+                .log
+                .push(Entry::Server(reader.read(page, RunTime::from_millis(ms)).unwrap().into()));
+        }
+        let server = played.summary()["server"].take();
+        assert_eq!((&server["peak_running"], &server["mean_waiting"]), (&want, &want), "{at_ms}");
+    }
+}
+
+#[test]
+fn a_cache_far_larger_than_what_was_held_is_not_called_full() {
+    let mut world = World::fixed_timing(1, Load::Closed { concurrency: 24 }, 0);
+    let costs = Costs { step: MS(20), prefill_per_token: Nanos::new(20_000), ..Costs::default() };
+    let timing = Timing::Batching(costs);
+    world.engine = Config { max_seqs: 1000, kv_tokens: Some(4000), timing, ..world.engine };
+    world.lengths = (0..120).map(|n| (100 + n * 317 % 900, 10 + n * 7 % 11)).collect();
+    let mut played = world.play();
+    for (stated, want) in [(None, "kv-cache"), (Some(4000), "kv-cache"), (Some(100_000), "unknown")]
+    {
+        played.manifest.server.engine.kv_cache_tokens = stated;
+        assert_eq!(played.summary()["limit"]["kind"], want, "{stated:?}");
+    }
+}
+
+#[test]
 fn perf_metrics_are_matched_by_order_and_only_when_the_counts_agree() {
     let mut played = five_on_one_slot().play();
     // The server's clock is 7 s ahead, and 10 ms of each wait is outside its engine.
@@ -30,6 +63,7 @@ fn perf_metrics_are_matched_by_order_and_only_when_the_counts_agree() {
         arrived: MS(7000),
         scheduled: MS(7000 + n * 200),
         first_token: MS(7090 + n * 200),
+        ..ServedRequest::default()
     };
     played.log.extend([3, 0, 4, 1, 2].map(|n| Entry::Served(served(n))));
     let rows = analyse(&played.run()).unwrap().rows;

@@ -171,6 +171,119 @@ fn perf_metrics_are_read_when_asked_for() {
     );
 }
 
+/// A stream of these events, and then `after`.
+fn events(all: &[Value], after: &str) -> Answer {
+    let body: String = all.iter().map(|event| format!("data: {event}\n\n")).collect();
+    text(&format!("{body}data: [DONE]\n\n{after}"))
+}
+
+#[test]
+fn tensorrt_llm_is_asked_once_for_its_times_and_others_are_not() {
+    for (owner, flags, asked) in [
+        ("tensorrt_llm", "", 1),
+        ("tensorrt_llm", "--header x-trtllm-return-metrics:1", 1),
+        ("a gateway", "--perf-metrics", 1),
+        ("vllm", "", 0),
+    ] {
+        let (mock, _) = server(owner, |path| {
+            let after = "event: trtllm.perf_metrics\ndata: {\"Server-Timing\":\"server_queue;dur=1, server_ttft;dur=3\"}\n\n";
+            path.contains("completions")
+                .then(|| events(&[json!({"choices": [{"text": "a"}]})], after))
+        });
+        let got = Tool::new().run(&mock.url, &format!("--requests 1 {flags}")).json();
+        for seen in mock.seen() {
+            let count = seen.head.to_lowercase().matches("x-trtllm-return-metrics: 1\r\n").count();
+            assert_eq!(count, asked, "{owner} {flags}");
+        }
+        let parts = &got["breakdown"];
+        assert_eq!((&parts["queue"]["ms"], &parts["prefill"]["ms"]), (&json!(1.0), &json!(2.0)));
+    }
+}
+
+#[test]
+fn tensorrt_llms_acceptance_rate_comes_from_wherever_it_counts_its_drafts() {
+    // Each request has 7 tokens: one from its prefill, and three steps that accept one of two drafts.
+    for (flags, source) in [("", "prometheus"), ("--perf-metrics", "server")] {
+        let (served, listed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let (mock, _) = server("tensorrt_llm", move |path| {
+            let count = served.fetch_add(path.contains("completions").into(), Ordering::SeqCst);
+            match path {
+                "/v1/chat/completions" => {
+                    let token =
+                        json!({"choices": [{"text": "a", "avg_decoded_tokens_per_iter": 1.75}]});
+                    let usage = json!({"usage": {"completion_tokens": 7}});
+                    Some(events(&[vec![token; 4], vec![usage]].concat(), ""))
+                }
+                "/prometheus/metrics" => {
+                    let series = [("drafted", 0), ("drafted", 1), ("accepted", 0)].map(|(name, position)| {
+                        format!("trtllm_spec_decode_{name}_tokens_total{{token_position=\"{position}\"}} {}\n", 3 * count)
+                    });
+                    Some(text(&series.concat()))
+                }
+                "/perf_metrics" => {
+                    let item = json!({"perf_metrics": {
+                        "timing_metrics": {"arrival_time": 5, "first_scheduled_time": 5, "first_token_time": 5},
+                        "speculative_decoding": {"total_draft_tokens": 6, "total_accepted_draft_tokens": 3},
+                    }});
+                    Some(status(
+                        200,
+                        json!(vec![item; count - listed.swap(count, Ordering::SeqCst)]),
+                    ))
+                }
+                _ => None,
+            }
+        });
+        let got = Tool::new().run(&mock.url, &format!("--requests 2 {flags}")).json();
+        let keys = ["source", "drafted_tokens", "acceptance_rate", "tokens_per_step"];
+        assert_eq!(json!(keys.map(|key| &got["speculation"][key])), json!([source, 12, 0.5, 2.0]));
+    }
+}
+
+#[test]
+fn a_count_of_cached_tokens_that_is_left_out_on_a_miss_is_zero() {
+    // One prompt in ten is found whole, so the server found 10% of the tokens.
+    let sent = AtomicUsize::new(0);
+    let (mock, _) = server("sglang", move |path| {
+        path.contains("completions").then(|| {
+            let is_hit = sent.fetch_add(1, Ordering::SeqCst) == 0;
+            let details =
+                is_hit.then(|| json!({"cached_tokens_details": {"device": 100, "host": 0}}));
+            let usage = json!({"prompt_tokens": 100, "completion_tokens": 1});
+            events(&[json!({"choices": [{"text": "a"}], "usage": usage, "sglext": details})], "")
+        })
+    });
+    let got = Tool::new().run(&mock.url, "--requests 10 --warmup 0 --input-tokens 100");
+    assert!(mock.seen().iter().all(|seen| seen.body["return_cached_tokens_details"] == true));
+    assert_eq!(got.json()["requests"]["ok"], 10);
+    assert!(!got.out.contains("warm-cache"), "{}", got.out);
+}
+
+#[test]
+fn flexflows_total_is_of_the_output_alone_or_else_absent() {
+    // Its tokenizer gives back other text for the request of this number. The output has 16 bytes.
+    for (garbled, want) in [(None, json!(3 * 4)), (Some(1), Value::Null)] {
+        let mock = Mock::with_routes(move |seen| match seen.body["prompt"].as_str() {
+            Some(prompt) if seen.head.starts_with("POST /generate/ ") => {
+                let decoded = if garbled == Some(seen.number) { "\n<unk>" } else { prompt };
+                let whole = format!("<s> {decoded} one two\nand six");
+                status(
+                    200,
+                    json!({"prompt": prompt, "response": whole.split_once('\n').unwrap().1}),
+                )
+            }
+            _ => status(404, json!({})),
+        });
+        let tool = Tool::new();
+        let got = tool.run(&mock.url, "--api flexflow --requests 3 --warmup 0").json();
+        assert_eq!(
+            tool.call("report run --verbose").out.contains("could not be counted"),
+            want.is_null()
+        );
+        assert_eq!((&got["requests"]["ok"], &got["tokens"]["output"]), (&json!(3), &want));
+        assert_eq!(got["throughput"]["output_tokens_per_s"].is_null(), want.is_null());
+    }
+}
+
 #[test]
 fn sglang_is_asked_for_its_figures_when_not_streaming() {
     let meta =

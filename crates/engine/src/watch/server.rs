@@ -93,8 +93,10 @@ pub(super) fn perf_metrics(mut client: Client) -> Sampler {
     let path = client.route.address.root_path("perf_metrics");
     let mut total = 0;
     Box::new(move |_, stage| {
-        let requests =
-            served_requests(&scrape(&mut client, &path)?.text).ok_or("it is not a JSON list")?;
+        let page = scrape(&mut client, &path).map_err(|cause| {
+            format!("{cause}. Newer versions send their times with each reply instead, and those were asked for")
+        })?;
+        let requests = served_requests(&page.text).ok_or("it is not a JSON list")?;
         // The first read only clears out what came before the measured phase.
         if stage == Stage::Before || total > MAX_SERVED_REQUESTS {
             return Ok(Vec::new());

@@ -1,8 +1,10 @@
 //! The kinds of server that we know, and all that we know of each.
 //!
-//! To add one, give it a variant, a profile in `profiles.rs`, and a place in `KNOWN`. Only a server whose replies
-//! have figures under new names also needs those in the wire crate's `usage.rs`.
+//! To add one, give it a variant, a profile in `profiles.rs`, and a place in `KNOWN`. Its
+//! Prometheus names go in `metrics.rs`. Only a server whose replies have figures
+//! under new names also needs those in the wire crate's `usage.rs`.
 
+mod metrics;
 mod profiles;
 
 use std::fmt;
@@ -10,7 +12,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use profiles::{FLEXFLOW, LLAMA_CPP, OLLAMA, SGLANG, TENSORRT_LLM, TRANSFORMERS, UNKNOWN, VLLM};
+pub use metrics::{Exporter, Formula, Metric};
+use profiles::{
+    FLEXFLOW, LLAMA_CPP, LMDEPLOY, OLLAMA, SGLANG, TENSORRT_LLM, TRANSFORMERS, UNKNOWN, VLLM,
+};
 
 /// The software of a server or an engine. It is stored and shown as its name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +25,7 @@ pub enum Software {
     Sglang,
     TensorRtLlm,
     LlamaCpp,
+    LmDeploy,
     Ollama,
     FlexFlow,
     Transformers,
@@ -27,12 +33,12 @@ pub enum Software {
     Other(String),
 }
 
-/// If a page of metrics has two names for one metric, the earlier software's name is used.
-static KNOWN: [Software; 7] = [
+static KNOWN: [Software; 8] = [
     Software::Vllm,
     Software::Sglang,
     Software::TensorRtLlm,
     Software::LlamaCpp,
+    Software::LmDeploy,
     Software::Ollama,
     Software::FlexFlow,
     Software::Transformers,
@@ -45,9 +51,6 @@ struct Profile {
     extensions: RequestExtensions,
     /// Where to ask for Prometheus text, in order. Paths are relative to the server's root.
     metrics_paths: &'static [&'static str],
-    metrics_prefix: Option<&'static str>,
-    /// Without the prefix. If a metric has several names, the newest comes first.
-    metric_names: &'static [(Metric, &'static str)],
     /// Where to ask for its settings, in order.
     settings_paths: &'static [&'static str],
     /// Its metrics state the size of its KV cache.
@@ -120,27 +123,6 @@ enum SpeculationReport {
     InReplies,
 }
 
-/// A figure that we read from a server's Prometheus metrics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
-    Running,
-    Waiting,
-    KvCacheUsage,
-    Requests,
-    OutputTokens,
-    QueueSeconds,
-    QueueCount,
-    PrefillSeconds,
-    PrefillCount,
-    CacheQueries,
-    CacheHits,
-    Preemptions,
-    DraftSteps,
-    DraftedTokens,
-    AcceptedTokens,
-    AcceptedByPosition,
-}
-
 impl Software {
     fn profile(&self) -> &'static Profile {
         match self {
@@ -148,6 +130,7 @@ impl Software {
             Self::Sglang => &SGLANG,
             Self::TensorRtLlm => &TENSORRT_LLM,
             Self::LlamaCpp => &LLAMA_CPP,
+            Self::LmDeploy => &LMDEPLOY,
             Self::Ollama => &OLLAMA,
             Self::FlexFlow => &FLEXFLOW,
             Self::Transformers => &TRANSFORMERS,
@@ -248,27 +231,6 @@ fn profiles() -> impl Iterator<Item = &'static Profile> {
     KNOWN.iter().map(Software::profile)
 }
 
-/// Servers copy each other's metric names, so every name is accepted after every prefix.
-impl Metric {
-    /// The names of this metric without a prefix, the preferred one first.
-    pub fn names(self) -> impl Iterator<Item = &'static str> {
-        let pairs = profiles().flat_map(|profile| profile.metric_names);
-        pairs.filter(move |(metric, _)| *metric == self).map(|(_, name)| *name)
-    }
-
-    /// Whether we read the metric of this name, which has no prefix.
-    pub fn is_known(name: &str) -> bool {
-        profiles().flat_map(|profile| profile.metric_names).any(|(_, known)| *known == name)
-    }
-
-    /// `None` if the name has no known server's prefix. Some exporters turn `vllm:` into `vllm_`.
-    pub fn strip_prefix(name: &str) -> Option<&str> {
-        profiles().find_map(|profile| {
-            name.strip_prefix(profile.metrics_prefix?)?.strip_prefix([':', '_'])
-        })
-    }
-}
-
 impl From<&str> for Software {
     fn from(name: &str) -> Self {
         let known = KNOWN.iter().find(|known| known.name() == name);
@@ -307,6 +269,7 @@ mod tests {
             (Software::Sglang, "SGLang", Some("sglang")),
             (Software::TensorRtLlm, "TensorRT-LLM", Some("tensorrt_llm")),
             (Software::LlamaCpp, "llama.cpp", Some("llamacpp")),
+            (Software::LmDeploy, "LMDeploy", Some("lmdeploy")),
             (Software::Ollama, "Ollama", Some("library")),
             (Software::FlexFlow, "FlexFlow", None),
             (Software::Transformers, "transformers", None),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Metric, Profile, RequestExtensions, SettingName, SpeculationReport, TuningFlags};
+use super::{Profile, RequestExtensions, SettingName, SpeculationReport, TuningFlags};
 
 const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
     continuous_usage: false,
@@ -21,8 +21,6 @@ pub(super) const UNKNOWN: Profile = Profile {
     owner: None,
     extensions: NO_EXTENSIONS,
     metrics_paths: &["metrics", "prometheus/metrics"],
-    metrics_prefix: None,
-    metric_names: &[],
     settings_paths: &[],
     has_cache_size_metric: false,
     translate_settings: std::convert::identity,
@@ -42,30 +40,6 @@ pub(super) const VLLM: Profile = Profile {
     name: "vLLM",
     owner: Some("vllm"),
     extensions: RequestExtensions { continuous_usage: true, ..NO_EXTENSIONS },
-    metrics_prefix: Some("vllm"),
-    metric_names: &[
-        (Metric::Running, "num_requests_running"),
-        (Metric::Waiting, "num_requests_waiting"),
-        (Metric::KvCacheUsage, "kv_cache_usage_perc"),
-        (Metric::KvCacheUsage, "gpu_cache_usage_perc"),
-        (Metric::Requests, "request_success_total"),
-        (Metric::OutputTokens, "generation_tokens_total"),
-        (Metric::QueueSeconds, "request_queue_time_seconds_sum"),
-        (Metric::QueueSeconds, "time_in_queue_requests_sum"),
-        (Metric::QueueCount, "request_queue_time_seconds_count"),
-        (Metric::QueueCount, "time_in_queue_requests_count"),
-        (Metric::PrefillSeconds, "request_prefill_time_seconds_sum"),
-        (Metric::PrefillCount, "request_prefill_time_seconds_count"),
-        (Metric::CacheQueries, "prefix_cache_queries_total"),
-        (Metric::CacheQueries, "gpu_prefix_cache_queries_total"),
-        (Metric::CacheHits, "prefix_cache_hits_total"),
-        (Metric::CacheHits, "gpu_prefix_cache_hits_total"),
-        (Metric::Preemptions, "num_preemptions_total"),
-        (Metric::DraftSteps, "spec_decode_num_drafts_total"),
-        (Metric::DraftedTokens, "spec_decode_num_draft_tokens_total"),
-        (Metric::AcceptedTokens, "spec_decode_num_accepted_tokens_total"),
-        (Metric::AcceptedByPosition, "spec_decode_num_accepted_tokens_per_pos_total"),
-    ],
     settings_paths: &["version"],
     has_cache_size_metric: true,
     concurrency_setting: SettingName::new("its --max-num-seqs").or_in_process("its max_num_seqs"),
@@ -95,20 +69,6 @@ pub(super) const SGLANG: Profile = Profile {
         token_details: true,
         ..NO_EXTENSIONS
     },
-    metrics_prefix: Some("sglang"),
-    metric_names: &[
-        (Metric::Running, "num_running_reqs"),
-        (Metric::Waiting, "num_queue_reqs"),
-        (Metric::KvCacheUsage, "token_usage"),
-        (Metric::Requests, "num_requests_total"),
-        (Metric::OutputTokens, "generation_tokens_total"),
-        (Metric::QueueSeconds, "queue_time_seconds_sum"),
-        (Metric::QueueCount, "queue_time_seconds_count"),
-        (Metric::CacheQueries, "prompt_tokens_total"),
-        (Metric::CacheHits, "cached_tokens_total"),
-        (Metric::Preemptions, "num_retracted_requests_total"),
-        (Metric::DraftSteps, "spec_verify_calls_total"),
-    ],
     settings_paths: &["server_info", "get_server_info"],
     translate_settings: |mut info| {
         // The scheduler chooses this limit if it was not set, and may lower one that was.
@@ -148,9 +108,6 @@ pub(super) const TENSORRT_LLM: Profile = Profile {
     },
     // Its `/metrics` is JSON, and reading it would empty it for the server's owner.
     metrics_paths: &["prometheus/metrics"],
-    metrics_prefix: Some("trtllm"),
-    // Its other metrics have vLLM's names.
-    metric_names: &[(Metric::KvCacheUsage, "kv_cache_utilization")],
     settings_paths: &["version"],
     concurrency_setting: SettingName::new("its --max_batch_size"),
     token_budget_setting: SettingName::new("its --max_num_tokens"),
@@ -168,15 +125,6 @@ pub(super) const LLAMA_CPP: Profile = Profile {
     name: "llama.cpp",
     owner: Some("llamacpp"),
     extensions: RequestExtensions { timings_per_token: true, ..NO_EXTENSIONS },
-    metrics_prefix: Some("llamacpp"),
-    metric_names: &[
-        (Metric::Running, "requests_processing"),
-        (Metric::Waiting, "requests_deferred"),
-        (Metric::KvCacheUsage, "kv_cache_usage_ratio"),
-        (Metric::OutputTokens, "tokens_predicted_total"),
-        // It has no count to go with this sum.
-        (Metric::PrefillSeconds, "prompt_seconds_total"),
-    ],
     settings_paths: &["props"],
     translate_settings: |props| {
         let context = &props["default_generation_settings"]["n_ctx"];
@@ -200,6 +148,21 @@ pub(super) const LLAMA_CPP: Profile = Profile {
         kv_tokens: Some("--ctx-size"),
     },
     speculation_report: SpeculationReport::InReplies,
+    ..UNKNOWN
+};
+
+pub(super) const LMDEPLOY: Profile = Profile {
+    name: "LMDeploy",
+    owner: Some("lmdeploy"),
+    concurrency_setting: SettingName::new("its --max-batch-size"),
+    token_budget_setting: SettingName::new("its --max-prefill-token-num"),
+    kv_cache_setting: SettingName::new("its --cache-max-entry-count"),
+    front_end_setting: MORE_SERVERS,
+    tuning_flags: TuningFlags {
+        slots: Some("--max-batch-size"),
+        token_budget: Some("--max-prefill-token-num"),
+        kv_tokens: None,
+    },
     ..UNKNOWN
 };
 

@@ -207,7 +207,7 @@ pub(super) fn steady(summary: &Summary, page: &mut Page) {
         return;
     };
     let figures = [
-        Some(format!("{} output tokens/s", number(steady.output_tokens_per_s))),
+        steady.output_tokens_per_s.map(|rate| format!("{} output tokens/s", number(rate))),
         Some(format!("{} req/s", number(steady.requests_per_s))),
         steady.ttft_ms.map(|ttft| format!("mean TTFT {} ms", number(ttft.mean))),
         steady.tpot_ms.map(|tpot| format!("TPOT {} ms", number(tpot.mean))),
@@ -231,9 +231,12 @@ pub(super) fn server(summary: &Summary, page: &mut Page) {
     let Some(server) = &summary.server else { return };
     let or_more = if server.caveat.is_some_and(Caveat::loses_counts) { " or more" } else { "" };
     let parts = [
-        (server.engines > 1).then(|| counted(server.engines.into(), "engine")),
+        server.engines.filter(|&count| count > 1).map(|count| counted(count.into(), "engine")),
         server.peak_running.map(|peak| format!("up to {} running", whole(peak))),
-        server.peak_waiting.map(|peak| format!("{} waiting", whole(peak))),
+        server.peak_waiting.map(|peak| {
+            let bound = if server.peak_running.is_some() { "" } else { "up to " };
+            format!("{bound}{} waiting", whole(peak))
+        }),
         server.peak_kv_cache_usage.map(|share| format!("KV cache {}", percent(share))),
         server.prefix_hit_rate.map(|share| format!("prefix hits {}", percent(share))),
         server.preemptions.map(|count| counted(count as u64, "preemption") + or_more),

@@ -174,6 +174,8 @@ pub(super) fn tokens(summary: &Summary, page: &mut Page) {
         let hidden = tokens.hidden.filter(|&hidden| hidden > 0);
         let hidden = hidden.map(|hidden| format!("of which {} never sent", whole(hidden as f64)));
         page.parts("Tokens", sides.into_iter().chain([hidden, Some(source)]), ", ");
+    } else if summary.requests.ok > 0 && summary.imported.is_none() {
+        page.field("Tokens", "unknown, because the output of some replies could not be counted");
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Dialect, openai};
 use crate::Field;
-use crate::chunk::{Choice, Chunk, keep, positive, set};
+use crate::chunk::{Choice, Chunk, Echo, keep, positive, set};
 use crate::json::{Cursor, JsonResult, Raw};
 
 pub(super) const DIALECT: Dialect = Dialect {
@@ -34,7 +34,7 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
         "error" => chunk.read_error(cursor),
         _ => cursor.skip(),
     })?;
-    chunk.may_repeat = true;
+    chunk.echo = Echo::Output;
     if meta.0.starts_with('{') {
         Cursor::document(meta.0, |key, cursor| match key {
             "id" => set(&mut chunk.id, cursor, Raw::string_content),

@@ -6,12 +6,12 @@ mod page;
 mod perf;
 mod settings;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tokentime_record::{Metric, RunTime, ServerCounts, ServerSample};
 
 pub use dcgm::dcgm_samples;
-use page::{MAX_SERIES, Page, SeriesId};
+use page::{MAX_SERIES, Page, Reading, SeriesId};
 pub use perf::served_requests;
 pub use settings::kv_cache_tokens;
 
@@ -44,7 +44,9 @@ pub struct MetricsReader {
     /// Each process that has answered. A page with no start time is assumed to be from the last.
     processes: Vec<Process>,
     has_replicas: bool,
-    counts: ServerCounts,
+    first_scrape: Option<RunTime>,
+    /// The delta by each formula. They are kept apart, because a better one may appear only with its first use.
+    deltas: BTreeMap<(Metric, usize), f64>,
     by_position: Vec<f64>,
     resets: u32,
 }
@@ -54,7 +56,7 @@ struct Process {
     start: Option<f64>,
     scrapes: u64,
     /// Each counter's latest value, and the number of the scrape that had it.
-    counters: HashMap<SeriesId, (f64, u64)>,
+    counters: HashMap<(Metric, SeriesId), (f64, u64)>,
 }
 
 impl MetricsReader {
@@ -74,19 +76,31 @@ impl MetricsReader {
         let start = page.process_start().or(process_start.filter(|start| start.is_finite()));
         let position = self.find_process(start);
         self.add_counters(&page, position);
-        let sum = |metric| page.gauge(metric).reduce(|a, b| a + b);
+        let watched = at.past(*self.first_scrape.get_or_insert(at));
+        let gauge = |metric| page.gauge(metric, watched).into_iter();
+        let sum = |metric| gauge(metric).reduce(|a, b| a + b);
         Ok(ServerSample {
             at,
-            engines: page.gauge(Metric::Running).count().max(1) as u32,
+            engines: page.engines(),
             running: sum(Metric::Running),
             waiting: sum(Metric::Waiting),
-            kv_cache_usage: page.gauge(Metric::KvCacheUsage).reduce(f64::max),
+            kv_cache_usage: gauge(Metric::KvCacheUsage).reduce(f64::max),
             resets: self.resets,
             replicas: self.has_replicas.then_some(self.processes.len() as u32),
             ranks: Some(page.ranks()),
-            counts: self.counts,
+            counts: self.counts(),
             accepted_by_position: self.by_position.clone(),
         })
+    }
+
+    /// Each counter's delta, by the best formula that any page has had.
+    fn counts(&self) -> ServerCounts {
+        let mut counts = ServerCounts::default();
+        for (metric, field) in COUNTERS {
+            let best = self.deltas.range((metric, 0)..(metric, usize::MAX)).next();
+            *field(&mut counts) = best.map(|(_, delta)| *delta);
+        }
+        counts
     }
 
     /// The position in `processes` of the one that started at `start`, which is added if it is new.
@@ -113,20 +127,43 @@ impl MetricsReader {
     fn add_counters(&mut self, page: &Page, position: usize) {
         let process = &mut self.processes[position];
         self.resets += u32::from(process.was_reset(page));
-        for (metric, field) in COUNTERS {
-            for (id, series) in page.series(metric) {
-                *field(&mut self.counts).get_or_insert(0.0) += process.delta(id, series.value);
-            }
+        for counter in counters(page) {
+            let (metric, _) = counter.id;
+            *self.deltas.entry((metric, counter.preference)).or_default() +=
+                process.delta(counter.id, counter.value);
         }
-        for (id, series) in page.series(Metric::AcceptedByPosition) {
-            let position = series.label("position").and_then(|text| text.parse::<usize>().ok());
+        let metric = Metric::AcceptedByPosition;
+        for (id, series) in page.readings(metric).take(1).flat_map(|reading| reading.series) {
+            let label = series.label("position").or(series.label("token_position"));
+            let position = label.and_then(|text| text.parse::<usize>().ok());
             if let Some(position) = position.filter(|&position| position < MAX_POSITIONS) {
                 self.by_position.resize(self.by_position.len().max(position + 1), 0.0);
-                self.by_position[position] += process.delta(id, series.value);
+                self.by_position[position] += process.delta((metric, id), series.value);
             }
         }
         process.end_scrape();
     }
+}
+
+/// One series may count towards several metrics, so each of those has its own entry for it.
+struct Counter {
+    id: (Metric, SeriesId),
+    preference: usize,
+    value: f64,
+}
+
+fn counters(page: &Page) -> Vec<Counter> {
+    let mut all = Vec::new();
+    for (metric, _) in COUNTERS {
+        for Reading { preference, series, .. } in page.readings(metric) {
+            all.extend(series.iter().map(|(id, series)| Counter {
+                id: (metric, *id),
+                preference,
+                value: series.value,
+            }));
+        }
+    }
+    all
 }
 
 impl Process {
@@ -134,9 +171,9 @@ impl Process {
     /// A running process never removes a counter.
     fn was_reset(&self, page: &Page) -> bool {
         let mut has_any_in_common = false;
-        for (id, series) in COUNTERS.iter().flat_map(|&(metric, _)| page.series(metric)) {
+        for Counter { id, value, .. } in counters(page) {
             match self.counters.get(&id) {
-                Some(&(before, _)) if series.value < before => return true,
+                Some(&(before, _)) if value < before => return true,
                 Some(&(_, scrape)) => has_any_in_common |= scrape + 1 == self.scrapes,
                 None => {}
             }
@@ -145,7 +182,7 @@ impl Process {
     }
 
     /// How far a counter has risen since this process last showed it.
-    fn delta(&mut self, id: SeriesId, value: f64) -> f64 {
+    fn delta(&mut self, id: (Metric, SeriesId), value: f64) -> f64 {
         match self.counters.insert(id, (value, self.scrapes)) {
             Some((before, _)) if before <= value => value - before,
             None if self.scrapes == 0 => 0.0,

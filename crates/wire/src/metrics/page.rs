@@ -1,10 +1,10 @@
 //! One page of a server's metrics, with each series once however many ranks repeat it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::prometheus::{self, Series};
-use tokentime_record::Metric;
+use tokentime_record::{Exporter, Formula, Metric, Nanos};
 
 /// A rank or an engine has about 20 of the series that we read.
 pub(super) const MAX_SERIES: usize = 20_000;
@@ -16,11 +16,23 @@ const REPEATING_RANKS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
 
 /// A hash of a series' name and its labels, less the repeating ranks.
 pub(super) type SeriesId = u64;
+type Found<'a> = (SeriesId, Series<'a>);
+/// An exporter's prefix, and the rest of a name.
+type Name<'a> = (&'static str, &'a str);
+
+/// The series that one formula adds up to a metric.
+pub(super) struct Reading<'a> {
+    /// The formula's place among those of the metric, from 0 for the best.
+    pub(super) preference: usize,
+    exporter: &'static Exporter,
+    pub(super) series: Vec<Found<'a>>,
+}
 
 #[derive(Default)]
 pub(super) struct Page<'a> {
     /// Each series that we read, and the number of ranks that gave it.
-    metrics: BTreeMap<&'a str, BTreeMap<SeriesId, (Series<'a>, u32)>>,
+    metrics: BTreeMap<Name<'a>, BTreeMap<SeriesId, (Series<'a>, u32)>>,
+    has_router: bool,
     process_start: Option<f64>,
     /// The earliest `_created`: a series is made at or after the start of its process.
     first_created: Option<f64>,
@@ -37,12 +49,13 @@ impl<'a> Page<'a> {
             if series.name == "process_start_time_seconds" {
                 page.process_start = Some(earliest(page.process_start));
             }
-            let Some(name) = Metric::strip_prefix(series.name) else { continue };
+            let Some((exporter, name)) = Exporter::of(series.name) else { continue };
             has_server_metrics = true;
+            page.has_router |= exporter.is_router;
             if name.ends_with("_created") {
                 page.first_created = Some(earliest(page.first_created));
-            } else if Metric::is_known(name) {
-                page.add(Series { name, ..series });
+            } else if exporter.reads(name) {
+                page.add((exporter.prefix, name), series);
                 kept += 1;
             }
             if kept > MAX_SERIES {
@@ -57,28 +70,73 @@ impl<'a> Page<'a> {
     }
 
     /// One rank may be a step ahead of another, so the largest value is kept.
-    fn add(&mut self, series: Series<'a>) {
+    fn add(&mut self, name: Name<'a>, series: Series<'a>) {
         let mut hasher = DefaultHasher::new();
-        series.name.hash(&mut hasher);
-        for label in series.pairs().filter(|(name, _)| !REPEATING_RANKS.contains(name)) {
+        name.hash(&mut hasher);
+        for label in series.pairs().filter(|(label, _)| !REPEATING_RANKS.contains(label)) {
             label.hash(&mut hasher);
         }
-        let metric = self.metrics.entry(series.name).or_default();
+        let metric = self.metrics.entry(name).or_default();
         let (known, ranks) = metric.entry(hasher.finish()).or_insert((series, 0));
         known.value = known.value.max(series.value);
         *ranks += 1;
     }
 
-    /// The series of a metric, under the first of its names that the page has.
-    pub(super) fn series(&self, metric: Metric) -> impl Iterator<Item = (SeriesId, &Series<'a>)> {
-        let found = metric.names().find_map(|name| self.metrics.get(name));
-        found.into_iter().flatten().map(|(id, (series, _))| (*id, series))
+    fn named(&self, exporter: &Exporter, name: &'static str) -> impl Iterator<Item = Found<'a>> {
+        let all = self.metrics.get(&(exporter.prefix, name)).into_iter().flatten();
+        all.map(|(id, (series, _))| (*id, *series))
     }
 
-    /// A gauge's value for each engine. SGLang gives a total, and then a part for each priority.
-    pub(super) fn gauge(&self, metric: Metric) -> impl Iterator<Item = f64> {
-        let totals = self.series(metric).filter(|(_, series)| series.label("priority").is_none());
-        totals.map(|(_, series)| series.value)
+    /// The series that a formula adds up.
+    fn terms(&self, exporter: &Exporter, formula: Formula) -> Vec<Found<'a>> {
+        let named = |name| self.named(exporter, name);
+        match formula {
+            Formula::Series(name) => named(name).collect(),
+            Formula::Sum(first, second) if named(first).next().is_some() => {
+                named(first).chain(named(second)).collect()
+            }
+            Formula::Labelled(name, (label, value)) => {
+                named(name).filter(|(_, series)| series.label(label) == Some(value)).collect()
+            }
+            Formula::Observed { sum, count } if named(count).any(|(_, n)| n.value > 0.0) => {
+                named(sum).collect()
+            }
+            Formula::Sum(..) | Formula::Observed { .. } => Vec::new(),
+        }
+    }
+
+    /// Each way in which the page gives a metric, the best first.
+    pub(super) fn readings(&self, metric: Metric) -> impl Iterator<Item = Reading<'a>> {
+        let all = metric.formulas().enumerate().map(|(preference, (exporter, formula))| Reading {
+            preference,
+            exporter,
+            series: self.terms(exporter, formula),
+        });
+        all.filter(|reading| !reading.series.is_empty())
+    }
+
+    /// A gauge's value for each engine. It has none while it may be older than `watched`.
+    pub(super) fn gauge(&self, metric: Metric, watched: Nanos) -> Vec<f64> {
+        let reading = self.readings(metric).next();
+        let Some(reading) = reading.filter(|reading| reading.exporter.gauge_age <= watched) else {
+            return Vec::new();
+        };
+        let all = || reading.series.iter().map(|(_, series)| series);
+        // SGLang gives a total, and then a part for each priority.
+        let is_part = |series: &Series| series.label("priority").is_some();
+        let totals: BTreeSet<_> = all().filter(|one| !is_part(one)).map(|one| one.name).collect();
+        all()
+            .filter(|one| !(is_part(one) && totals.contains(one.name)))
+            .map(|one| one.value)
+            .collect()
+    }
+
+    /// `None` for a router that does not say.
+    pub(super) fn engines(&self) -> Option<u32> {
+        let gauge = |metric| self.gauge(metric, Nanos::new(u64::MAX));
+        let stated = gauge(Metric::Engines).iter().sum::<f64>() as u32;
+        let count = stated.max(gauge(Metric::Running).len() as u32);
+        (count > 0 || !self.has_router).then_some(count.max(1))
     }
 
     /// The most ranks that repeat one series.

@@ -1,8 +1,9 @@
 //! Reads trtllm-serve's `/perf_metrics`, without building a tree of its JSON.
 
-use tokentime_record::{Nanos, ServedRequest};
+use tokentime_record::{Nanos, ServedRequest, ServerFigures};
 
 use crate::json::{Cursor, JsonResult};
+use crate::usage::Reported;
 
 const TIMES: [&str; 3] = ["arrival_time", "first_scheduled_time", "first_token_time"];
 
@@ -13,35 +14,36 @@ pub fn served_requests(text: &str) -> Option<Vec<ServedRequest>> {
     }
     let mut requests = Vec::new();
     let walked = Cursor::new(text).array(|item| {
-        if let [Some(arrived), Some(scheduled), Some(first_token)] = times(item)? {
-            requests.push(ServedRequest { arrived, scheduled, first_token });
-        }
+        requests.extend(read_request(item)?);
         Ok(())
     });
     walked.ok().map(|()| requests)
 }
 
-fn times(item: &mut Cursor) -> JsonResult<[Option<Nanos>; 3]> {
+fn read_request(item: &mut Cursor) -> JsonResult<Option<ServedRequest>> {
     let mut times = [None; 3];
-    member(item, "perf_metrics", |metrics| {
-        member(metrics, "timing_metrics", |timing| {
-            timing.object(|key, value| {
-                let seconds = value.raw()?.number();
-                if let Some(position) = TIMES.iter().position(|name| *name == key) {
-                    times[position] = seconds.and_then(|secs| Nanos::from_millis_f64(secs * 1e3));
-                }
-                Ok(())
-            })
-        })
+    let mut reported = Reported::default();
+    item.object(|key, metrics| match key {
+        "perf_metrics" => metrics.object(|key, part| match key {
+            "timing_metrics" => read_times(part, &mut times),
+            "speculative_decoding" => {
+                part.object(|key, value| reported.read_speculation(key, value))
+            }
+            _ => part.skip(),
+        }),
+        _ => metrics.skip(),
     })?;
-    Ok(times)
+    let [Some(arrived), Some(scheduled), Some(first_token)] = times else { return Ok(None) };
+    let ServerFigures { drafted_tokens, accepted_tokens, .. } = reported.server;
+    Ok(Some(ServedRequest { arrived, scheduled, first_token, drafted_tokens, accepted_tokens }))
 }
 
-/// Reads one member of an object, and skips the others.
-fn member(
-    object: &mut Cursor,
-    name: &str,
-    mut read: impl FnMut(&mut Cursor) -> JsonResult,
-) -> JsonResult {
-    object.object(|key, value| if key == name { read(value) } else { value.skip() })
+fn read_times(timing: &mut Cursor, times: &mut [Option<Nanos>; 3]) -> JsonResult {
+    timing.object(|key, value| {
+        let seconds = value.raw()?.number();
+        if let Some(position) = TIMES.iter().position(|name| *name == key) {
+            times[position] = seconds.and_then(|secs| Nanos::from_millis_f64(secs * 1e3));
+        }
+        Ok(())
+    })
 }

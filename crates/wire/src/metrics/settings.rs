@@ -1,6 +1,6 @@
 //! Reads the engine's settings from a page of metrics.
 
-use tokentime_record::Metric;
+use tokentime_record::Exporter;
 
 use crate::prometheus;
 
@@ -10,7 +10,7 @@ use crate::prometheus;
 /// for models with several kinds of layer, and is a sum under data parallelism.
 pub fn kv_cache_tokens(page: &str) -> Option<u64> {
     prometheus::series(page)
-        .filter(|series| Metric::strip_prefix(series.name) == Some("cache_config_info"))
+        .filter(|series| matches!(Exporter::of(series.name), Some((_, "cache_config_info"))))
         .find_map(|series| series.label("kv_cache_size_tokens")?.parse().ok())
 }
 
