@@ -21,6 +21,10 @@ def check_against_the_server(llama, measure, flags):
     cached = sum(request["server"]["cached_tokens"] for request in run.requests)
     tokens, latency = run.summary["tokens"], run.summary["latency_ms"]
     assert (tokens["input"], tokens["output"], tokens["source"]) == (read + cached, made, "server")
+    # Only newer builds count the cached tokens too.
+    counts_hits = "prompt_tokens_cached_total" in llama.get("/metrics")
+    hit_rate = pytest.approx(cached / (read + cached)) if counts_hits else None
+    assert run.summary["server"]["prefix_hit_rate"] == hit_rate
 
     # Its prefill leaves out parsing and tokenizing the request, so ours is a little longer.
     prefill = mean(request["server"]["prefill_ns"] / 1e6 for request in run.requests)
