@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shlex
 import subprocess
 import urllib.request
@@ -47,12 +48,12 @@ LINES = {
     f" {EVEN} 3 --request-id-prefix job-",
     "sharegpt": f"--dataset-name sharegpt {FILE} sharegpt.json --num-prompts 30 {EVEN} 3",
     "spec_bench": f"--dataset-name spec_bench {FILE} spec.jsonl --spec-bench-category math"
-    f" --spec-bench-output-len 60 --num-prompts 100 --no-oversample {EVEN} 2 --logprobs 1",
+    f" --spec-bench-output-len 60 --num-prompts 100 --no-oversample {EVEN} 2 --top-k 20",
     "hf": f"{CHAT} --dataset-name hf {FILE} gsm --hf-name openai/gsm8k --hf-subset default"
     f" --hf-output-len 60 --num-prompts 30 {EVEN} 3",
 }
 FIGURES = ["total_input_tokens", "total_output_tokens", "mean_ttft_ms", "mean_tpot_ms"]
-FIGURES += ["mean_e2el_ms", "output_throughput"]
+FIGURES += ["mean_e2el_ms", "output_throughput", "server_ttft_ms"]
 PROMPT_KEYS = ("prompt", "messages", "input")
 WORDS = "river stone light market winter paper engine garden window silver morning".split()
 
@@ -96,10 +97,21 @@ def fields_of(body: Json) -> str:
     return json.dumps({key: own for key, own in fields.items() if own is not None}, sort_keys=True)
 
 
+def server_ttft(server: Server) -> tuple[float, float]:
+    """The sum in seconds and the count of the server's own times to the first token."""
+    page = DIRECT.open(f"{server.url}/metrics").read().decode()
+    total, count = (
+        re.findall(rf"time_to_first_token_seconds_{part}\S* (\S+)", page)[0]
+        for part in ("sum", "count")
+    )
+    return float(total), float(count)
+
+
 def run(command: list[str], line: str, server: Server, folder: Path) -> tuple[Json, list[Json]]:
     """Give the client's result, and the bodies that it sent."""
     DIRECT.open(urllib.request.Request(f"{server.url}/reset_prefix_cache", b"")).read()
     environment = os.environ | {"PYTHONPATH": os.environ.get("VLLM_CLIENT", "")}
+    before = server_ttft(server)
     with recording(server.port) as (url, requests):
         flags = f"""{line} --base-url {url} --model server/model --served-model-name lab
             --percentile-metrics ttft,tpot,e2el --save-result --result-filename result.json"""
@@ -109,7 +121,9 @@ def run(command: list[str], line: str, server: Server, folder: Path) -> tuple[Js
     if ran.returncode:
         raise SystemExit(f"{line} failed:\n{ran.stderr.decode()[-2000:]}")
     bodies = [json.loads(body) for path, body in requests if path.startswith("/v1/")]
-    return json.loads((folder / "result.json").read_text()), bodies
+    total, count = (now - then for now, then in zip(server_ttft(server), before, strict=True))
+    result = json.loads((folder / "result.json").read_text())
+    return result | {"server_ttft_ms": 1000 * total / count}, bodies
 
 
 def compare_bodies(theirs: list[Json], ours: list[Json]) -> str:
@@ -136,6 +150,8 @@ def main() -> None:
     with Lab(USUAL, 96, 2048, 262_144).start(out / "server/server.log") as server:
         server.wait_until_ready()
         for name in args.only:
+            # The first request to a route is slow, whichever client sends it.
+            run(clients[1], f"{LINES[name]} --num-prompts 3", server, out)
             rounds = [
                 [run(client, LINES[name], server, out) for client in clients]
                 for _ in range(args.rounds)

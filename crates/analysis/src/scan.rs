@@ -34,6 +34,8 @@ pub(crate) struct Scan {
     pub(crate) warmup_failures: Vec<Arc<Failure>>,
     /// The shortest TTFT of the warm-up.
     pub(crate) warmup_ttft: Option<Nanos>,
+    /// The seconds of audio in the successes' prompts, and how many of those had a known length.
+    audio: (f64, usize),
     pub(crate) resends: Resends,
     pub(crate) retry_after: crate::RetryAfter,
     pub(crate) timing: TimingSamples,
@@ -69,6 +71,13 @@ impl Scan {
     /// The rows that the figures are of.
     pub(crate) fn measured(&self) -> &[Row] {
         &self.rows[self.measured_positions()]
+    }
+
+    /// Unknown unless every success had audio of a known length.
+    pub(crate) fn audio_seconds_per_request(&self) -> Option<f64> {
+        let (seconds, known) = self.audio;
+        let is_whole = known > 0 && known == self.rows.iter().filter(|row| row.is_ok()).count();
+        is_whole.then(|| seconds / known as f64)
     }
 
     pub(crate) fn measured_positions(&self) -> Range<usize> {
@@ -175,6 +184,9 @@ impl Scan {
             self.warmup_ttft = self.warmup_ttft.into_iter().chain(ttft).min();
             self.warmup_failures.extend(row.error);
         } else {
+            if let Some(length) = request.audio.filter(|_| row.is_ok()) {
+                self.audio = (self.audio.0 + length.secs(), self.audio.1 + 1);
+            }
             self.rows.push(row);
         }
     }

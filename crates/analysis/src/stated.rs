@@ -78,6 +78,7 @@ fn tokens(stated: &Stated) -> Tokens {
         input_per_request: per_request(stated.input_tokens),
         output_per_request: per_request(stated.output_tokens),
         asked_input_per_request: None,
+        audio_seconds_per_request: None,
     }
 }
 
@@ -92,6 +93,7 @@ fn throughput(stated: &Stated) -> Throughput {
         output_tokens_per_s: stated.output_tokens_per_s.or(per_second(stated.output_tokens)),
         total_tokens_per_s: stated.total_tokens_per_s.or(per_second(total_tokens)),
         peak_output_tokens_per_s: None,
+        audio_seconds_per_s: None,
     }
 }
 

@@ -122,6 +122,8 @@ pub struct Tokens {
     pub output_per_request: Option<f64>,
     /// The prompts' own length, before any chat template.
     pub asked_input_per_request: Option<f64>,
+    /// How long their audio plays.
+    pub audio_seconds_per_request: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -130,6 +132,7 @@ pub struct Throughput {
     pub output_tokens_per_s: Option<f64>,
     pub total_tokens_per_s: Option<f64>,
     pub peak_output_tokens_per_s: Option<f64>,
+    pub audio_seconds_per_s: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -165,7 +168,7 @@ impl Summary {
         let span = span(rows);
         let seconds = span.map(|(_, length)| length.secs()).or_else(|| origin?.stated.duration_s);
         let requests = Requests::of(rows, origin.map_or(Counts::All, |origin| origin.counts));
-        let tokens = Tokens::of(rows);
+        let tokens = Tokens::of(rows, scan.audio_seconds_per_request());
         let conduct = Conduct::of(run, scan);
         let latency_ms = Latencies::of(rows, scan.itl, &split);
         let latency_stats = latency_ms.statistics();
@@ -219,7 +222,7 @@ impl Summary {
             speculation,
             intervals: BTreeMap::new(),
             server,
-            gpu: scan.span.and_then(|span| Gpu::of(run, span, Tokens::of(&scan.rows).output)),
+            gpu: scan.span.and_then(|span| Gpu::of(run, span, Tokens::of(&scan.rows, None).output)),
             findings: Vec::new(),
             timing: Timing::of(run, &scan.timing),
             imported: None,
@@ -270,7 +273,7 @@ impl Requests {
 }
 
 impl Tokens {
-    fn of(rows: &[Row]) -> Self {
+    fn of(rows: &[Row], audio_seconds_per_request: Option<f64>) -> Self {
         let counted = || rows.iter().filter(|row| row.is_counted());
         let total = |of: fn(&Row) -> Option<u32>| {
             counted().filter_map(of).map(u64::from).reduce(|a, b| a + b)
@@ -294,6 +297,7 @@ impl Tokens {
             input_per_request: per_request(|row| row.input_tokens),
             output_per_request: per_request(|row| row.output_tokens),
             asked_input_per_request: per_request(|row| row.asked_input_tokens),
+            audio_seconds_per_request,
         }
     }
 }
@@ -307,6 +311,9 @@ impl Throughput {
             output_tokens_per_s: output,
             total_tokens_per_s: input.zip(output).map(|(input, output)| input + output),
             peak_output_tokens_per_s: peak,
+            audio_seconds_per_s: tokens
+                .audio_seconds_per_request
+                .map(|each| each * steady.requests_per_s),
         }
     }
 
@@ -318,6 +325,9 @@ impl Throughput {
             output_tokens_per_s: per_second(tokens.output),
             total_tokens_per_s: per_second(total_tokens),
             peak_output_tokens_per_s: scan.timeline.peak_per_second(),
+            audio_seconds_per_s: tokens
+                .audio_seconds_per_request
+                .and_then(|each| Some(each * per_second(Some(successes))?)),
         }
     }
 }

@@ -141,8 +141,8 @@ fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at
     }
     say(&format!("Prompts: {}.", describe_prompts(&workload.prompts)));
     let mut warmup = match workload.warmup.is_empty() {
-        true => "no warm-up".into(),
-        false => format!("a warm-up of {}", describe_bound(workload.warmup)),
+        true => "There is no warm-up".into(),
+        false => format!("First comes a warm-up of {}", describe_bound(workload.warmup)),
     };
     if let Some(size) = workload.warmup_wave {
         warmup += &format!(", and then {size} short ones together");
@@ -150,7 +150,7 @@ fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at
     if workload.conversations.is_some_and(|each| each.start_part_way) {
         warmup += "; then the contexts of the sessions that start part-way are sent";
     }
-    say(&format!("First comes {warmup}. Timeout {}; Ctrl-C stops early.", workload.timeout));
+    say(&format!("{warmup}. Timeout {}; Ctrl-C stops early.", workload.timeout));
     if let Some(shard) = shard {
         say(&format!("This is shard {} of {}.", shard.index, shard.count));
     }

@@ -13,4 +13,5 @@ pub use load::{
 };
 pub use probe::{Identity, ServerTokenizer, engine_setup, identify, spread_connections};
 pub use secrets::{HIDDEN, Secrets};
+pub use tokentime_net::Trust;
 pub use watch::Watch;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use tokentime_engine::{Address, Client, Proxy, Route};
+use tokentime_engine::{Address, Client, Proxy, Route, Trust};
 use tokentime_record::Failure;
 use tokentime_wire::http::Head;
 
@@ -103,7 +103,7 @@ fn client(settings: &Settings, address: Address, is_hub: bool) -> Result<Client,
         headers.push(("Authorization".into(), format!("Bearer {}", token.secret)));
     }
     let proxy = Proxy::from_environment(&address).map_err(unusable)?;
-    let route = Route::new(address, proxy, &headers, None, false).map_err(unusable)?;
+    let route = Route::new(address, proxy, &headers, Trust::System, false).map_err(unusable)?;
     Client::new(route.into()).map_err(unusable)
 }
 

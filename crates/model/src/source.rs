@@ -81,7 +81,7 @@ impl Source {
         if summary.run.shard.is_some() {
             return Err("it is one shard; merge the shards first");
         }
-        if summary.run.workload.cancel.is_some() || summary.run.workload.prompts.images > 0 {
+        if summary.run.workload.cancel.is_some() || summary.run.workload.prompts.has_media() {
             return Err("it has images or cancelled requests, which the model lacks");
         }
         let origin = summary.imported.as_ref().map(|file| &file.origin);

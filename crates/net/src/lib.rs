@@ -16,7 +16,7 @@ pub use sys::{
     KernelStamps, clock_error, clock_id, lower_thread_priority, return_free_memory,
     return_large_buffers, thread_time,
 };
-pub use tls::{TlsClient, TlsError, TlsServer, is_tls_error};
+pub use tls::{TlsClient, TlsError, TlsServer, Trust, is_tls_error};
 
 /// The size from which `return_large_buffers` applies.
 pub const LARGE_BUFFER_BYTES: usize = 256 << 10;

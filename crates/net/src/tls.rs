@@ -55,6 +55,15 @@ fn unbuffered(connection: Result<impl Into<Connection>, rustls::Error>) -> io::R
     Ok(connection)
 }
 
+/// Which servers' certificates are accepted.
+#[derive(Clone, Copy)]
+pub enum Trust<'a> {
+    System,
+    /// Those in this PEM file, and those that they have signed.
+    File(&'a Path),
+    Any,
+}
+
 #[derive(Clone)]
 pub struct TlsClient {
     config: Arc<ClientConfig>,
@@ -62,17 +71,19 @@ pub struct TlsClient {
 }
 
 impl TlsClient {
-    /// Trusts the certificates in `authority`, or else the system's roots.
-    pub fn new(host: &str, authority: Option<&Path>, http2: bool) -> Result<Self, TlsError> {
+    pub fn new(host: &str, trust: Trust, http2: bool) -> Result<Self, TlsError> {
         let name =
             ServerName::try_from(host.to_owned()).map_err(|_| TlsError::Name(host.into()))?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
-        let builder = match authority {
-            Some(path) => {
+        let builder = match trust {
+            Trust::System => builder.with_platform_verifier()?,
+            Trust::File(path) => {
                 builder.dangerous().with_custom_certificate_verifier(CustomRoots::load(path)?)
             }
-            None => builder.with_platform_verifier()?,
+            Trust::Any => {
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate))
+            }
         };
         let mut config = builder.with_no_client_auth();
         config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
@@ -160,5 +171,44 @@ impl ServerCertVerifier for CustomRoots {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chains.supported_verify_schemes()
+    }
+}
+
+/// Checks nothing. A signature by a key that anyone could have made would prove nothing either.
+#[derive(Debug)]
+struct AnyCertificate;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
     }
 }

@@ -31,6 +31,9 @@ pub struct Request {
     /// If prefixes are shared on purpose, how many of its first tokens an earlier request had too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared_tokens: Option<u32>,
+    /// How long the audio in its prompt plays, if the file's header says.
+    #[serde(rename = "audio_ns", skip_serializing_if = "Option::is_none")]
+    pub audio: Option<Nanos>,
     pub status: Status,
     pub error: Option<Failure>,
     /// How long the server, in refusing it, asked the client to wait.

@@ -10,7 +10,7 @@ use tokentime_engine::{Finished, Phase, Plan, Progress, Stop};
 use tokentime_net::{Clock, KernelStamps};
 use tokentime_record::{Ending, Entry, Manifest, Nanos, RunWriter};
 
-use crate::setup::{Setup, earlier, stored_command};
+use crate::setup::{Setup, earlier, stored_command, wait_for_servers};
 use crate::{Error, Event, Frontend, Result, RunSpec, waiting};
 
 /// How a run, a sweep or an `ab` ended. In each case, what was measured has been stored.
@@ -47,6 +47,7 @@ pub(crate) fn measure_with(
     options: RunOptions,
     frontend: &mut dyn Frontend,
 ) -> Result<Outcome> {
+    wait_for_servers(spec, frontend)?;
     let _stamps = KernelStamps::hold();
     let clock = Clock::start();
     let mut bounded = spec.clone();

@@ -92,6 +92,10 @@ fn environment(source: &str) -> Result<Environment<'static>, Error> {
     environment.set_lstrip_blocks(true);
     environment.set_fuel(Some(MAX_STEPS));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // As in Python, where nothing is not a list. Templates ask this of `tools`.
+    environment.add_test("iterable", |value: minijinja::Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
     environment.add_function("raise_exception", |message: String| {
         Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
     });
@@ -137,6 +141,7 @@ mod tests {
                 "2",
             ),
             ("{% generation %}a{%- endgeneration -%} b{{ 'c' if tools is none }}", "abc"),
+            ("{{ tools is iterable and tools | length > 0 or 'no' }}", "no"),
             ("{{ strftime_now('%Y')[:2] }}", "20"),
         ] {
             assert_eq!(render(source).as_deref(), Ok(want), "{source}");

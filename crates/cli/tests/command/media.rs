@@ -83,6 +83,9 @@ fn a_folder_of_sounds_is_transcribed() {
     assert_eq!((seen.len(), form(&seen[0])[4].1.len()), (3, 44 + 32_000));
     assert_eq!([&summary["tokens"]["input"], &summary["tokens"]["output"]], [28, 4]);
     assert_eq!(summary["latency_ms"]["ttft"]["count"], 2);
+    let rate = |name: &str| summary["throughput"][name].as_f64().unwrap();
+    // The clips play for 2 s and 0.5 s.
+    assert!((rate("audio_seconds_per_s") / rate("requests_per_s") - 1.25).abs() < 1e-9);
     assert!(!codes(&summary).contains(&"length-mismatch"));
 }
 

@@ -30,6 +30,7 @@ fn https_needs_a_trusted_certificate_for_the_right_name() {
         ("127.0.0.1", as_openssl_makes_it, "--ca-cert cert.pem", json!(null)),
         ("other.test", as_openssl_makes_it, "--ca-cert cert.pem", json!("tls")),
         ("127.0.0.1", IsCa::NoCa, "", json!("tls")),
+        ("other.test", IsCa::NoCa, "--insecure", json!(null)),
     ] {
         let tool = Tool::new();
         let got =

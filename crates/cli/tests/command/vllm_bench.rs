@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
@@ -319,6 +320,19 @@ fn the_profiler_runs_between_the_warm_up_and_the_end() {
         seen[0].head.contains("X-Request-Id: job-warmup-0\r\n")
             && seen[2].head.contains("X-Request-Id: job-0\r\n")
     );
+}
+
+#[test]
+fn the_ready_check_waits_for_a_server_that_is_loading() {
+    let asked = AtomicUsize::new(0);
+    let mock = Mock::with_routes(move |seen| match asked.fetch_add(1, Ordering::SeqCst) {
+        0..3 => status(503, json!({"error": {"message": "Loading model"}})),
+        _ => any_api(seen),
+    });
+    let ran =
+        try_serve(&tool(), &mock, "--ready-check-timeout-sec 60 --num-prompts 2 --input-len 4");
+    assert!(ran.code == Some(0) && ran.err.contains("Waiting up to 60s for"), "{}", ran.err);
+    assert_eq!(mock.seen().len(), 3);
 }
 
 #[test]

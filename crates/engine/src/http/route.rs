@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
 use std::sync::OnceLock;
 
-use tokentime_net::{TlsClient, TlsError, is_tls_error};
+use tokentime_net::{TlsClient, TlsError, Trust, is_tls_error};
 use tokentime_record::{ErrorKind, Failure};
 
 use super::{Address, Proxy, RoundRobin};
@@ -45,19 +44,19 @@ pub struct Route {
 }
 
 impl Route {
-    /// `given` headers replace ours of the same name. `authority` replaces the system's roots.
+    /// `given` headers replace ours of the same name.
     pub fn new(
         address: Address,
         proxy: Option<Proxy>,
         given: &[(String, String)],
-        authority: Option<&Path>,
+        trust: Trust,
         http2: bool,
     ) -> Result<Self, RouteError> {
         if http2 && proxy.is_some() && !address.secure {
             return Err(RouteError::ProxiedHttp2);
         }
         let tls =
-            address.secure.then(|| TlsClient::new(&address.host, authority, http2)).transpose()?;
+            address.secure.then(|| TlsClient::new(&address.host, trust, http2)).transpose()?;
         let forwarding = proxy.as_ref().filter(|_| !address.secure);
         let ours = [
             ("Host", Some(address.authority.clone())),

@@ -97,6 +97,7 @@ pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
         input_tokens: prompt.input_tokens,
         output_tokens: prompt.output_tokens,
         shared_tokens: prompt.shared_tokens,
+        audio: prompt.audio,
         position: prompt.position,
         primes: prompt.primes,
         session: prompt.session.map(|session| Arc::new(Mutex::new(*session))),

@@ -36,6 +36,7 @@ pub(super) struct PreparedPrompt {
     pub(super) input_tokens: u32,
     pub(super) output_tokens: u32,
     pub(super) shared_tokens: Option<u32>,
+    pub(super) audio: Option<Nanos>,
     /// The optional fields that suit it.
     pub(super) fields: Fields,
     pub(super) expects_json: bool,

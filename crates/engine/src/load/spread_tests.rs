@@ -64,7 +64,9 @@ fn dead_address() -> SocketAddr {
 }
 
 fn reach(sockets: &[SocketAddr]) -> (Arc<Route>, Option<String>) {
-    let route = Arc::new(Route::new("h.test".parse().unwrap(), None, &[], None, false).unwrap());
+    let route = Arc::new(
+        Route::new("h.test".parse().unwrap(), None, &[], crate::Trust::System, false).unwrap(),
+    );
     route.resolved.set(sockets.into()).unwrap();
     let mut client = Client::new(route.clone()).unwrap();
     identify(&mut client).unwrap();

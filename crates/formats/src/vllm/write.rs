@@ -152,6 +152,7 @@ fn totals(run: &Measured) -> Value {
     let counts = &summary.requests;
     let slos = Vec::from_iter(summary.run.slos.iter().filter(|slo| slo.statistic.is_none()));
     let good = run.successes().filter(|timed| slos.iter().all(|&&slo| meets(timed, slo))).count();
+    let is_audio = summary.run.workload.api == Api::Transcription;
     let seconds = run.seconds().filter(|_| !slos.is_empty() && !run.requests.is_empty());
     json!({
         "duration": run.seconds(),
@@ -165,8 +166,8 @@ fn totals(run: &Measured) -> Value {
         "total_token_throughput": tokens,
         "max_output_tokens_per_s": summary.throughput.peak_output_tokens_per_s,
         "max_concurrent_requests": summary.concurrency.peak,
-        // Seconds of audio transcribed a second, of which there are none.
-        "rtfx": 0.0,
+        // Seconds of audio transcribed a second. vLLM gives 0 for any other work.
+        "rtfx": if is_audio { summary.throughput.audio_seconds_per_s } else { Some(0.0) },
     })
 }
 

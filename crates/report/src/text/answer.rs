@@ -110,6 +110,7 @@ fn speed(summary: &Summary) -> Option<String> {
     let rates = [
         (summary.throughput.output_tokens_per_s, "output tokens"),
         (summary.throughput.requests_per_s, "requests"),
+        (summary.throughput.audio_seconds_per_s, "seconds of audio"),
     ];
     let rate = |(rate, of): (Option<f64>, &str)| {
         Some(format!("{} {of}", number(rate.filter(|&rate| rate > 0.0)?)))

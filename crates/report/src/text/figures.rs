@@ -194,6 +194,7 @@ fn throughput(summary: &Summary, page: &mut Page) {
             .requests_per_s
             .filter(|&rate| rate > 0.0)
             .map(|rate| format!("{} req/s", number(rate))),
+        throughput.audio_seconds_per_s.map(|rate| format!("{} s of audio/s", number(rate))),
     ];
     page.parts("Throughput", rates, "; ");
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use tempfile::NamedTempFile;
-use tokentime_engine::{Address, Client, Route, Secrets, identify};
+use tokentime_engine::{Address, Client, Route, Secrets, Trust, identify};
 use tokentime_record::{ErrorKind, Nanos};
 
 use crate::secrecy::is_secret;
@@ -50,7 +50,7 @@ impl Arm {
         let Some(text) = self.command.as_ref().filter(|_| self.running.is_none()) else {
             return Ok(false);
         };
-        let route = Route::new(self.url.parse()?, None, &[], None, false)?;
+        let route = Route::new(self.url.parse()?, None, &[], Trust::System, false)?;
         let mut client = Client::new(route.into())?;
         if identify(&mut client).is_ok() {
             return Err(format!(

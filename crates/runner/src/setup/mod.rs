@@ -9,6 +9,7 @@ mod credentials;
 pub(crate) mod earlier;
 pub(crate) mod for_model;
 pub(crate) mod prompts;
+mod ready;
 pub(crate) mod sessions;
 pub(crate) mod sources;
 mod target;
@@ -30,6 +31,7 @@ use crate::{Frontend, Result, RunSpec, secrecy};
 pub(crate) use advice::Adviser;
 pub use body::read as read_extra_body;
 pub(crate) use credentials::KEY_VARIABLES;
+pub(crate) use ready::wait_for_servers;
 use sources::Sources;
 use target::Target;
 

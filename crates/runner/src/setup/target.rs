@@ -50,7 +50,7 @@ impl Target {
             address,
             proxy,
             &headers,
-            spec.request.ca_cert.as_deref(),
+            spec.request.trust(),
             spec.request.http2,
         )?);
         let mut client = Client::new(route.clone())?;

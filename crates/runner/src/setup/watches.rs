@@ -19,7 +19,7 @@ pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result
             address.clone(),
             Proxy::from_environment(address)?,
             headers,
-            spec.request.ca_cert.as_deref(),
+            spec.request.trust(),
             spec.request.http2 && address.origin() == own.address.origin(),
         )?
         .into())

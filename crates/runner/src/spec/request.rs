@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use tokentime_net::Trust;
 use tokentime_record::Nanos;
 
 use crate::settings::{Content, choice, number, path, positive_time, switch, text, whole};
@@ -49,6 +50,16 @@ crate::settings! {
         insecure: bool = switch().conflicts(&["ca_cert"]).needs_server();
         /// Wait up to this long for the server to start
         wait: Option<Nanos> = positive_time().needs_server();
+    }
+}
+
+impl RequestSpec {
+    pub(crate) fn trust(&self) -> Trust<'_> {
+        match &self.ca_cert {
+            Some(file) => Trust::File(file),
+            None if self.insecure => Trust::Any,
+            None => Trust::System,
+        }
     }
 }
 

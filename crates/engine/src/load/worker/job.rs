@@ -59,6 +59,7 @@ impl Job {
             session_turns: position.map(|own| own.turns),
             subagent: position.and_then(|own| own.subagent),
             shared_tokens: prompt.shared_tokens,
+            audio: prompt.audio,
             warmup,
             wave: ticket.wave,
             due: ticket.due,
