@@ -1,7 +1,7 @@
 //! A run as a reader builds it from another tool's file, and how that becomes our own `Run`.
 
 use tokentime_record::{
-    Counts, Detail, Ending, Entry, Manifest, Origin, Request, Run, RunTime, Software,
+    Counts, Detail, Ending, Entry, Manifest, Origin, Request, Run, RunTime, Software, Statistics,
 };
 
 /// No engine makes 20,000 tokens per second for one request.
@@ -39,6 +39,21 @@ impl ImportedRun {
     /// Tells the user what the file does not have, and how to get it.
     pub(crate) fn note_missing(&mut self, text: impl Into<String>) {
         self.origin.lacks.push(text.into());
+    }
+
+    /// For a summary with no TPOT of our kind: the time after first tokens, over the tokens in it.
+    pub(crate) fn infer_mean_tpot(&mut self) {
+        let stated = &self.origin.stated;
+        let mean = || {
+            let decode_ms = stated.e2e_ms?.mean? - stated.ttft_ms?.mean?;
+            let later_tokens = self.tokens_per_reply()? - 1.0;
+            (later_tokens > 0.0 && decode_ms >= 0.0).then(|| decode_ms / later_tokens)
+        };
+        let tpot = mean().map(|mean| Statistics { mean: Some(mean), ..Statistics::default() });
+        self.origin.stated.tpot_ms = tpot;
+        if tpot.is_some() {
+            self.add_note("Mean TPOT is inferred from the means of TTFT, latency and output length, so longer replies weigh more in it.");
+        }
     }
 
     pub(crate) fn into_run(mut self, file: &str, skipped: &[String]) -> Run {
@@ -123,10 +138,11 @@ impl ImportedRun {
     }
 }
 
-/// A tool's name starts with that of its maker. trtllm-bench measures only TensorRT-LLM.
+/// A tool's name starts with that of its maker. Two tools measure only one engine each.
 fn software_of(tool: &str) -> Option<Software> {
     match tool.split(' ').next()? {
         "trtllm-bench" => Some(Software::TensorRtLlm),
+        "llama-bench" => Some(Software::LlamaCpp),
         maker => Some(maker.into()),
     }
 }

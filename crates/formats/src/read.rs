@@ -12,13 +12,18 @@ use tokentime_record::Run;
 use crate::imported::ImportedRun;
 use crate::memory::{MAX_BYTES, RUN_BYTES};
 use crate::skipped::Skipped;
-use crate::{aiperf, flexflow, guidellm, text, trtllm, unsupported, vllm};
+use crate::{
+    aiperf, flexflow, guidellm, inference_perf, llama_bench, llmperf, text, trtllm, unsupported,
+    vllm,
+};
 
 /// The bulk of large files: prompts and histograms that no reader uses, and vLLM's gaps.
 const PRUNING: Pruning = Pruning {
     ignored: &[
         "prompt",
+        "request",
         "response",
+        "response_chunks",
         "request_args",
         "cumulative_distribution_function",
         "pdf",
@@ -28,7 +33,7 @@ const PRUNING: Pruning = Pruning {
 };
 /// More values than this could not all be kept as requests, and would only take time.
 const MAX_JSON_VALUES: usize = 2_000_000;
-const KNOWN: &str = "tokentime reads its own run folders; vLLM's bench serve, latency and throughput results and console blocks; trtllm-bench's report, request and console output; FlexFlow's output files, logs and profiling CSVs; and SGLang, AIPerf and GuideLLM results";
+const KNOWN: &str = "tokentime reads its own run folders; vLLM's bench serve, latency and throughput results and console blocks; trtllm-bench's report, request and console output; FlexFlow's output files, logs and profiling CSVs; and the results of LLMPerf, inference-perf, llama-bench, SGLang, AIPerf and GuideLLM";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
@@ -63,7 +68,7 @@ pub fn read(path: &Path) -> Result<Vec<Run>, ImportError> {
 
 fn recognise(text: &str, budget: &Budget) -> (Vec<ImportedRun>, Skipped) {
     type Reader = fn(&str, &mut Skipped, &Budget) -> Vec<ImportedRun>;
-    let mut readers: [Reader; 7] = [
+    let mut readers: [Reader; 11] = [
         read_json,
         vllm::read_console,
         vllm::read_offline_console,
@@ -71,6 +76,10 @@ fn recognise(text: &str, budget: &Budget) -> (Vec<ImportedRun>, Skipped) {
         flexflow::read_log,
         flexflow::read_output,
         flexflow::read_profile,
+        aiperf::read_csv,
+        guidellm::read_csv,
+        llama_bench::read_csv,
+        llama_bench::read_markdown,
     ];
     // A log may quote JSON, and the replies in a JSON result may quote a log.
     // So the JSON reader is first for a text that starts like JSON, and otherwise last.
@@ -136,16 +145,21 @@ fn runs_in(
     }
     let single_run = match value.as_array() {
         Some(items) => flexflow::read_json(items, skip, budget)
-            .or_else(|| trtllm::read_requests(items, skip, budget)),
+            .or_else(|| trtllm::read_requests(items, skip, budget))
+            .or_else(|| llmperf::read_responses(items, skip, budget))
+            .or_else(|| inference_perf::read_requests(items, skip, budget)),
         None => vllm::read_result(value, lists, budget)
             .or_else(|| vllm::read_offline(value, budget))
             .or_else(|| trtllm::read_report(value))
-            .or_else(|| aiperf::read_summary(value)),
+            .or_else(|| aiperf::read_summary(value))
+            .or_else(|| llmperf::read_summary(value))
+            .or_else(|| inference_perf::read_summary(value))
+            .or_else(|| llama_bench::read_test(value)),
     };
     match (single_run, value.as_array()) {
         (Some(run), _) => Vec::from_iter(budget.reserve(RUN_BYTES).then_some(run)),
         (None, None) => guidellm::read(value, budget),
-        // `vllm bench sweep` writes a list of results.
+        // `vllm bench sweep` and llama-bench write a list of results.
         (None, Some(items)) => {
             let mut imported = Vec::new();
             let mut has_other_items = false;

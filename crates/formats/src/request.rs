@@ -1,8 +1,9 @@
 //! Builds the record of a request that succeeded or failed.
 
+use serde_json::Value;
 use tokentime_record::{CountSource, ErrorKind, Failure, Request, RunTime, Status};
 
-use crate::values::truncated;
+use crate::values::{count, truncated};
 
 /// A request that succeeded, with the counts that its file gives.
 pub(crate) fn success(
@@ -45,4 +46,11 @@ pub(crate) fn mark_failed(request: &mut Request, text: &str) {
     request.gaps = Vec::new();
     request.output_tokens = None;
     request.output_source = None;
+}
+
+/// For a failed request. A `code` that is no number, such as -1 for none, is ignored.
+pub(crate) fn set_http_status(request: &mut Request, code: &Value) {
+    if let Some(failure) = &mut request.error {
+        failure.http_status = count(code).and_then(|code| code.try_into().ok());
+    }
 }

@@ -4,17 +4,9 @@
 const SNIFF_BYTES: usize = 64 << 10;
 
 /// The markers that such a file has, all of them, and what to call it.
-const KINDS: [(&[&str], &str); 12] = [
-    (
-        &["Metric,avg,", "Request Latency"],
-        "AIPerf's CSV summary; give the profile_export.jsonl or profile_export_aiperf.json beside it",
-    ),
-    (&["Run Info,", "Request Counts"], "GuideLLM's CSV summary; give its benchmarks.json"),
-    (&["\"end_to_end_latency_s\""], "LLMPerf's list of responses, which has no reader"),
-    (&["\"results_ttft_s_"], "LLMPerf's summary, which has no reader"),
-    (&["\"load_summary\"", "\"successes\""], "inference-perf's report, which has no reader"),
-    (&["\"avg_ts\"", "\"n_gen\""], "llama-bench's output, which has no reader"),
-    (&["| model ", " t/s |"], "llama-bench's output, which has no reader"),
+const KINDS: [(&[&str], &str); 7] = [
+    (&["Run Id,Id,Name,"], "the CSV summary of GuideLLM before 0.4; give its benchmarks.json"),
+    (&["INSERT INTO", "avg_ts"], "llama-bench's SQL; run it with `-o jsonl`"),
     (&["# TYPE ", "# HELP "], "a page of Prometheus metrics, which holds no requests"),
     (
         &["(APIServer pid="],

@@ -50,6 +50,13 @@ pub(crate) fn truncated(text: &str) -> String {
     text.trim().chars().take(MAX_TEXT_LENGTH).collect()
 }
 
+/// The first of `pointers` that has a value. Versions keep the same thing in different places.
+pub(crate) fn first_present<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
+    let value =
+        pointers.iter().find_map(|pointer| value.pointer(pointer).filter(|value| !value.is_null()));
+    value.unwrap_or(&Value::Null)
+}
+
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

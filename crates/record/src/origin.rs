@@ -1,5 +1,7 @@
 //! What another tool's file says beside its requests, and what it leaves out.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::{Engine, Load};
@@ -13,6 +15,10 @@ pub struct Origin {
     pub line: u64,
     pub model: Option<String>,
     pub load: Option<Load>,
+    /// For a tool that sends no requests, what it timed, under its own name for that.
+    pub test: Option<String>,
+    /// Such a tool's settings, as it writes them.
+    pub settings: BTreeMap<String, String>,
     pub engine: Engine,
     /// The requests share a clock. Otherwise each is timed from a zero of its own.
     pub has_starts: bool,

@@ -97,7 +97,10 @@ fn outcomes(base: &Analysis, new: &Analysis) -> Vec<(&'static str, bool)> {
     let tool_name = |side: &Analysis| {
         side.summary.imported.as_ref().map(|file| file.origin.tool.split(' ').next())
     };
+    let [base_test, new_test] =
+        [base, new].map(|side| side.summary.imported.as_ref()?.origin.test.as_ref());
     vec![
+        ("the test", base_test.zip(new_test).is_some_and(|(a, b)| a != b)),
         ("prompt lengths", differ(|tokens| tokens.input_per_request)),
         ("output lengths", differ(|tokens| tokens.output_per_request)),
         ("the tool that timed them", tool_name(base) != tool_name(new)),

@@ -1,8 +1,9 @@
 //! Findings from another tool's file that has only a summary, or no send times.
 
-use tokentime_record::Statistics;
+use tokentime_record::{Load, Statistics};
 
-use super::{Code, Evidence, Finding, Severity, round_rate};
+use super::load::is_long_wait;
+use super::{Code, Evidence, Finding, Severity, duration, round_rate};
 use crate::Summary;
 use crate::imported::{Cause, OffSchedule};
 use crate::scan::Scan;
@@ -34,8 +35,34 @@ pub(super) fn buffered(summary: &Summary, _: &Scan) -> Option<Finding> {
     )
 }
 
-/// The run lasted far longer than its schedule, and its latencies show why.
 pub(super) fn behind_schedule(summary: &Summary, _: &Scan) -> Option<Finding> {
+    sent_late(summary).or_else(|| lasted_long(summary))
+}
+
+/// The file's summary says how long requests waited in the client.
+fn sent_late(summary: &Summary) -> Option<Finding> {
+    let origin =
+        summary.imported.as_ref().map(|file| &file.origin).filter(|one| !one.covers_run)?;
+    let Load::Open { rate: asked_per_s, .. } = origin.load? else { return None };
+    let stated = &origin.stated;
+    let client_wait_ms = stated.client_wait_ms?.mean?;
+    if !is_long_wait(client_wait_ms, stated.e2e_ms?.mean?) {
+        return None;
+    }
+    let sent_per_s = stated.sent_per_s;
+    let went = sent_per_s.map(|rate| format!(" and {} went out", round_rate(rate)));
+    let message = format!(
+        "{asked_per_s} requests/s were asked for{}. Requests waited {} on average in the client, and the latencies leave that wait out. The client was at its concurrency limit, or too busy. Lower the rate, or give the client more workers.",
+        went.unwrap_or_default(),
+        duration(client_wait_ms)
+    );
+    let evidence =
+        Evidence::SentRate { asked_per_s, sent_per_s, client_wait_ms, unsent_requests: 0 };
+    Some(Finding::warning(Code::RateNotMet, message, evidence))
+}
+
+/// The run lasted far longer than its schedule, and its latencies show why.
+fn lasted_long(summary: &Summary) -> Option<Finding> {
     let OffSchedule { asked_per_s, planned_s, took_s, cause } =
         OffSchedule::of(&summary.imported.as_ref()?.origin, summary)?;
     let (code, cause) = match cause {

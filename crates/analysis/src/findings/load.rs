@@ -45,8 +45,7 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
         && taken.saturating_sub(planned).millis() > MIN_WAIT_MS;
     let left_many_unsent =
         unsent > 1 && unsent as f64 > (1.0 - MIN_RATE_SHARE) * summary.requests.total as f64;
-    let waited_long = wait.mean > MIN_WAIT_MS
-        && summary.latency_ms.e2e.is_some_and(|e2e| wait.mean > NOTABLE_WAIT_SHARE * e2e.mean);
+    let waited_long = summary.latency_ms.e2e.is_some_and(|e2e| is_long_wait(wait.mean, e2e.mean));
     if !(fell_behind || left_many_unsent || waited_long) {
         return None;
     }
@@ -79,6 +78,11 @@ pub(super) fn rate_not_met(summary: &Summary, scan: &Scan) -> Option<Finding> {
     };
     let suggestion = achieved.and_then(|achieved| lower_rate(summary, achieved.min(asked)));
     Some(Finding::warning(Code::RateNotMet, message, evidence).with_suggestion(suggestion))
+}
+
+/// Whether a mean wait in the client matters beside the mean end-to-end latency.
+pub(super) fn is_long_wait(wait_ms: f64, e2e_ms: f64) -> bool {
+    wait_ms > MIN_WAIT_MS && wait_ms > NOTABLE_WAIT_SHARE * e2e_ms
 }
 
 /// A rate safely below the one achieved. A trace has no rate to change.

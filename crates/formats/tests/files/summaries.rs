@@ -93,6 +93,6 @@ fn a_token_count_that_disagrees_with_the_text_is_noted() {
 
 #[test]
 fn a_known_file_without_a_reader_is_named() {
-    let refusal = try_read("Metric,avg,min\nRequest Latency (ms),2,1\n").err().unwrap();
-    assert!(refusal.to_string().contains("AIPerf's CSV summary"), "{refusal}");
+    let refusal = try_read("Type,Run Id,Id,Name,Start Time\n").err().unwrap();
+    assert!(refusal.to_string().contains("GuideLLM before 0.4"), "{refusal}");
 }

@@ -17,6 +17,9 @@ pub(super) fn setting(summary: &Summary, page: &mut Page) {
     if let Some(model) = &origin.model {
         page.field("Model", model);
     }
+    if let Some(test) = &origin.test {
+        page.field("Test", test);
+    }
     if let Some(load) = origin.load {
         page.field("Load", &describe_load(load));
     }

@@ -35,6 +35,8 @@ fn write(summary: &Summary, has_client_times: bool, page: &mut Page) {
     };
     let e2e_meaning = if is_ours && all.ttft.is_none() {
         "sent to the reply's end"
+    } else if origin.is_some_and(|origin| origin.test.is_some()) {
+        "one repetition of the test"
     } else {
         "sent to last token"
     };
@@ -94,9 +96,7 @@ fn has_finding(summary: &Summary, code: Code) -> bool {
 }
 
 fn has_notable_wait(summary: &Summary) -> bool {
-    let latency = &summary.latency_ms;
-    latency
-        .client_wait
-        .zip(latency.e2e)
-        .is_some_and(|(wait, e2e)| wait.max > NOTABLE_WAIT_SHARE * e2e.mean)
+    let latency = &summary.latency_stats;
+    let is_notable = || Some(latency.client_wait?.max? > NOTABLE_WAIT_SHARE * latency.e2e?.mean?);
+    is_notable().unwrap_or(false)
 }

@@ -1,5 +1,8 @@
 //! GuideLLM's `benchmarks.json`, in its form of June 2025 and that of 0.8.
 
+mod csv;
+mod shifted;
+
 use serde_json::Value;
 use tokentime_input::Budget;
 use tokentime_record::{
@@ -9,7 +12,12 @@ use tokentime_record::{
 use crate::imported::ImportedRun;
 use crate::memory::{RUN_BYTES, reserve_request};
 use crate::request::{mark_failed, success};
-use crate::values::{count, items, name, number, positive, seconds, statistics, text, total};
+use crate::values::{
+    count, first_present, items, name, number, positive, seconds, statistics, text, total,
+};
+pub(crate) use csv::read_csv;
+
+const SUMMARY_NOTE: &str = "Its percentiles are not interpolated, and its latency ends with the response, not the last token.";
 
 pub(crate) fn read(file: &Value, budget: &Budget) -> Vec<ImportedRun> {
     items(&file["benchmarks"])
@@ -19,21 +27,21 @@ pub(crate) fn read(file: &Value, budget: &Budget) -> Vec<ImportedRun> {
         .collect()
 }
 
-/// The first of `pointers` that has a value. Versions keep the same thing in different places.
-fn first_present<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
-    let value =
-        pointers.iter().find_map(|pointer| value.pointer(pointer).filter(|value| !value.is_null()));
-    value.unwrap_or(&Value::Null)
-}
-
-fn benchmark(run: &Value, budget: &Budget) -> Option<ImportedRun> {
-    run["metrics"].get("request_latency")?;
+fn from_summary(run: &Value) -> ImportedRun {
     let mut imported = ImportedRun::new("GuideLLM benchmark");
     let origin = &mut imported.origin;
     origin.model = name(first_present(run, &["/config/backend/model", "/worker/backend_model"]));
     origin.load = load(first_present(run, &["/config/strategy", "/args/strategy"]));
     origin.stated = stated(run);
     origin.percentiles = PercentileRule::Cumulative;
+    imported.add_note("Its inter_token_latency is our TPOT. Its time_per_output_token is another figure, and is not used.");
+    imported
+}
+
+fn benchmark(run: &Value, budget: &Budget) -> Option<ImportedRun> {
+    run["metrics"].get("request_latency")?;
+    let mut imported = from_summary(run);
+    let origin = &mut imported.origin;
     origin.has_starts = true;
     let groups = [
         ("successful", Status::Ok),
@@ -54,13 +62,12 @@ fn benchmark(run: &Value, budget: &Budget) -> Option<ImportedRun> {
     });
     let stated = [origin.stated.ok, origin.stated.failed, origin.stated.unfinished]
         .map(Option::unwrap_or_default);
-    imported.add_note("Its inter_token_latency is our TPOT. Its time_per_output_token is another figure, and is not used.");
     if kept.iter().zip(stated).all(|(&kept, stated)| kept >= stated) && !requests.is_empty() {
         imported.add_note("Its request_latency ends with the response, and ours with the last token. It may weight its means by tokens.");
         imported.set_all_requests(requests);
     } else {
         imported.requests = requests;
-        imported.add_note("Its percentiles are not interpolated, and its latency ends with the response, not the last token.");
+        imported.add_note(SUMMARY_NOTE);
         let [kept, all] = [kept, stated].map(|counts| counts.iter().sum::<u64>());
         imported.note_missing(format!("Some requests: it has the times of {kept} of {all}, so the figures are those of its own summary."));
     }

@@ -1,5 +1,7 @@
 //! AIPerf's `profile_export.jsonl`, and the summary beside it.
 
+mod csv;
+
 use serde_json::Value;
 use tokentime_input::Budget;
 use tokentime_record::{
@@ -8,9 +10,10 @@ use tokentime_record::{
 
 use crate::imported::ImportedRun;
 use crate::memory::reserve_request;
-use crate::request::{mark_failed, success};
+use crate::request::{mark_failed, set_http_status, success};
 use crate::skipped::Skipped;
 use crate::values::{count, items, name, number, positive, statistics, total};
+pub(crate) use csv::read_csv;
 
 const TTFT: [&str; 2] = ["time_to_first_token", "ttft"];
 /// The metrics that are read as times.
@@ -156,9 +159,7 @@ fn read_error(request: &mut Request, error: &Value) {
         .into_iter()
         .find_map(|text| text.as_str().filter(|text| !text.is_empty()));
     mark_failed(request, message.unwrap_or("an error with no message"));
-    if let Some(failure) = &mut request.error {
-        failure.http_status = count(&error["code"]).and_then(|code| code.try_into().ok());
-    }
+    set_http_status(request, &error["code"]);
 }
 
 pub(crate) fn read_summary(file: &Value) -> Option<ImportedRun> {
@@ -188,6 +189,7 @@ pub(crate) fn read_summary(file: &Value) -> Option<ImportedRun> {
             .or(total(mean("total_output_tokens")).map(|answer| answer + reasoning)),
         requests_per_s: positive(mean("request_throughput")),
         output_tokens_per_s: positive(mean("output_token_throughput")),
+        total_tokens_per_s: positive(mean("total_token_throughput")),
         ttft_ms: figures(&TTFT),
         tpot_ms: figures(&["inter_token_latency"]),
         itl_ms: figures(&["inter_chunk_latency"]),
