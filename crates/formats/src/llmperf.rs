@@ -104,7 +104,7 @@ fn request(item: &Value) -> Option<Request> {
         Value::Null => {}
         code => {
             let message = item["error_msg"].as_str().filter(|text| !text.trim().is_empty());
-            mark_failed(&mut request, message.unwrap_or("an error with no message"));
+            mark_failed(&mut request, message.unwrap_or(&format!("error code {code}")));
             set_http_status(&mut request, code);
         }
     }

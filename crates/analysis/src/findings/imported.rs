@@ -50,7 +50,7 @@ fn sent_late(summary: &Summary) -> Option<Finding> {
         return None;
     }
     let sent_per_s = stated.sent_per_s;
-    let went = sent_per_s.map(|rate| format!(" and {} went out", round_rate(rate)));
+    let went = sent_per_s.map(|rate| format!(" and {rate:.2} went out"));
     let message = format!(
         "{asked_per_s} requests/s were asked for{}. Requests waited {} on average in the client, and the latencies leave that wait out. The client was at its concurrency limit, or too busy. Lower the rate, or give the client more workers.",
         went.unwrap_or_default(),

@@ -35,17 +35,16 @@ const DECIMALS: usize = 2;
 const MIN_EXACT_RATE: f64 = 10.0;
 
 pub(crate) fn read_csv(text: &str, skipped: &mut Skipped, budget: &Budget) -> Vec<ImportedRun> {
-    let Some(mut rows) = Rows::find(text, &["Metric", "avg"]) else { return Vec::new() };
+    let whole = whole_rows(text);
+    let Some(mut rows) = Rows::find(whole, &["Metric", "avg"]) else { return Vec::new() };
     let label_column = rows.column("Metric").unwrap_or_default();
     let columns = STATISTICS.map(|name| Some((name, rows.column(name)?)));
     let columns: Vec<(&str, usize)> = columns.into_iter().flatten().collect();
-    let cut_line = cut_line(text);
+    if whole.len() < text.len() {
+        skipped.add(text.lines().count() as u64, "cut off, so the rest is missing");
+    }
     let mut runs: Vec<(u64, Map<String, Value>)> = Vec::new();
     while let Some(row) = rows.next(skipped, budget) {
-        if Some(row.line) == cut_line {
-            skipped.add(row.line, "cut off, so the rest is missing");
-            break;
-        }
         let (label, unit) = label_and_unit(row.text(label_column));
         let Some(&(_, name)) = METRICS.iter().find(|(known, _)| column_key(known) == label) else {
             continue;
@@ -63,12 +62,12 @@ pub(crate) fn read_csv(text: &str, skipped: &mut Skipped, budget: &Budget) -> Ve
     runs.into_iter().filter_map(|(line, metrics)| Some(run(metrics)?.at_line(line))).collect()
 }
 
-/// The last line, if it has no line end and stops inside a label or a number.
-fn cut_line(text: &str) -> Option<u64> {
-    let last = text.rsplit('\n').next()?.trim_end_matches(['"', ' ', ',', ';', '\t']);
-    let decimals = last.rsplit_once(['.', ',']).map_or("", |(_, decimals)| decimals);
-    let is_whole = last.is_empty() || (decimals.len() == DECIMALS && last.contains('.'));
-    (!is_whole).then(|| text.lines().count() as u64)
+/// Without the last line, if that has no line end and may stop inside a label or a number.
+fn whole_rows(text: &str) -> &str {
+    let start = text.rfind('\n').map_or(0, |end| end + 1);
+    let last = text[start..].trim_end_matches(['"', ' ']);
+    let has_decimals = last.rsplit_once('.').is_some_and(|(_, digits)| digits.len() == DECIMALS);
+    if last.is_empty() || has_decimals { text } else { &text[..start] }
 }
 
 fn label_and_unit(cell: &str) -> (String, &str) {

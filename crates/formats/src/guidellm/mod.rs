@@ -78,7 +78,8 @@ fn benchmark(run: &Value, budget: &Budget) -> Option<ImportedRun> {
 fn load(strategy: &Value) -> Option<Load> {
     let open = |arrival| {
         Some(Load::Open {
-            rate: positive(&strategy["rate"])?,
+            // A sweep calculates its rates, which gives them some 15 digits.
+            rate: format!("{:.4e}", positive(&strategy["rate"])?).parse().ok()?,
             arrival,
             cap: count(&strategy["max_concurrency"]),
         })

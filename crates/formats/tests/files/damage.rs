@@ -18,6 +18,13 @@ fn fixtures() -> Vec<String> {
         trtllm_console(&report),
         block,
         flexflow::log(flexflow::v24_9),
+        csv_summaries::AIPERF.into(),
+        csv_summaries::guidellm(&[[10, 0, 0], [10, 2, 1]]),
+        format!("{:#}", inference_perf::stage()),
+        inference_perf::requests().to_string(),
+        llama_bench::MARKDOWN.into(),
+        llama_bench::CSV.into(),
+        llmperf::responses().to_string(),
     ]
 }
 

@@ -1,7 +1,11 @@
 //! Other tools' files, read and written. The fixtures are written here; `samples` reads public ones.
 
+mod csv_summaries;
 mod damage;
 mod flexflow;
+mod inference_perf;
+mod llama_bench;
+mod llmperf;
 mod others;
 mod samples;
 mod summaries;

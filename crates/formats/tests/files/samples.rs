@@ -20,7 +20,9 @@ fn json(name: &str) -> Value {
 #[ignore = "needs TOKENTIME_SHARED"]
 fn every_result_is_read_whole() {
     let mut count = 0;
-    for folder in ["aiperf/2025-11-c2", "flexflow", "guidellm", "sglang", "trtllm", "vllm"] {
+    for folder in
+        ["aiperf/2025-11-c2", "flexflow", "guidellm", "others", "sglang", "trtllm", "vllm"]
+    {
         for file in std::fs::read_dir(sample(folder)).unwrap().map(Result::unwrap) {
             let name = file.file_name().into_string().unwrap();
             if ["dataset-", "metrics-", "server-"].iter().any(|other| name.starts_with(other)) {
@@ -174,4 +176,94 @@ fn flexflows_requests_show_the_steps_of_its_step_profile() {
     assert!((got["steps"]["prefill_share"].as_f64().unwrap() - 0.045).abs() < 0.05);
     // The file's own max_requests_per_batch.
     assert_eq!((&got["limit"]["kind"], &got["batch"]["slots"]), (&json!("slots"), &json!(8)));
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
+fn llmperfs_responses_give_its_own_summary() {
+    let theirs = json("others/llmperf-summary.json");
+    let ms = |key: &str| 1e3 * theirs[format!("results_{key}")].as_f64().unwrap();
+    let [stated, ours] = ["summary", "individual"]
+        .map(|kind| summary(&open(&sample(&format!("others/llmperf-{kind}.json")))[0]));
+    for got in [&stated, &ours] {
+        expect(
+            got,
+            &[("/requests/ok", 20.0), ("/requests/failed", 130.0), ("/tokens/output", 3020.0)],
+        );
+        for (latency, key) in [("ttft", "ttft_s"), ("e2e", "end_to_end_latency_s")] {
+            let [mean, p99] = ["mean", "quantiles_p99"].map(|name| ms(&format!("{key}_{name}")));
+            expect(&got["latency_ms"][latency], &[("/mean", mean), ("/p99", p99)]);
+        }
+    }
+    for pointer in ["/latency_ms/tpot/mean", "/latency_ms/ttft/std"] {
+        expect(&stated, &[(pointer, ours.pointer(pointer).unwrap().as_f64().unwrap())]);
+    }
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
+fn inference_perfs_totals_give_its_own_throughput() {
+    let name = "others/inference-perf-stage.json";
+    let got = summary(&open(&sample(name))[0]);
+    let ours = |key: &str| got["throughput"][key].as_f64().unwrap();
+    expect(
+        &json(name)["successes"]["throughput"],
+        &[
+            ("/output_tokens_per_sec", ours("output_tokens_per_s")),
+            ("/total_tokens_per_sec", ours("total_tokens_per_s")),
+        ],
+    );
+    // Its own is 9.5 ms, since it timed each token's empty line too.
+    expect(&got, &[("/latency_ms/tpot/mean", (3844.011 - 2616.535) / 61.39932)]);
+    assert_eq!(got["findings"][0]["code"], "rate-not-met");
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
+fn llama_benchs_repetitions_give_its_own_means() {
+    let path = sample("others/llama-bench.jsonl");
+    let (lines, runs) = (std::fs::read_to_string(&path).unwrap(), open(&path));
+    assert_eq!(runs.len(), 9);
+    for (line, got) in lines.lines().zip(runs.iter().map(summary)) {
+        let theirs: Value = serde_json::from_str(line).unwrap();
+        let [ns, rate] = ["avg_ns", "avg_ts"].map(|key| theirs[key].as_f64().unwrap());
+        expect(&got, &[("/latency_ms/e2e/mean", ns / 1e6)]);
+        // Its speed is the mean of the repetitions' speeds.
+        assert!(
+            (got["throughput"]["total_tokens_per_s"].as_f64().unwrap() / rate - 1.0).abs() < 1e-3
+        );
+    }
+    let runs = json!(Vec::from_iter(open(&sample("others/llama-bench.log")).iter().map(summary)));
+    expect(
+        &runs,
+        &[("/0/throughput/total_tokens_per_s", 704.46), ("/1/latency_ms/tpot/mean", 1e3 / 40.54)],
+    );
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
+fn the_csv_summaries_agree_with_their_own_totals() {
+    // AIPerf's sums of all requests' values, which are not read.
+    expect(
+        &summary(&open(&sample("others/aiperf-summary.csv"))[0]),
+        &[
+            ("/latency_ms/ttft/mean", 69_339_992.61 / 504.0),
+            ("/latency_ms/e2e/mean", 152_103_151.92 / 504.0),
+            ("/tokens/output", 302_450.0),
+            ("/throughput/requests_per_s", 504.0 / 3627.76),
+        ],
+    );
+    // Nine of GuideLLM's ten rows do not fit its header. Its own rates of output tokens are not read.
+    let runs = Vec::from_iter(open(&sample("others/guidellm-benchmarks.csv")).iter().map(summary));
+    assert_eq!(runs.len(), 10);
+    assert!(runs.iter().all(|got| got["latency_ms"]["tpot"]["p99"].is_number()));
+    for (got, rate) in runs.iter().zip([88.4115, 7772.05, 1048.72]) {
+        assert!(
+            (got["throughput"]["output_tokens_per_s"].as_f64().unwrap() / rate - 1.0).abs() < 2e-3
+        );
+    }
+    expect(
+        &runs[2],
+        &[("/latency_ms/ttft/mean", 34.766_587), ("/latency_ms/tpot/mean", 11.476_551)],
+    );
 }

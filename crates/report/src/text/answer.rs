@@ -106,18 +106,21 @@ fn speed(summary: &Summary) -> Option<String> {
         (Some(first), None, _) => Some(format!("{got} its first token after {first}")),
         (None, _, whole) => whole.map(|whole| format!("{took} {whole}")),
     };
+    let test = summary.imported.as_ref().and_then(|file| file.origin.test.as_ref());
     let kind = if has_medians { "A typical" } else { "The mean" };
     let rates = [
         (summary.throughput.output_tokens_per_s, "output tokens"),
         (summary.throughput.requests_per_s, "requests"),
         (summary.throughput.audio_seconds_per_s, "seconds of audio"),
+        (summary.throughput.total_tokens_per_s.filter(|_| test.is_some()), "tokens"),
     ];
     let rate = |(rate, of): (Option<f64>, &str)| {
         Some(format!("{} {of}", number(rate.filter(|&rate| rate > 0.0)?)))
     };
     let rates = Some(joined(rates.map(rate), " and ")).filter(|rates| !rates.is_empty());
+    let what = test.map_or("request".into(), |test| format!("repetition of {test}"));
     let sentences = [
-        latency.map(|text| format!("{kind} request {text}.")),
+        latency.map(|text| format!("{kind} {what} {text}.")),
         rates.map(|text| format!("In all: {text} per second.")),
     ];
     Some(joined(sentences, " ")).filter(|text| !text.is_empty())

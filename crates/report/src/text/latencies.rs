@@ -63,7 +63,7 @@ fn write(summary: &Summary, has_client_times: bool, page: &mut Page) {
     {
         rows.push(row("Client wait", all.client_wait, "due to sent", absent));
     }
-    if has_notable_wait(summary) {
+    if has_notable_wait(summary) && all.e2e_from_due.is_some() {
         rows.push(row("From due", all.e2e_from_due, "due to last token", absent));
     }
     if all.connect.is_some() && has_client_times {
