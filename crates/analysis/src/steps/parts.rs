@@ -114,18 +114,28 @@ impl TtftParts {
         waits: impl Iterator<Item = &'a Wait> + Clone,
         round_trip: Option<Nanos>,
     ) -> Option<Self> {
-        let of = |part: fn(&Self) -> f64| mean(waits.clone().map(|wait| part(&wait.parts)));
-        let (joining, own) = (of(|parts| parts.step_under_way)?, of(|parts| parts.own_prefill)?);
-        let network = round_trip.map(|span| span.millis().min(joining + own));
-        // At an idle engine there is no step under way, and the round trip passed for prefill.
-        let from_joining = network.unwrap_or(0.0).min(joining);
+        let parts = waits.map(|wait| wait.parts.with_network(round_trip));
+        let of = |part: fn(Self) -> f64| mean(parts.clone().map(part));
         Some(Self {
-            network,
-            step_under_way: joining - from_joining,
+            network: round_trip.and(of(|parts| parts.network.unwrap_or(0.0))),
+            step_under_way: of(|parts| parts.step_under_way)?,
             others_prefill: of(|parts| parts.others_prefill)?,
             room: of(|parts| parts.room)?,
-            own_prefill: own - (network.unwrap_or(0.0) - from_joining),
+            own_prefill: of(|parts| parts.own_prefill)?,
         })
+    }
+
+    /// Takes the round trip out of the parts that it passed for. It looks like the step under way, or
+    /// else like a wait for room. At an idle engine there is neither, and it looks like prefill.
+    fn with_network(mut self, round_trip: Option<Nanos>) -> Self {
+        let Some(round_trip_ms) = round_trip.map(Nanos::millis) else { return self };
+        let mut left = round_trip_ms;
+        for part in [&mut self.step_under_way, &mut self.room, &mut self.own_prefill] {
+            let taken = part.min(left);
+            *part -= taken;
+            left -= taken;
+        }
+        Self { network: Some(round_trip_ms - left), ..self }
     }
 
     pub(crate) fn total(&self) -> f64 {

@@ -66,6 +66,19 @@ fn the_parts_of_ttft_add_up_and_hold_the_round_trip() {
 }
 
 #[test]
+fn a_round_trip_is_taken_from_the_wait_for_room_and_not_from_prefill() {
+    let mut world = engine(8, mixed_replies(200));
+    world.engine.max_seqs = 4;
+    let mut played = world.play();
+    let without = played.summary()["ttft_parts_ms"]["own_prefill"].as_f64().unwrap();
+    played.manifest.server.round_trip = Some(MS(20));
+    let parts = &played.summary()["ttft_parts_ms"];
+    assert_near(&parts["network"], 20.0, 0.5);
+    // Only the first four requests found room at once.
+    assert_near(&parts["own_prefill"], without, 20.0 * 4.0 / 200.0 + 1e-6);
+}
+
+#[test]
 fn a_slow_front_end_is_never_a_limit_on_slots() {
     for reports in [Reports::Metrics, Reports::Nothing] {
         let mut world =
