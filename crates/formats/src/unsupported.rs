@@ -1,12 +1,16 @@
-//! Files that people take for results and that have no reader, so that a refusal can say what they are.
+//! Files that people take for results and that cannot be read, so that a refusal can say what they are.
 
 /// A file is recognised from this much of its start.
 const SNIFF_BYTES: usize = 64 << 10;
 
 /// The markers that such a file has, all of them, and what to call it.
-const KINDS: [(&[&str], &str); 7] = [
+const KINDS: [(&[&str], &str); 11] = [
     (&["Run Id,Id,Name,"], "the CSV summary of GuideLLM before 0.4; give its benchmarks.json"),
     (&["INSERT INTO", "avg_ts"], "llama-bench's SQL; run it with `-o jsonl`"),
+    (&["avg_ts", "n_gen"], "llama-bench's output with no whole test"),
+    (&["Metric,avg"], "AIPerf's CSV summary with no latency or throughput"),
+    (&["Metric,", "Request Latency"], "AIPerf's CSV summary without its avg column"),
+    (&["Run Info", "Request Counts"], "GuideLLM's CSV summary with no run in it"),
     (&["# TYPE ", "# HELP "], "a page of Prometheus metrics, which holds no requests"),
     (
         &["(APIServer pid="],

@@ -92,6 +92,12 @@ fn run(header: &Header, row: &Record) -> Option<ImportedRun> {
     }));
     imported.origin.model = name(&parsed(header.cell(row, "Run Info", "Backend"))["model"]);
     imported.add_note(SUMMARY_NOTE);
+    let used = [positions.latency, positions.ttft, positions.tpot, positions.output];
+    let is_unread = |at: usize| !row.text(at).is_empty() && distribution(row, at, ok).is_none();
+    if used.into_iter().flatten().any(is_unread) {
+        let why = "figures that are cut off, or whose columns were moved";
+        imported.origin.skipped.push(format!("line {}: {why}", row.line));
+    }
     if is_shifted && positions.ttft.is_some() {
         imported.add_note("This row does not fit the file's header, as happens when only some runs have failed or unfinished requests. Its columns were inferred, and checked against each other.");
     } else if is_shifted && ok > 0 {

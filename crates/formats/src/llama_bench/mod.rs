@@ -77,7 +77,8 @@ pub(crate) fn read_test(result: &Value) -> Option<ImportedRun> {
     let mut imported = run(test, times_ms)?;
     let file_name =
         result["model_filename"].as_str().and_then(|path| path.rsplit(['/', '\\']).next());
-    imported.origin.model = name(&file_name.into()).or(name(&result["model_type"]));
+    // A spreadsheet's row of totals has no model.
+    imported.origin.model = Some(name(&file_name.into()).or(name(&result["model_type"]))?);
     imported.origin.settings = settings(result);
     Some(imported)
 }

@@ -24,7 +24,7 @@ const CSV_FIELDS: [&str; 9] = [
     "model_filename",
     "model_type",
 ];
-const UNREADABLE_ROW: &str = "a row that is cut off, or has no test and speed";
+const UNREADABLE_ROW: &str = "a row that is cut off, or lacks its model, test or speed";
 
 pub(crate) fn read_csv(text: &str, skipped: &mut Skipped, budget: &Budget) -> Vec<ImportedRun> {
     let mut imported = Vec::new();

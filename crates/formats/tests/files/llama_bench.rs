@@ -75,6 +75,11 @@ fn a_row_that_was_cut_off_is_named() {
 }
 
 #[test]
+fn a_row_of_totals_is_no_test() {
+    assert_eq!(read(format!("{CSV},8,200,20,64,950000000,3,670\n")).len(), 3);
+}
+
+#[test]
 fn different_tests_are_not_comparable() {
     let runs: Vec<_> = read(MARKDOWN).iter().map(|run| analyse(run).unwrap()).collect();
     assert_eq!(json!(runs[2].summary)["imported"]["settings"], json!({"threads": "4"}));
