@@ -6,6 +6,8 @@ use tokentime_input::{Budget, Record, Table, column_key};
 
 use crate::skipped::Skipped;
 
+/// A header names its columns within this much of the file's start.
+const HEADER_BYTES: usize = 64 << 10;
 /// The digits between two thousands separators.
 const GROUP_DIGITS: usize = 3;
 
@@ -19,6 +21,11 @@ pub(crate) struct Rows<'a> {
 impl<'a> Rows<'a> {
     /// `None` unless the text has a header with all of `names`.
     pub(crate) fn find(text: &'a str, names: &[&str]) -> Option<Self> {
+        // Trying each separator on each line is slow, and most texts are no such table.
+        let start = column_key(&text[..text.floor_char_boundary(HEADER_BYTES)]);
+        if !names.iter().all(|name| start.contains(&column_key(name))) {
+            return None;
+        }
         let columns = RefCell::new(Vec::new());
         let is_header = |keys: &[String]| {
             columns.replace(keys.to_vec());
