@@ -133,7 +133,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
                 speculation.is_some(),
                 replay.is_some(),
             );
-            let split = breakdown::split(&mut scan, server.as_ref(), replay, &engine);
+            let split = breakdown::split(run, &mut scan, server.as_ref(), replay, &engine);
             let measured = scan.measured_positions();
             slo::judge(&mut scan.rows[measured], &run.manifest.slos);
             let summary = Summary::from_requests(run, &scan, server, split, speculation, &engine);

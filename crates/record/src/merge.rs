@@ -198,9 +198,11 @@ fn manifest(parts: &[ShardRun], zero: SystemTime, has_metrics: bool) -> Manifest
     let all = || parts.iter().map(|part| &part.run);
     manifest.started_at = humantime::format_rfc3339_nanos(zero).to_string();
     manifest.shard = None;
-    // Each shard has its own path to the server.
-    for server in [&mut manifest.server].into_iter().chain(&mut manifest.targets) {
-        server.round_trip = None;
+    // Each shard has its own path to the server. Every request took at least the shortest.
+    manifest.server.round_trip = all().map(|run| run.manifest.server.round_trip).min().flatten();
+    for (index, server) in manifest.targets.iter_mut().enumerate() {
+        server.round_trip =
+            all().map(|run| run.manifest.targets.get(index)?.round_trip).min().flatten();
     }
     manifest.merged = Some(describe_merge(parts, zero));
     manifest.client.workers =

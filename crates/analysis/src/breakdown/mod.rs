@@ -120,12 +120,13 @@ pub(crate) fn replay(run: &Run, scan: &Scan) -> Option<Replay> {
 
 /// Fills in the rows' queue and prefill where the server left them out, and sums up.
 pub(crate) fn split(
+    run: &Run,
     scan: &mut Scan,
     server: Option<&ServerView>,
     replay: Option<Replay>,
     engine: &Explanation,
 ) -> Split {
-    let waits = inferred_waits(replay, engine);
+    let waits = inferred_waits(replay, engine, run.manifest.server.round_trip);
     let inferred_queue_ms = mean(waits.iter().map(|&(_, wait)| wait.millis()));
     fill_in_inferred_parts(&mut scan.rows, &waits);
     let counters =
@@ -138,13 +139,21 @@ pub(crate) fn split(
 }
 
 /// Each request's time in the engine's queue, by its position among the rows.
-fn inferred_waits(replay: Option<Replay>, engine: &Explanation) -> Vec<(usize, Nanos)> {
+fn inferred_waits(
+    replay: Option<Replay>,
+    engine: &Explanation,
+    round_trip: Option<Nanos>,
+) -> Vec<(usize, Nanos)> {
     let Some(limit) = engine.limit.filter(|limit| limit.kind != LimitKind::FrontEnd) else {
         return Vec::new();
     };
     // A replay tells the very moment at which a slot came free.
     if let Some(replay) = replay.filter(|replay| limit.slots() == Some(replay.slots as u64)) {
-        return replay.waits;
+        // The request had to reach the server, and the token that freed its slot to reach us.
+        let queued = |(row, wait): (usize, Nanos)| {
+            (row, wait.saturating_sub(round_trip.unwrap_or_default()))
+        };
+        return replay.waits.into_iter().map(queued).collect();
     }
     let queued = |wait: &Wait| {
         Some((wait.row, Nanos::from_millis_f64(wait.parts.room + wait.parts.others_prefill)?))
