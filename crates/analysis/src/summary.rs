@@ -123,6 +123,7 @@ pub struct Tokens {
     /// The prompts' own length, before any chat template.
     pub asked_input_per_request: Option<f64>,
     /// How long their audio plays.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub audio_seconds_per_request: Option<f64>,
 }
 
@@ -132,6 +133,7 @@ pub struct Throughput {
     pub output_tokens_per_s: Option<f64>,
     pub total_tokens_per_s: Option<f64>,
     pub peak_output_tokens_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub audio_seconds_per_s: Option<f64>,
 }
 

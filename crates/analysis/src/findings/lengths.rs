@@ -28,6 +28,10 @@ fn outputs(row: &Row) -> Option<(u32, u32)> {
 }
 
 pub(super) fn short_outputs(summary: &Summary, scan: &Scan) -> Option<Finding> {
+    // A transcript is as long as what was said.
+    if summary.run.workload.api == Api::Transcription {
+        return None;
+    }
     let (got, asked) =
         means(scan, outputs).filter(|&(got, asked)| got < asked * (1.0 - TOLERANCE))?;
     let ignore_eos = summary.run.workload.ignore_eos;
@@ -75,10 +79,7 @@ fn wrong_prompt_lengths(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let prompts = &summary.run.workload.prompts;
     // Without a tokenizer, a dataset's lengths are only estimates.
     let is_real_text = prompts.dataset.is_some() || prompts.corpus.is_some();
-    // The text beside a sound is not sent.
-    if (is_real_text && prompts.tokenizer.is_none())
-        || summary.run.workload.api == Api::Transcription
-    {
+    if is_real_text && prompts.tokenizer.is_none() {
         return None;
     }
     let (got, asked) = means(scan, |row| {

@@ -1,7 +1,7 @@
 //! What the run sent, to check the server's counters against.
 
 use tokentime_record::{
-    Damage, Ending, Entry, Load, Nanos, Run, RunTime, ServerCounts, ServerSample,
+    Api, Damage, Ending, Entry, Load, Nanos, Run, RunTime, ServerCounts, ServerSample,
 };
 
 use crate::Row;
@@ -30,6 +30,8 @@ pub(super) struct Traffic {
     pub(super) end: RunTime,
     pub(super) completeness: Completeness,
     requests: f64,
+    /// The most requests that an engine makes of one of ours.
+    parts: f64,
     most_tokens: f64,
     /// When each success ended, in order, and the fewest tokens that the server made for it.
     successes: Vec<(RunTime, u32)>,
@@ -51,6 +53,11 @@ impl Traffic {
             end,
             completeness: Completeness::of(run, scan, end),
             requests: rows.len() as f64,
+            parts: match run.manifest.workload.api {
+                // One to detect the language, and one for each half minute.
+                Api::Transcription => f64::INFINITY,
+                _ => run.manifest.workload.prompts.inputs_per_request.unwrap_or(1).into(),
+            },
             most_tokens: rows.iter().map(|row| f64::from(most(row))).sum(),
             successes,
         })
@@ -62,8 +69,13 @@ impl Traffic {
 
     /// Whether `counts` are more than all our requests can account for.
     pub(super) fn is_exceeded_by(&self, counts: &ServerCounts) -> bool {
-        let exceeds =
-            |theirs: Option<f64>, ours: f64| theirs > Some(ours * (1.0 + EXCESS_SHARE) + 1.0);
+        self.is_exceeded_with(counts, 1.0)
+    }
+
+    fn is_exceeded_with(&self, counts: &ServerCounts, parts: f64) -> bool {
+        let exceeds = |theirs: Option<f64>, ours: f64| {
+            theirs > Some(ours * parts * (1.0 + EXCESS_SHARE) + 1.0)
+        };
         exceeds(counts.requests, self.requests) || exceeds(counts.output_tokens, self.most_tokens)
     }
 
@@ -85,9 +97,11 @@ impl Traffic {
         // The warm-up's last request may still show as running at first, but not as waiting.
         let had_a_queue = first.waiting > Some(0.0);
         // SGLang updates its gauges only now and then. A real queue would have been served too.
-        let served_only_ours =
-            last.counts.requests.is_some_and(|theirs| theirs <= self.successes.len() as f64);
-        self.is_exceeded_by(&last.counts) || (had_a_queue && !served_only_ours)
+        let served_only_ours = last
+            .counts
+            .requests
+            .is_some_and(|theirs| theirs <= self.successes.len() as f64 * self.parts);
+        self.is_exceeded_with(&last.counts, self.parts) || (had_a_queue && !served_only_ours)
     }
 }
 

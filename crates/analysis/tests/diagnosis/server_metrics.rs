@@ -24,6 +24,26 @@ fn counters_that_include_other_clients_are_noticed_and_not_used() {
 }
 
 #[test]
+fn an_engine_may_count_each_document_or_piece_of_sound_as_a_request() {
+    for (api, inputs, counted, want) in [
+        (Api::Rerank, Some(4), 20, false),
+        (Api::Rerank, Some(4), 30, true),
+        (Api::Transcription, None, 10, false),
+    ] {
+        let mut played = five_on_one_slot().play();
+        let workload = &mut played.manifest.workload;
+        (workload.api, workload.prompts.inputs_per_request) = (api, inputs);
+        let mut reader = MetricsReader::default();
+        for (ms, count) in [(0, 0), (1001, counted)] {
+            let page = format!("vllm:request_success_total {count}\nvllm:num_requests_running 0");
+            let sample = reader.read(&page, RunTime::from_millis(ms)).unwrap();
+            played.log.push(Entry::Server(sample.into()));
+        }
+        assert_eq!(played.summary()["server"]["other_traffic"], want, "{api}, {counted}");
+    }
+}
+
+#[test]
 fn gauges_that_never_saw_the_load_are_left_out() {
     // The first reply is streamed from 100 to 200 ms. At 50 ms an idle engine may be the truth.
     for (at_ms, want) in [(150, Value::Null), (50, json!(0.0))] {

@@ -95,7 +95,11 @@ fn a_whole_transcript_may_be_empty_and_clips_are_chosen_by_length() {
     tool.write("clips.csv", "audio,text\nclips/a.wav,Hello\nclips/b.wav,\n");
     let flags =
         "--api transcription --dataset clips.csv --audio-length 0s..1s --no-stream --warmup 0";
-    assert_eq!(tool.run(&mock.url, flags).json()["requests"]["ok"], 1);
+    let summary = tool.run(&mock.url, flags).json();
+    assert_eq!(
+        [&summary["requests"]["ok"], &summary["tokens"]["input"]],
+        [&json!(1), &Value::Null]
+    );
     assert_eq!(form(&mock.seen()[0]).pop().unwrap().1, wav(4_000));
 }
 

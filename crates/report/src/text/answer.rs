@@ -117,7 +117,11 @@ fn speed(summary: &Summary) -> Option<String> {
     let rate = |(rate, of): (Option<f64>, &str)| {
         Some(format!("{} {of}", number(rate.filter(|&rate| rate > 0.0)?)))
     };
-    let rates = Some(joined(rates.map(rate), " and ")).filter(|rates| !rates.is_empty());
+    let rates = Vec::from_iter(rates.into_iter().filter_map(rate));
+    let rates = rates.split_last().map(|(last, others)| match others {
+        [] => last.clone(),
+        _ => format!("{} and {last}", others.join(", ")),
+    });
     let what = test.map_or("request".into(), |test| format!("repetition of {test}"));
     let sentences = [
         latency.map(|text| format!("{kind} {what} {text}.")),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use tokentime_net::{Clock, thread_time};
 use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
-use tokentime_wire::{Dialect, Fields, Reply, Trace};
+use tokentime_wire::{Dialect, Fields, Reply, Takes, Trace};
 use tokentime_workload::{Position, is_cancelled, random_target};
 
 use crate::http::{Connection, Route, retry_after};
@@ -50,7 +50,7 @@ impl Job {
             Some(seed) => random_target(seed, session_number, endpoints),
             None => session_number % endpoints,
         };
-        let position = prompt.position;
+        let (position, dialect) = (prompt.position, Dialect::of(plan.api));
         let request = Request {
             index: number,
             target: (endpoints > 1).then(|| target as u16),
@@ -64,8 +64,8 @@ impl Job {
             wave: ticket.wave,
             due: ticket.due,
             slot_freed: ticket.slot_freed,
-            asked_input_tokens: Some(prompt.input_tokens),
-            asked_output_tokens: Dialect::of(plan.api).limit.map(|_| prompt.output_tokens),
+            asked_input_tokens: (dialect.takes != Takes::Audio).then_some(prompt.input_tokens),
+            asked_output_tokens: dialect.limit.map(|_| prompt.output_tokens),
             prompt_hash: Some(prompt.hash),
             prompt: prompt.text,
             ..Request::default()
