@@ -9,7 +9,7 @@ use std::path::Path;
 use tokentime_analysis::analyse;
 use tokentime_formats::{
     Measured, VllmOptions, trtllm_console, trtllm_report, trtllm_requests, vllm_console,
-    vllm_result,
+    vllm_result, write_vllm_result,
 };
 use tokentime_record::{Nanos, Run};
 use tokentime_workload::{Dataset, Selection, TraceFile};
@@ -19,10 +19,12 @@ const FORM_FEED: u8 = 0x0c;
 
 fn report(run: &Run) {
     let Ok(analysis) = analyse(run) else { return };
-    let Ok(measured) = Measured::new(run, &analysis) else { return };
-    vllm_console(&vllm_result(&measured, &VllmOptions::default()));
+    let measured = Measured::new(run, &analysis);
+    let Ok(result) = vllm_result(&measured, &VllmOptions::default()) else { return };
+    vllm_console(&result);
+    _ = write_vllm_result(&measured, &result, true, &mut std::io::sink());
     trtllm_console(&trtllm_report(&measured));
-    trtllm_requests(&measured);
+    _ = trtllm_requests(&measured);
 }
 
 fn stored_run(folder: &Path, bytes: &[u8]) {

@@ -24,6 +24,10 @@ impl Distribution {
     pub fn of(millis: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<f64> = millis.into_iter().collect();
         values.sort_unstable_by(f64::total_cmp);
+        Self::of_sorted(&values)
+    }
+
+    pub(crate) fn of_sorted(values: &[f64]) -> Option<Self> {
         let average = mean(values.iter().copied())?;
         let variance = mean(values.iter().map(|value| (value - average).powi(2)))?;
         Some(Self::from_ranks(values.len() as u64, average, variance, |rank| values[rank as usize]))
@@ -64,7 +68,7 @@ pub(crate) fn ranks(count: u64, share: f64) -> (u64, u64, f64) {
     (position.floor() as u64, position.ceil() as u64, position.fract())
 }
 
-fn percentile(count: u64, share: f64, value_at: impl Fn(u64) -> f64) -> f64 {
+pub(crate) fn percentile(count: u64, share: f64, value_at: impl Fn(u64) -> f64) -> f64 {
     let (below, above, weight) = ranks(count, share);
     value_at(below) + (value_at(above) - value_at(below)) * weight
 }

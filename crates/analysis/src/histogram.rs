@@ -3,7 +3,8 @@
 //! The first pass counts values in narrow buckets, which shows the bucket of each percentile.
 //! The second keeps the values of those few buckets alone.
 
-use crate::distribution::{Distribution, PERCENTILES, ranks, ratio};
+use crate::Percentiles;
+use crate::distribution::{Distribution, PERCENTILES, percentile, ranks, ratio};
 
 /// Each power of two is cut into 2^10 buckets.
 const BITS: u32 = 10;
@@ -122,11 +123,13 @@ impl Histogram {
             self.count,
             (self.pivot + offset) / 1e6,
             variance / 1e12,
-            |rank| {
-                let (bucket, within) = self.locate(rank);
-                (extent(bucket).0 + offset_of(bucket, within)) as f64 / 1e6
-            },
+            |rank| self.millis_at(rank, &offset_of),
         ))
+    }
+
+    fn millis_at(&self, rank: u64, offset_of: impl Fn(usize, u64) -> u64) -> f64 {
+        let (bucket, within) = self.locate(rank);
+        (extent(bucket).0 + offset_of(bucket, within)) as f64 / 1e6
     }
 
     /// The bucket that holds `rank`, and the rank within it.
@@ -134,16 +137,18 @@ impl Histogram {
         locate(&self.counts, rank)
     }
 
-    pub(crate) fn into_selection(self) -> Selection {
+    /// For the usual percentiles, and for `more`.
+    pub(crate) fn into_selection(self, more: &[f64]) -> Selection {
         let mut selection =
             Selection { slots: vec![0; BUCKETS], kept: Vec::new(), histogram: self };
         let Selection { histogram, slots, kept } = &mut selection;
-        for share in PERCENTILES.into_iter().chain([0.0, 1.0]).filter(|_| histogram.count > 0) {
+        let shares = PERCENTILES.iter().chain(&[0.0, 1.0]).chain(more);
+        for &share in shares.filter(|_| histogram.count > 0) {
             let (below, above, _) = ranks(histogram.count, share);
             for (bucket, _) in [histogram.locate(below), histogram.locate(above)] {
                 if slots[bucket] == 0 {
                     kept.push(Kept::for_bucket(histogram.counts[bucket], extent(bucket).1));
-                    slots[bucket] = kept.len() as u8;
+                    slots[bucket] = kept.len() as u16;
                 }
             }
         }
@@ -174,7 +179,7 @@ impl Kept {
 pub(crate) struct Selection {
     histogram: Histogram,
     /// For each bucket, its position in `kept` plus one, or zero.
-    slots: Vec<u8>,
+    slots: Vec<u16>,
     kept: Vec<Kept>,
 }
 
@@ -191,14 +196,20 @@ impl Selection {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Option<Distribution> {
+    /// `more` is what the selection was made for.
+    pub(crate) fn finish(mut self, more: &[f64]) -> Option<Percentiles> {
         for kept in &mut self.kept {
             if let Kept::Values(values) = kept {
                 values.sort_unstable();
             }
         }
-        self.histogram
-            .distribution(|bucket, rank| self.kept[usize::from(self.slots[bucket]) - 1].at(rank))
+        let Self { histogram, slots, kept } = &self;
+        let offset_of = |bucket: usize, rank| kept[usize::from(slots[bucket]) - 1].at(rank);
+        let all = histogram.distribution(offset_of)?;
+        let at = |&share: &f64| {
+            percentile(all.count, share, |rank| histogram.millis_at(rank, offset_of))
+        };
+        Some(Percentiles { all, chosen: more.iter().map(at).collect() })
     }
 }
 
@@ -219,9 +230,12 @@ mod tests {
                 histogram.add(part);
             }
             let rough = histogram.estimate().unwrap();
-            let mut selection = histogram.into_selection();
+            let mut selection = histogram.into_selection(&[0.123]);
             selection.add(&values);
-            let got = selection.finish().unwrap();
+            let Percentiles { all: got, chosen } = selection.finish(&[0.123]).unwrap();
+            let mut sorted = Vec::from_iter(values.iter().map(|&value| value as f64 / 1e6));
+            sorted.sort_unstable_by(f64::total_cmp);
+            prop_assert_eq!(Some(chosen[0]), crate::linear_percentile(&sorted, 0.123));
             let want = Distribution::of(values.iter().map(|&value| value as f64 / 1e6)).unwrap();
             prop_assert!((rough.p99 - want.p99).abs() <= ESTIMATE_ERROR * want.p99 && (rough.p50 - want.p50).abs() <= ESTIMATE_ERROR * want.p50);
             prop_assert_eq!(Distribution { mean: want.mean, std: want.std, ..got }, want);

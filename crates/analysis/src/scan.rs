@@ -144,7 +144,7 @@ impl Scan {
             return Ok(());
         }
         let long = gaps.at_most(ITL_SHARE).unwrap_or(u64::MAX);
-        let mut exact = gaps.into_selection();
+        let mut exact = gaps.into_selection(&[]);
         run.for_each(|request| {
             if !is_counted(request) || !numbers.contains(&request.index) {
                 return;
@@ -155,7 +155,7 @@ impl Scan {
                 self.rows[position].long_gaps = Some(count.try_into().unwrap_or(u16::MAX));
             }
         })?;
-        self.itl = exact.finish();
+        self.itl = exact.finish(&[]).map(|own| own.all);
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tokentime_analysis::Analysis;
 use tokentime_formats::Measured;
-use tokentime_record::Run;
+use tokentime_record::{ReadError, Run};
 use tokentime_report::{Format, Layout, printable};
 
 use tokentime_runner::settings::{Content, choice, path, switch, text};
@@ -163,35 +164,42 @@ pub fn render(
             "another tool's format cannot say that its figures are predicted; use json or csv",
         ));
     }
-    let each = runs
-        .iter()
-        .zip(analyses)
-        .map(|(run, analysis)| foreign(format, &Measured::new(run, analysis)?));
-    let text =
-        each.collect::<Result<String>>().map_err(|error| io::Error::other(error.to_string()))?;
-    out.write_all(text.as_bytes())
+    let mut each = runs.iter().zip(analyses);
+    each.try_for_each(|(run, analysis)| write_foreign(format, &Measured::new(run, analysis), out))
 }
 
-/// A run in one of another tool's formats.
-pub(crate) fn foreign(format: ForeignFormat, run: &Measured) -> Result<String> {
+/// Writes a run in one of another tool's formats.
+pub(crate) fn write_foreign(
+    format: ForeignFormat,
+    run: &Measured,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     use tokentime_formats as formats;
-    let vllm = || formats::vllm_result(run, &formats::VllmOptions::default());
-    Ok(match format {
-        ForeignFormat::Vllm => format!("{}\n", vllm()),
-        ForeignFormat::VllmText => formats::vllm_console(&vllm()),
-        ForeignFormat::Trtllm => format!("{:#}\n", formats::trtllm_report(run)),
-        ForeignFormat::TrtllmText => formats::trtllm_console(&formats::trtllm_report(run)),
+    let vllm = || formats::vllm_result(run, &Default::default()).map_err(io::Error::other);
+    let given = |file: std::result::Result<Option<Value>, ReadError>, lack: &str| {
+        file.map_err(io::Error::other)?.ok_or(io::Error::other(lack))
+    };
+    match format {
+        ForeignFormat::Vllm => {
+            formats::write_vllm_result(run, &vllm()?, true, out)?;
+            writeln!(out)
+        }
+        ForeignFormat::VllmText => write!(out, "{}", formats::vllm_console(&vllm()?)),
+        ForeignFormat::Trtllm => writeln!(out, "{:#}", formats::trtllm_report(run)),
+        ForeignFormat::TrtllmText => {
+            write!(out, "{}", formats::trtllm_console(&formats::trtllm_report(run)))
+        }
         ForeignFormat::TrtllmRequests => {
             let lack =
                 "trtllm-bench's request file needs each request's start time, which this run lacks";
-            format!("{:#}\n", formats::trtllm_requests(run).ok_or(lack)?)
+            writeln!(out, "{:#}", given(formats::trtllm_requests(run), lack)?)
         }
         ForeignFormat::TrtllmOutputs => {
             let lack =
                 "this run did not keep the text of its replies; measure again with ‹save_text›";
-            format!("{:#}\n", formats::trtllm_outputs(run).ok_or(lack)?)
+            writeln!(out, "{:#}", given(formats::trtllm_outputs(run), lack)?)
         }
-    })
+    }
 }
 
 pub(crate) fn deliver_text(file: Option<&Path>, text: &str) -> Result<()> {

@@ -49,16 +49,19 @@ pub(crate) fn replace(
 }
 
 /// Adds a line, or nothing. The file is not replaced, since other commands may be adding theirs.
-pub(crate) fn append_line(path: &Path, line: &str) -> io::Result<()> {
-    let mut file = OpenOptions::new().create(true).append(true).open(path)?;
+pub(crate) fn append_line(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let file = OpenOptions::new().create(true).append(true).open(path)?;
     if is_stream(path) {
-        return file.write_all(line.as_bytes());
+        return buffered(file, write);
     }
     // Not every file system has locks.
     _ = file.lock();
     let length = file.metadata()?.len();
-    let text = if length > 0 { format!("\n{line}") } else { line.into() };
-    extend(&file, length, text.as_bytes())
+    let separator = if length > 0 { "\n" } else { "" };
+    extend(&file, length, |out| out.write_all(separator.as_bytes()).and_then(|()| write(out)))
 }
 
 /// Whether `path` is a pipe, a device or an open descriptor, which can only be written in place.
@@ -133,17 +136,21 @@ fn forbids_replacing(error: &io::Error) -> bool {
 fn overwrite(mut old: &File, mut new: &File) -> io::Result<()> {
     let old_length = old.metadata()?.len();
     new.seek(SeekFrom::Start(old_length))?;
-    extend(old, old_length, new)?;
+    extend(old, old_length, |out| io::copy(&mut new, out).map(drop))?;
     old.rewind()?;
     new.rewind()?;
     io::copy(&mut new.take(old_length), &mut old)?;
     old.set_len(new.metadata()?.len())
 }
 
-/// Adds all of `more` to a file of this length, or none of it.
-fn extend(mut file: &File, length: u64, mut more: impl Read) -> io::Result<()> {
+/// Adds all that `write` writes to a file of this length, or none of it.
+fn extend(
+    mut file: &File,
+    length: u64,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     file.seek(SeekFrom::Start(length))?;
-    let added = io::copy(&mut more, &mut file).and_then(|_| file.sync_all());
+    let added = buffered(file, write).and_then(|()| file.sync_all());
     added.inspect_err(|_| _ = file.set_len(length))
 }
 

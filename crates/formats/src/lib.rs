@@ -6,6 +6,7 @@ mod console;
 mod flexflow;
 mod guidellm;
 mod imported;
+mod in_order;
 mod inference_perf;
 mod llama_bench;
 mod llmperf;
@@ -24,4 +25,6 @@ mod vllm;
 pub use measured::Measured;
 pub use read::{ImportError, read};
 pub use trtllm::{trtllm_console, trtllm_outputs, trtllm_report, trtllm_requests};
-pub use vllm::{VllmOptions, vllm_console, vllm_latency, vllm_latency_console, vllm_result};
+pub use vllm::{
+    VllmOptions, vllm_console, vllm_latency, vllm_latency_console, vllm_result, write_vllm_result,
+};

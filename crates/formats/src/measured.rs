@@ -1,9 +1,16 @@
-//! A run's measured requests, for the writers, which need both the analysed row and the full record.
+//! A run's measured requests, for the writers. What a row lacks is read from the run when it is needed.
+
+use std::collections::HashMap;
+use std::io;
 
 use tokentime_analysis::{Analysis, Row, Summary};
 use tokentime_record::{Nanos, PercentileRule, ReadError, Request, Run, Statistics, Status};
 
+use crate::in_order::{MAX_EARLY_BYTES, for_each_in_order};
+
 pub struct Measured<'a> {
+    run: &'a Run,
+    rows: &'a [Row],
     pub(crate) summary: &'a Summary,
     /// Empty if the run is only a summary.
     pub(crate) requests: Vec<MeasuredRequest<'a>>,
@@ -13,27 +20,50 @@ pub struct Measured<'a> {
 
 pub(crate) struct MeasuredRequest<'a> {
     pub(crate) row: &'a Row,
-    pub(crate) request: Request,
 }
 
 impl<'a> Measured<'a> {
-    pub fn new(run: &Run, analysis: &'a Analysis) -> Result<Self, ReadError> {
-        let mut requests = Vec::new();
-        run.for_each(|request| {
-            if !request.warmup {
-                requests.push(request.clone());
-            }
-        })?;
-        requests.sort_by_key(|request| request.index);
+    pub fn new(run: &'a Run, analysis: &'a Analysis) -> Self {
         let rows = analysis.measured_rows();
-        let first = rows.first().map_or(0, |row| row.index);
-        let pairs =
-            rows.iter().zip(requests.into_iter().skip_while(|request| request.index < first));
-        Ok(Self {
+        Self {
+            run,
+            rows,
             summary: &analysis.summary,
-            requests: pairs.map(|(row, request)| MeasuredRequest { row, request }).collect(),
+            requests: rows.iter().map(|row| MeasuredRequest { row }).collect(),
             is_window: rows.len() < analysis.rows_if_complete().len(),
-        })
+        }
+    }
+
+    /// Gives `visit` what `take` makes of each request's full record, in the order of `requests`.
+    pub(crate) fn for_each_record(
+        &self,
+        take: impl FnMut(&Request) -> String,
+        visit: impl FnMut(String) -> io::Result<()>,
+    ) -> io::Result<()> {
+        for_each_in_order(self.run, self.rows, MAX_EARLY_BYTES, take, visit)
+    }
+
+    /// Gives `visit` the gaps of each success, in any order.
+    pub(crate) fn for_each_gaps(&self, visit: &mut dyn FnMut(&[u64])) -> Result<(), ReadError> {
+        let Some((first, last)) = self.rows.first().zip(self.rows.last()) else { return Ok(()) };
+        let read = self.run.for_each(|request| {
+            let is_measured =
+                !request.warmup && (first.index..=last.index).contains(&request.index);
+            if is_measured && request.status == Status::Ok {
+                visit(&request.gaps);
+            }
+        });
+        read.map(drop)
+    }
+
+    /// The text of each reply, by its index, where that was kept.
+    pub(crate) fn replies(&self) -> Result<HashMap<u64, String>, ReadError> {
+        let mut replies = HashMap::new();
+        self.run.for_each(|request| {
+            let reply = request.reply.clone().filter(|_| !request.warmup);
+            replies.extend(reply.map(|text| (request.index, text)));
+        })?;
+        Ok(replies)
     }
 
     pub(crate) fn successes(&self) -> impl Iterator<Item = &MeasuredRequest<'a>> {

@@ -13,8 +13,8 @@ pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
 pub use stream::{Buffers, Listener, Received, Stream};
 pub use sys::{
-    KernelStamps, clock_error, clock_id, lower_thread_priority, return_free_memory,
-    return_large_buffers, thread_time,
+    HAS_KERNEL_STAMPS, KernelStamps, clock_error, clock_id, lower_thread_priority,
+    return_free_memory, return_large_buffers, thread_time,
 };
 pub use tls::{TlsClient, TlsError, TlsServer, Trust, is_tls_error};
 

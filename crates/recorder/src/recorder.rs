@@ -147,7 +147,7 @@ impl Recorder {
             _ = sender.send(ending);
         }
         drop(sender);
-        handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(Error)
+        handle.join().unwrap_or(Err(WriteError::Crashed)).map_err(Error)
     }
 }
 

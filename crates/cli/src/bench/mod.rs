@@ -117,7 +117,7 @@ fn stand_in(
     Files { inputs: &spec.inputs(), outputs, run_folder: Some(&folder) }.check()?;
     let report = |run: Run| {
         let analysis = explain::analysed(&run)?;
-        let theirs = finish(&Measured::new(&run, &analysis)?, &analysis.summary)?;
+        let theirs = finish(&Measured::new(&run, &analysis), &analysis.summary)?;
         deliver_text(
             None,
             &format!("{theirs}\n{}", tokentime_report::explanation_only(&analysis)),

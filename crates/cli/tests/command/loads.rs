@@ -16,6 +16,15 @@ fn measured(tool: &Tool) -> Vec<Value> {
 }
 
 #[test]
+fn tokens_are_timed_by_the_kernel_where_it_can() {
+    let tool = Tool::new();
+    let sim = tool.simulator("--ttft 5ms --itl 1ms");
+    let summary = tool.run(&sim.url, "--requests 3 --output-tokens 5").json();
+    let want = if tokentime_net::HAS_KERNEL_STAMPS { "kernel" } else { "user" };
+    assert_eq!(summary["timing"]["clock"], want);
+}
+
+#[test]
 fn with_no_url_it_measures_the_simulator_and_says_so() {
     let tool = Tool::new();
     let ran = tool.call("run --requests 3 --output-tokens 5");

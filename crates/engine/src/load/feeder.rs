@@ -57,8 +57,7 @@ pub(super) fn feed(
     let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
     let initial = initial_prompts(phase.load, plan.burst).min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
-        let prompt = prompt.inspect_err(|_| shared.end())?;
-        let prepared = prepare(prompt, plan);
+        let prepared = prepare(prompt?, plan);
         // Another thread makes the later turns, so the room of the first ones would lie unused.
         if made == 1
             && prepared.session.is_some()

@@ -1,8 +1,11 @@
 //! The load engine: a feeder makes prompts, workers send and stamp, and a writer stores.
 
+#[cfg(test)]
+mod crash_tests;
 mod dispatcher;
 mod fail_fast;
 mod feeder;
+mod helper;
 mod pacer;
 mod phases;
 mod progress;
@@ -138,6 +141,10 @@ pub enum EngineError {
     Prompts(#[from] TokenizerError),
     #[error("this machine refused a timer or a poll: {0}")]
     System(#[from] io::Error),
+    #[error(
+        "tokentime's {0} crashed, so the run ended early; please report this bug, with the message above"
+    )]
+    Crashed(&'static str),
 }
 
 /// Why the caller ends a run before its bound.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use tokentime_net::{Clock, Waker};
@@ -14,6 +14,7 @@ use tokentime_wire::Fields;
 
 use super::dispatcher::Dispatcher;
 use super::fail_fast::FailFast;
+use super::helper::Helper;
 use super::progress::LiveTotals;
 use super::shared::Shared;
 use super::worker::{Pool, Sessions, Worker, WorkerPhase};
@@ -45,9 +46,11 @@ pub fn run(
     let live_totals = Mutex::default();
     let (messages, inbox) = mpsc::channel();
     let finished = thread::scope(|scope| {
-        let writer_thread = scope.spawn(|| writer::write(inbox, &mut writer, plan, &live_totals));
-        // The writer ends early only after a storage error.
-        let stop = || interrupt.load(Ordering::Relaxed) || writer_thread.is_finished();
+        let writer_thread = Helper::spawn(scope, "writer", None, || {
+            writer::write(inbox, &mut writer, plan, &live_totals)
+        })?;
+        // The writer ends early only after an error.
+        let stop = || interrupt.load(Ordering::Relaxed) || writer_thread.0.is_finished();
         let runner = PhaseRunner {
             plan,
             clock,
@@ -62,8 +65,8 @@ pub fn run(
             show,
         };
         let finished = runner.run(phases);
-        writer_thread.thread().unpark();
-        join(writer_thread)?;
+        writer_thread.0.thread().unpark();
+        writer_thread.join()?;
         finished
     })?;
     let (ending, error) = match &finished {
@@ -88,10 +91,6 @@ fn template_note(template: &OnceLock<i64>) -> Entry {
         ),
     };
     Entry::Note { message }
-}
-
-fn join<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Starts each phase's threads and watches them from the calling thread.
@@ -212,13 +211,18 @@ impl PhaseRunner<'_> {
             watches.filter_map(|watch| watch.begin(clock, self.interrupt, &mut log)).collect();
         thread::scope(|scope| {
             // Dropping these senders tells the watchers to take their last sample.
-            let mut loading = Vec::new();
+            let (mut loading, mut threads) = (Vec::new(), Vec::new());
             for watcher in watchers {
                 let (sender, receiver) = mpsc::channel();
                 loading.push(sender);
-                scope.spawn(move || watcher.run(clock, receiver, log));
+                threads.push(Helper::spawn(scope, "watcher", Some(shared), move || {
+                    watcher.run(clock, receiver, log);
+                    Ok::<_, EngineError>(())
+                })?);
             }
-            self.run_phase(phase, shared)
+            let stopped = self.run_phase(phase, shared);
+            drop(loading);
+            threads.into_iter().try_for_each(Helper::join).and(stopped)
         })
     }
 
@@ -231,7 +235,9 @@ impl PhaseRunner<'_> {
         let Self { plan, clock, .. } = *self;
         let Phase { warmup, load, bound, grace, .. } = phase;
         thread::scope(|scope| {
-            let feeder = scope.spawn(move || feeder::feed(phase, plan, shared, clock));
+            let feeder = Helper::spawn(scope, "feeder", Some(shared), move || {
+                feeder::feed(phase, plan, shared, clock)
+            })?;
             // Nothing is sent on this channel: it closes when the last worker returns.
             let (alive, ended) = mpsc::channel::<()>();
             let mut workers = Vec::new();
@@ -245,14 +251,15 @@ impl PhaseRunner<'_> {
                 let worker =
                     Worker::new(id, own, plan, shared, pool, self.messages.clone(), sessions);
                 let alive = alive.clone();
-                workers.push(scope.spawn(move || {
+                workers.push(Helper::spawn(scope, "worker", Some(shared), move || {
                     let _alive = alive;
-                    worker.run(bound).inspect_err(|_| shared.end())
-                }));
+                    worker.run(bound)
+                })?);
             }
             drop((alive, to_maker));
-            let maker =
-                scope.spawn(move || turn_maker::make_turns(ended_turns, &to_workers, plan, shared));
+            let maker = Helper::spawn(scope, "turn maker", Some(shared), move || {
+                turn_maker::make_turns(ended_turns, &to_workers, plan, shared)
+            })?;
             let mut stopped = None;
             while stopped.is_none()
                 && ended.recv_timeout(PROGRESS_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
@@ -266,9 +273,7 @@ impl PhaseRunner<'_> {
                 }
             }
             shared.end();
-            workers.into_iter().try_for_each(join)?;
-            join(feeder)?;
-            join(maker)?;
+            workers.into_iter().chain([feeder, maker]).try_for_each(Helper::join)?;
             if stopped.is_none() && warmup && (self.stop)() {
                 stopped = Some(Finished::Interrupted);
             }

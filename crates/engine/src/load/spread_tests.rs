@@ -23,14 +23,14 @@ use crate::{Client, identify, spread_connections};
 const REPLY: &str = r#"{"choices":[{"text":"a","finish_reason":"stop"}]}"#;
 const REQUESTS: u32 = 6;
 
-struct Server {
-    socket: SocketAddr,
+pub(super) struct Server {
+    pub(super) socket: SocketAddr,
     requests: Arc<AtomicUsize>,
     thread: thread::JoinHandle<()>,
 }
 
 /// A server that stops listening after so many connections.
-fn server(connections: usize) -> Server {
+pub(super) fn server(connections: usize) -> Server {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let socket = listener.local_addr().unwrap();
     let requests = Arc::<AtomicUsize>::default();
@@ -63,7 +63,7 @@ fn dead_address() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
-fn reach(sockets: &[SocketAddr]) -> (Arc<Route>, Option<String>) {
+pub(super) fn reach(sockets: &[SocketAddr]) -> (Arc<Route>, Option<String>) {
     let route = Arc::new(
         Route::new("h.test".parse().unwrap(), None, &[], crate::Trust::System, false).unwrap(),
     );
@@ -73,7 +73,7 @@ fn reach(sockets: &[SocketAddr]) -> (Arc<Route>, Option<String>) {
     (route, spread_connections(&mut client))
 }
 
-fn plan(route: Arc<Route>) -> Plan {
+pub(super) fn plan(route: Arc<Route>) -> Plan {
     let body = BodyTemplate::new(Api::Chat, None, false, &Default::default(), Fields::default());
     Plan {
         routes: vec![route],

@@ -64,8 +64,7 @@ pub(super) fn make_turns(
         let Answer { text, calls, tokens, had_reasoning } = answer;
         let reply = Reply { text, calls: calls.to_calls(), tokens, had_reasoning };
         let made = session.lock().unwrap_or_else(PoisonError::into_inner).next_turns(ended, reply);
-        let made = made.inspect_err(|_| shared.end())?;
-        let turns = made.into_iter().map(|(due, prompt)| (due, prepare(prompt, plan))).collect();
+        let turns = made?.into_iter().map(|(due, prompt)| (due, prepare(prompt, plan))).collect();
         // A worker that has stopped needs no more turns.
         _ = workers[worker].send(NextTurns { session, ticket, after: ended.end, turns });
         shared.wake(worker);

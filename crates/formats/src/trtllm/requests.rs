@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tokentime_input::Budget;
-use tokentime_record::{Detail, Nanos, Request, RunTime, TextHash};
+use tokentime_record::{Detail, Nanos, ReadError, Request, RunTime, TextHash};
 
 use super::write::passes;
 use crate::imported::ImportedRun;
@@ -73,12 +73,14 @@ fn request(record: &Value, speculates: bool) -> Option<Request> {
 }
 
 /// The successes, in nanoseconds and tokens per nanosecond. `None` unless the run has start times.
-pub fn trtllm_requests(run: &Measured) -> Option<Value> {
-    run.requests.first().filter(|timed| timed.row.has_start)?;
-    Some(run.successes().map(|timed| record(run, timed)).collect())
+pub fn trtllm_requests(run: &Measured) -> Result<Option<Value>, ReadError> {
+    let mut replies = run.replies()?;
+    let has_starts = run.requests.first().is_some_and(|timed| timed.row.has_start);
+    let records = run.successes().map(|timed| record(run, timed, replies.remove(&timed.row.index)));
+    Ok(has_starts.then(|| records.collect()))
 }
 
-fn record(run: &Measured, timed: &MeasuredRequest) -> Value {
+fn record(run: &Measured, timed: &MeasuredRequest, reply: Option<String>) -> Value {
     let row = timed.row;
     let nanos = |span: Option<Nanos>| span.map(Nanos::get);
     let per_nano = |tokens: Option<u32>, span| {
@@ -95,7 +97,7 @@ fn record(run: &Measured, timed: &MeasuredRequest) -> Value {
         "num_total_output_tokens": row.output_tokens,
         "num_generated_tokens": timed.tokens_after_first(),
         "output_tokens": row.output_tokens,
-        "output": timed.request.reply,
+        "output": reply,
         "end_to_end_latency": nanos(row.e2e()),
         "time_to_first_token": nanos(row.ttft()),
         "generation_time": nanos(timed.decode()),
@@ -106,12 +108,11 @@ fn record(run: &Measured, timed: &MeasuredRequest) -> Value {
 }
 
 /// Each success's text by its id. `None` if the run kept no text.
-pub fn trtllm_outputs(run: &Measured) -> Option<Value> {
+pub fn trtllm_outputs(run: &Measured) -> Result<Option<Value>, ReadError> {
+    let mut replies = run.replies()?;
     let text = |timed: &MeasuredRequest| {
-        Some((timed.row.index.to_string(), Value::from(timed.request.reply.clone()?)))
+        Some((timed.row.index.to_string(), Value::from(replies.remove(&timed.row.index)?)))
     };
-    if run.requests.is_empty() {
-        return None;
-    }
-    run.successes().map(text).collect::<Option<serde_json::Map<_, _>>>().map(Value::from)
+    let texts = run.successes().map(text).collect::<Option<serde_json::Map<_, _>>>();
+    Ok(texts.filter(|_| !run.requests.is_empty()).map(Value::from))
 }

@@ -1,5 +1,6 @@
 //! vLLM's benchmarks, and SGLang's, which began as a copy of them.
 
+mod arrays;
 mod console;
 mod latencies;
 mod offline;
@@ -7,6 +8,7 @@ mod read;
 mod requests;
 mod write;
 
+pub use arrays::write_vllm_result;
 pub(crate) use console::read_console;
 pub use console::vllm_console;
 pub(crate) use offline::{read_offline, read_offline_console};

@@ -1,9 +1,9 @@
 //! The result of `vllm bench serve`, under vLLM's formulas.
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{Distribution, Summary, linear_percentile};
+use tokentime_analysis::{Percentiles, Summary};
 use tokentime_record::{
-    Api, Arrival, Counts, Load, Nanos, PercentileRule, Ramp, RunTime, Slo, SloMetric, Statistics,
+    Api, Arrival, Counts, Load, Nanos, PercentileRule, Ramp, ReadError, Slo, SloMetric, Statistics,
 };
 
 use super::console::METRICS;
@@ -21,8 +21,6 @@ pub struct VllmOptions {
     pub metrics: Vec<String>,
     /// From 0 to 100.
     pub percentiles: Vec<f64>,
-    /// Adds the per-request arrays of a detailed result.
-    pub detailed: bool,
 }
 
 impl VllmOptions {
@@ -42,18 +40,17 @@ impl Default for VllmOptions {
             metadata: Vec::new(),
             metrics,
             percentiles: vec![99.0],
-            detailed: true,
         }
     }
 }
 
-pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
+/// All but the lists that have an item for each request, which `write_vllm_result` adds.
+pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Result<Value, ReadError> {
     let parts = [
         settings(run.summary, options),
         ramp(run.summary),
         totals(run),
         inputs(run),
-        arrays(run, options.detailed),
         speculation(run.summary),
     ];
     let members = parts.into_iter().filter_map(|part| match part {
@@ -65,10 +62,10 @@ pub fn vllm_result(run: &Measured, options: &VllmOptions) -> Value {
     for metric in VllmOptions::metric_names() {
         let is_asked = options.metrics.iter().any(|name| name == metric);
         if is_asked && (has_cap || !metric.contains("client_queue")) {
-            result.extend(statistics(run, metric, &options.percentiles));
+            result.extend(statistics(run, metric, &options.percentiles)?);
         }
     }
-    result.into()
+    Ok(result.into())
 }
 
 fn settings(summary: &Summary, options: &VllmOptions) -> Value {
@@ -181,45 +178,6 @@ fn meets(timed: &MeasuredRequest, slo: Slo) -> bool {
     }
 }
 
-fn arrays(run: &Measured, detailed: bool) -> Value {
-    if run.requests.is_empty() {
-        return Value::Null;
-    }
-    let per_request =
-        |of: &dyn Fn(&MeasuredRequest) -> Value| Value::from_iter(run.requests.iter().map(of));
-    let spans = |of: fn(&MeasuredRequest) -> Option<Nanos>| {
-        per_request(&|timed| of(timed).map(Nanos::secs).into())
-    };
-    let mut arrays = json!({"latencies": spans(|timed| timed.row.e2e()), "queue_times": spans(|timed| timed.row.client_wait())});
-    if !detailed {
-        return arrays;
-    }
-    arrays["input_lens"] = per_request(&|timed| timed.request.input_tokens.into());
-    arrays["output_lens"] =
-        per_request(&|timed| if timed.is_ok() { timed.row.output_tokens.into() } else { 0.into() });
-    arrays["ttfts"] = spans(|timed| timed.row.ttft());
-    arrays["itls"] = per_request(&|timed| {
-        timed.request.gaps.iter().map(|&gap| Nanos::new(gap).secs()).collect()
-    });
-    arrays["start_times"] =
-        spans(|timed| timed.row.sent.filter(|_| timed.row.has_start)?.since(RunTime::START));
-    arrays["generated_texts"] = per_request(&|timed| timed.request.reply.clone().into());
-    arrays["errors"] = per_request(&|timed| match &timed.row.error {
-        Some(failure) => failure.message.as_str().into(),
-        None if timed.is_ok() => "".into(),
-        None => json!(timed.row.status),
-    });
-    if run
-        .requests
-        .iter()
-        .any(|timed| timed.request.server.queue.or(timed.request.server.prefill).is_some())
-    {
-        arrays["server_queue_times"] = spans(|timed| timed.request.server.queue);
-        arrays["server_ttfts"] = spans(|timed| timed.request.server.prefill);
-    }
-    arrays
-}
-
 fn speculation(summary: &Summary) -> Value {
     let Some(figures) =
         summary.speculation.as_ref().filter(|figures| figures.drafted_tokens.is_some())
@@ -237,39 +195,44 @@ fn speculation(summary: &Summary) -> Value {
     })
 }
 
-/// The sorted milliseconds of the successes, and what a summary states instead.
-fn values(run: &Measured, metric: &str) -> (Vec<f64>, Option<Statistics>) {
+/// Of the successes, and what a summary states instead. `shares` are those of the percentiles.
+fn distribution(
+    run: &Measured,
+    metric: &str,
+    shares: &[f64],
+) -> Result<(Option<Percentiles>, Option<Statistics>), ReadError> {
     let known = &run.summary.latency_stats;
     let spans = |of: fn(&MeasuredRequest) -> Option<Nanos>| {
         run.sorted(|timed| of(timed).map(Nanos::millis))
     };
-    match metric {
+    let (sorted, stated) = match metric {
         "ttft" => (spans(|timed| timed.row.ttft()), known.ttft),
         "tpot" => (run.sorted(|timed| timed.tpot_ms()), known.tpot),
         "e2el" => (spans(|timed| timed.row.e2e()), known.e2e),
         "client_queue_time" => (spans(|timed| timed.row.client_wait()), known.client_wait),
         "e2el_including_client_queue" => (spans(|timed| timed.row.e2e_from_due()), None),
-        _ => {
-            let gaps = run.successes().flat_map(|timed| &timed.request.gaps);
-            let mut gaps: Vec<f64> = gaps.map(|&gap| Nanos::new(gap).millis()).collect();
-            gaps.sort_unstable_by(f64::total_cmp);
-            (gaps, known.itl)
-        }
-    }
+        _ => return Ok((Percentiles::of_nanos(shares, |add| run.for_each_gaps(add))?, known.itl)),
+    };
+    Ok((Percentiles::of_sorted(shares, &sorted), stated))
 }
 
-fn statistics(run: &Measured, metric: &str, percentiles: &[f64]) -> Vec<(String, Value)> {
-    let (sorted, stated) = values(run, metric);
-    let all = Distribution::of(sorted.iter().copied())
-        .map_or(run.stated(stated, PercentileRule::Linear), Into::into);
-    let percentile = |&share: &f64| {
+fn statistics(
+    run: &Measured,
+    metric: &str,
+    percentiles: &[f64],
+) -> Result<Vec<(String, Value)>, ReadError> {
+    let shares = Vec::from_iter(percentiles.iter().map(|percent| percent / 100.0));
+    let (measured, stated) = distribution(run, metric, &shares)?;
+    let all =
+        measured.as_ref().map_or(run.stated(stated, PercentileRule::Linear), |own| own.all.into());
+    let percentile = |(position, &percent): (usize, &f64)| {
         let stated = [(50.0, all.p50), (90.0, all.p90), (95.0, all.p95), (99.0, all.p99)];
         let stated =
-            stated.into_iter().find(|&(known, _)| known == share).and_then(|(_, figure)| figure);
-        (format!("p{share}"), linear_percentile(&sorted, share / 100.0).or(stated))
+            stated.into_iter().find(|&(known, _)| known == percent).and_then(|(_, figure)| figure);
+        (format!("p{percent}"), measured.as_ref().map(|own| own.chosen[position]).or(stated))
     };
     let fixed = [("mean", all.mean), ("median", all.p50), ("std", all.std)]
         .map(|(name, figure)| (name.to_owned(), figure));
-    let named = fixed.into_iter().chain(percentiles.iter().map(percentile));
-    named.map(|(name, figure)| (format!("{name}_{metric}_ms"), figure.into())).collect()
+    let named = fixed.into_iter().chain(percentiles.iter().enumerate().map(percentile));
+    Ok(named.map(|(name, figure)| (format!("{name}_{metric}_ms"), figure.into())).collect())
 }

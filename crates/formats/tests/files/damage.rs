@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tokentime_formats::{
-    VllmOptions, trtllm_console, trtllm_report, trtllm_requests, vllm_console, vllm_result,
+    VllmOptions, trtllm_console, trtllm_report, trtllm_requests, vllm_console,
 };
 
 use crate::*;
@@ -89,7 +89,7 @@ proptest! {
             for run in try_read(&damaged).unwrap_or_default() {
                 let got = summary(&run);
                 prop_assert!(!format!("{}{}", got["latency_ms"], got["throughput"]).contains(":-"), "{damaged}");
-                written(&run, |run| (vllm_console(&vllm_result(run, &VllmOptions::default())), trtllm_console(&trtllm_report(run)), trtllm_requests(run)));
+                written(&run, |run| (vllm_console(&vllm_result(run, &VllmOptions::default())), trtllm_console(&trtllm_report(run)), trtllm_requests(run).unwrap()));
             }
         }
     }

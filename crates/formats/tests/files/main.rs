@@ -38,7 +38,14 @@ fn summary(run: &Run) -> Value {
 }
 
 fn written<T>(run: &Run, write: impl FnOnce(&Measured) -> T) -> T {
-    write(&Measured::new(run, &analyse(run).unwrap()).unwrap())
+    write(&Measured::new(run, &analyse(run).unwrap()))
+}
+
+/// The whole of a detailed result.
+fn vllm_result(run: &Measured, options: &tokentime_formats::VllmOptions) -> Value {
+    let (result, mut file) = (tokentime_formats::vllm_result(run, options).unwrap(), Vec::new());
+    tokentime_formats::write_vllm_result(run, &result, true, &mut file).unwrap();
+    serde_json::from_slice(&file).unwrap()
 }
 
 /// Each row is a JSON pointer and its value; NaN stands for null.

@@ -51,7 +51,7 @@ fn a_request_that_did_not_end_is_written_as_no_success() {
     let run = &read(json!({"benchmarks": [{"metrics": metrics, "requests": requests}]}))[0];
     expect(&summary(run), &[("/tokens/output", 8.0), ("/latency_ms/ttft/mean", 500.0)]);
     expect(
-        &written(run, |run| tokentime_formats::vllm_result(run, &Default::default())),
+        &written(run, |run| crate::vllm_result(run, &Default::default())),
         &[("/failed", 1.0), ("/total_output_tokens", 5.0), ("/mean_ttft_ms", 250.0)],
     );
     expect(

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tokentime_formats::{VllmOptions, trtllm_console, vllm_result};
+use tokentime_formats::{VllmOptions, trtllm_console};
 
 use crate::*;
 

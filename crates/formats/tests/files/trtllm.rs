@@ -49,7 +49,7 @@ fn without_streaming_there_is_no_ttft_and_no_tpot() {
     expect(&summary(&run), &[("/latency_ms/ttft", ABSENT), ("/latency_ms/e2e/min", 81.0)]);
     assert_eq!(written(&run, trtllm_report).get("streaming_metrics"), None);
     expect(
-        &written(&run, trtllm_requests).unwrap(),
+        &written(&run, trtllm_requests).unwrap().unwrap(),
         &[
             ("/0/first_token_timestamp", -1.0),
             ("/0/intertoken_latency", ABSENT),
@@ -112,7 +112,7 @@ fn the_report_and_the_requests_agree_with_trtllm_benchs_own() {
         }
     }
     expect(
-        &written(&run, trtllm_requests).unwrap()[1],
+        &written(&run, trtllm_requests).unwrap().unwrap()[1],
         &[
             ("/decode_iteration", 15.0),
             ("/num_generated_tokens", 32.0),

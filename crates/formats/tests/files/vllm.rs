@@ -1,5 +1,5 @@
 use serde_json::json;
-use tokentime_formats::{VllmOptions, vllm_console, vllm_result};
+use tokentime_formats::{VllmOptions, vllm_console};
 
 use crate::*;
 

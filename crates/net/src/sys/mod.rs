@@ -4,10 +4,12 @@ std::cfg_select! {
     all(target_os = "linux", not(feature = "portable")) => {
         mod linux;
         use linux as system;
+        pub const HAS_KERNEL_STAMPS: bool = true;
     }
     _ => {
         mod portable;
         use portable as system;
+        pub const HAS_KERNEL_STAMPS: bool = false;
     }
 }
 

@@ -19,6 +19,10 @@ pub enum WriteError {
     InUse(PathBuf),
     #[error("cannot write the run to {}: {source}; free some space there or give ‹out› another folder", folder.display())]
     Io { folder: PathBuf, source: io::Error },
+    #[error(
+        "tokentime's writer crashed, so the run is stored only in part; please report this bug"
+    )]
+    Crashed,
 }
 
 const BUFFER_BYTES: usize = 64 << 10;

@@ -1,10 +1,11 @@
 //! What `vllm bench serve` writes: its result file, and its timeline.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tokentime_formats::VllmOptions;
+use tokentime_formats::{Measured, VllmOptions, write_vllm_result};
 use tokentime_record::Run;
 use tokentime_report::{Format, Layout};
 use tokentime_runner::Result;
@@ -38,13 +39,19 @@ impl Saving {
 pub(super) fn write(
     args: &Args,
     named: Option<&Path>,
+    run: &Measured,
     result: &Value,
     run_folder: &Path,
 ) -> Result<()> {
     let path = named.map_or_else(|| default_path(args, result), PathBuf::from);
     if args.result.saves() {
-        save(&path, result, args.result.append_result)
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        let write =
+            |out: &mut dyn Write| write_vllm_result(run, result, args.result.save_detailed, out);
+        let saved = match args.result.append_result {
+            true => result_file::append_line(&path, write),
+            false => result_file::replace(&path, write),
+        };
+        saved.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         say(&format!("Wrote {}.", path.display()));
     }
     if args.result.plot_timeline {
@@ -85,7 +92,6 @@ pub(super) fn options(
             .ok_or("write each --metadata as KEY=VALUE")?,
         metrics,
         percentiles: args.result.metric_percentiles.clone(),
-        detailed: args.result.save_detailed,
     })
 }
 
@@ -115,12 +121,4 @@ fn default_path(args: &Args, result: &Value) -> PathBuf {
     let mut names =
         [String::new()].into_iter().chain((2..).map(|number| format!("-{number}"))).map(path);
     names.find(|path| !path.exists()).unwrap_or_default()
-}
-
-fn save(path: &Path, result: &Value, appends: bool) -> std::io::Result<()> {
-    if appends {
-        result_file::append_line(path, &result.to_string())
-    } else {
-        result_file::replace(path, |out| write!(out, "{result}"))
-    }
 }

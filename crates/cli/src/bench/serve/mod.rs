@@ -36,8 +36,8 @@ pub(super) fn main(args: &Args, model: Option<&String>) -> Result<Exit> {
         spec.out = Some(folder.clone());
     }
     stand_in(&spec, !args.disable_tqdm, &[("--result-filename", named.as_deref())], &|run, _| {
-        let result = vllm_result(run, &options);
-        files::write(args, named.as_deref(), &result, &folder)?;
+        let result = vllm_result(run, &options)?;
+        files::write(args, named.as_deref(), run, &result, &folder)?;
         Ok(vllm_console(&result))
     })
 }

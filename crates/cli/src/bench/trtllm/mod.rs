@@ -6,6 +6,7 @@ mod sampler;
 
 use std::path::Path;
 
+use tokentime_formats::{trtllm_console, trtllm_report};
 use tokentime_record::{Api, Nanos};
 use tokentime_runner::{Result, RunSpec};
 use tokentime_workload::{Dataset, Selection};
@@ -15,7 +16,7 @@ pub(super) use flags::{GlobalArgs, LatencyArgs, ThroughputArgs};
 use super::{Server, TIMEOUT, stand_in, warmup_of};
 use crate::destination::Files;
 use crate::exit::Exit;
-use crate::output::{ForeignFormat, deliver_text, foreign, say};
+use crate::output::{ForeignFormat, deliver, say, write_foreign};
 use flags::SharedArgs;
 
 /// What either command asks for.
@@ -89,10 +90,10 @@ impl Benchmark<'_> {
         stand_in(&spec, self.global.shows_progress(), &files, &|run, summary| {
             for ((_, file), format) in files.into_iter().zip(formats) {
                 if file.is_some() && summary.requests.ok > 0 {
-                    deliver_text(file, &foreign(format, run)?)?;
+                    deliver(file, |out| write_foreign(format, run, out))?;
                 }
             }
-            foreign(ForeignFormat::TrtllmText, run)
+            Ok(trtllm_console(&trtllm_report(run)))
         })
     }
 
