@@ -4,6 +4,7 @@
 mod clock;
 mod limits;
 mod poller;
+mod prefetch;
 mod stream;
 mod sys;
 mod tls;
@@ -11,6 +12,7 @@ mod tls;
 pub use clock::Clock;
 pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
+pub use prefetch::prefetch;
 pub use stream::{Buffers, Listener, Received, Stream};
 pub use sys::{
     HAS_KERNEL_STAMPS, KernelStamps, clock_error, clock_id, lower_thread_priority,

@@ -9,7 +9,7 @@ use mio::net::{TcpListener, TcpStream};
 use socket2::{Domain, Socket, Type};
 use tokentime_record::{Nanos, RunTime};
 
-use crate::{Clock, Poller, TlsClient, TlsServer, sys};
+use crate::{Clock, Poller, TlsClient, TlsServer, prefetch, sys};
 
 /// The most that one read takes, so that one connection cannot hold up the others.
 const READ_BYTES: usize = 64 << 10;
@@ -122,6 +122,10 @@ impl Stream {
         self.queue(&[head, &body[..start]])
     }
 
+    pub fn has_unsent(&self) -> bool {
+        !self.out.is_empty()
+    }
+
     /// Sends the start of what is queued. That is all of it, unless there is much.
     /// Says whether much is left.
     pub fn flush_start(&mut self) -> io::Result<bool> {
@@ -156,6 +160,7 @@ impl Stream {
         clock: &mut Clock,
         after: RunTime,
     ) -> io::Result<Option<Received<'a>>> {
+        self.tls.as_deref().inspect(|tls| prefetch(*tls));
         let (count, stamp) = match sys::receive(&self.tcp, &mut buffers.raw) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             result => result?,

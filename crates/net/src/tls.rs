@@ -27,7 +27,10 @@ pub enum TlsError {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly anywhere")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // By default P-384 comes first, which costs each connection over 1 ms at both ends.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }.into()
 }
 
 fn unusable(path: &Path, cause: impl ToString) -> TlsError {
@@ -101,7 +104,10 @@ pub struct TlsServer(Arc<ServerConfig>);
 impl TlsServer {
     pub fn new(chain: &Path, key: &Path) -> Result<Self, TlsError> {
         let key = PrivateKeyDer::from_pem_file(key).map_err(|e| unusable(key, e))?;
-        let builder = ServerConfig::builder_with_provider(provider())
+        // rustls would insist on P-384 if it had it. OpenSSL and Go take the client's X25519.
+        let mut usual = Arc::unwrap_or_clone(provider());
+        usual.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        let builder = ServerConfig::builder_with_provider(usual.into())
             .with_safe_default_protocol_versions()?;
         Ok(Self(builder.with_no_client_auth().with_single_cert(certificates(chain)?, key)?.into()))
     }

@@ -66,9 +66,9 @@ impl Connection {
         self.stream.flush()
     }
 
-    /// Under HTTP/2 a read can open the flow-control window, so there may be bytes to send after any read.
-    pub(crate) fn may_write_after_read(&self) -> bool {
-        self.http2.is_some()
+    /// Besides a request, that may be an answer to the peer, or what HTTP/2's flow control held back.
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.stream.has_unsent()
     }
 
     /// Reads once, as `Stream::read` does. The bytes are HTTP/1.1.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tokentime_net::{Clock, LARGE_BUFFER_BYTES, return_large_buffers};
+use tokentime_net::{Clock, LARGE_BUFFER_BYTES, lower_thread_priority, return_large_buffers};
 use tokentime_record::{Load, TextHash};
 use tokentime_wire::{Input, Structure};
 use tokentime_workload::{Prompt, TokenizerError};
@@ -54,6 +54,7 @@ pub(super) fn feed(
     shared: &Shared,
     clock: Clock,
 ) -> Result<(), TokenizerError> {
+    lower_thread_priority();
     let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
     let initial = initial_prompts(phase.load, plan.burst).min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
@@ -71,6 +72,8 @@ pub(super) fn feed(
         if made == initial {
             shared.ready(clock.now());
         }
+        // Even at a low priority it may keep a core for milliseconds, while tokens wait to be read.
+        std::thread::yield_now();
     }
     Ok(())
 }

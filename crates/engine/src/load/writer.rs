@@ -11,7 +11,8 @@ use super::Plan;
 use super::progress::LiveTotals;
 
 /// The writer polls its queue this often, so that a worker never makes a system call to wake it.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A longer wait would let a whole wave of replies gather in memory.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) enum Message {
     Ended(Box<(Request, Trace)>),
@@ -27,6 +28,7 @@ pub(super) fn write(
     plan: &Plan,
     live_totals: &Mutex<LiveTotals>,
 ) -> Result<(), WriteError> {
+    tokentime_net::lower_thread_priority();
     let live_totals = || live_totals.lock().unwrap_or_else(PoisonError::into_inner);
     loop {
         match messages.try_recv() {

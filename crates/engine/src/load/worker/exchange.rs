@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::io;
 
-use tokentime_net::{Ready, is_tls_error};
+use tokentime_net::{Ready, is_tls_error, prefetch};
 use tokentime_record::{Entry, ErrorKind, Failure, Nanos, RunTime};
 use tokentime_wire::{Outcome, Stamp};
 
 use super::Worker;
+use super::backlog::Read;
 use super::job::Job;
 use crate::Route;
 use crate::load::shared::Evidence;
@@ -85,10 +86,9 @@ impl Worker<'_> {
                 Err(failure) => self.fail_to_connect(key, failure),
             };
         }
-        if let Some(job) = pooled
-            .job
-            .as_mut()
-            .filter(|job| job.is_writing || pooled.connection.may_write_after_read())
+        if pooled.connection.has_unsent()
+            && !socket.closing
+            && let Some(job) = &mut pooled.job
             && let Err(error) = job.write(&mut pooled.connection)
         {
             return self.write_failed(key, &error);
@@ -98,29 +98,59 @@ impl Worker<'_> {
         }
     }
 
-    /// The path of every token: one read, one parse, no lock and no allocation.
+    /// The first half of a token's path: one read, no lock and no allocation.
     fn read(&mut self, socket: Ready, after: RunTime) {
-        let key = socket.key;
         let pool = &mut *self.pool;
-        let pooled = &mut pool.connections[key];
-        let read = match pooled.connection.read(&mut pool.buffers, &mut pool.poller.clock, after) {
-            Ok(Some(read)) => read,
-            Ok(None) => return,
-            Err(error) => return self.on_disconnect(key, Some(&error)),
+        let pooled = &mut pool.connections[socket.key];
+        pooled.job.as_deref().inspect(|job| prefetch(&job.reply));
+        let nothing = Read {
+            key: socket.key,
+            serial: pooled.serial,
+            after,
+            at: after,
+            lag: None,
+            is_cut_short: false,
+            is_quiet: false,
+            ending: None,
         };
-        let closed = read.closed;
-        let has_more = read.more || socket.closing;
+        match pooled.connection.read(&mut pool.buffers, &mut pool.poller.clock, after) {
+            Ok(None) => {}
+            Err(error) => self.backlog.push(Read { ending: Some(Err(error)), ..nothing }, &[]),
+            Ok(Some(received)) => {
+                let has_more = received.more || socket.closing;
+                let read = Read {
+                    at: received.arrived.unwrap_or(received.read_at),
+                    lag: received.arrived.map(|arrived| received.read_at.past(arrived)),
+                    is_cut_short: received.more,
+                    is_quiet: !has_more && !received.closed,
+                    ending: received.closed.then_some(Ok(())),
+                    ..nothing
+                };
+                self.backlog.push(read, received.bytes);
+                if has_more && !received.closed {
+                    self.unread.push((socket, after));
+                }
+            }
+        }
+    }
+
+    /// The second half: one parse of the oldest read.
+    pub(super) fn parse(&mut self) {
+        let Some((read, bytes)) = self.backlog.pop() else { return };
+        let Read { key, at, lag, .. } = read;
+        let pooled = self.pool.connections.get_mut(key).filter(|own| own.serial == read.serial);
+        let Some(pooled) = pooled else { return };
         match &mut pooled.job {
-            _ if read.bytes.is_empty() => {}
+            _ if bytes.is_empty() => {}
             // A server that sends something without a request, such as a 408, is about to close.
             None => return self.on_disconnect(key, None),
             Some(job) => {
-                let at = read.arrived.unwrap_or(read.read_at);
-                let earliest = after.max(job.request.sent.unwrap_or(after));
-                let lag = read.arrived.map(|arrived| read.read_at.past(arrived));
-                let stamp = Stamp { at, slack: at.past(earliest), lag, cut_short: read.more };
-                if let Some(outcome) = job.reply.feed(read.bytes, stamp) {
-                    let reusable = outcome.reusable && !(closed || has_more || job.is_writing);
+                let earliest = read.after.max(job.request.sent.unwrap_or(read.after));
+                let stamp =
+                    Stamp { at, slack: at.past(earliest), lag, cut_short: read.is_cut_short };
+                if let Some(outcome) = job.reply.feed(bytes, stamp) {
+                    let reusable =
+                        outcome.reusable && read.is_quiet && !pooled.connection.has_unsent();
                     return self.end_exchange(key, Outcome { reusable, ..outcome }, at);
                 }
                 if job.reply.is_accepted() {
@@ -132,10 +162,8 @@ impl Worker<'_> {
                 }
             }
         }
-        if closed {
-            self.on_disconnect(key, None);
-        } else if has_more {
-            self.unread.push((socket, after));
+        if let Some(ending) = read.ending {
+            self.on_disconnect(key, ending.as_ref().err());
         }
     }
 
@@ -234,10 +262,10 @@ impl Worker<'_> {
     /// Ends the request if its deadline has passed. Otherwise stores a checkpoint of it.
     pub(super) fn on_timer(&mut self, key: usize, index: u64) {
         let now = self.now();
-        let polled_at = self.pool.poller.polled_at();
+        let parsed_until = self.parsed_until();
         let job = self.pool.connections.get_mut(key).and_then(|pooled| pooled.job.as_mut());
         let Some(job) = job.filter(|job| job.request.index == index) else { return };
-        if polled_at < job.deadline {
+        if parsed_until < job.deadline {
             self.timers.push(Reverse((job.deadline.min(now + CHECKPOINT_INTERVAL), key, index)));
             if let Some(checkpoint) = job.checkpoint(now) {
                 self.send_to_writer(Message::Checkpoint(checkpoint));
@@ -270,6 +298,9 @@ impl Worker<'_> {
 
     /// Closes every connection that is in use, and records its request as unfinished.
     pub(super) fn abandon(&mut self) {
+        while self.backlog.since().is_some() {
+            self.parse();
+        }
         let busy: Vec<usize> = self
             .pool
             .connections

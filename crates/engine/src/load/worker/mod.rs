@@ -1,5 +1,6 @@
 //! A measuring thread: one event loop over its own connections.
 
+mod backlog;
 mod connect;
 mod exchange;
 mod job;
@@ -11,19 +12,24 @@ use std::collections::BinaryHeap;
 use std::io;
 use std::sync::mpsc::Sender;
 
-use tokentime_net::Ready;
+use tokentime_net::{HAS_KERNEL_STAMPS, Ready};
 use tokentime_record::{Bound, Entry, Load, Nanos, RunTime, WorkerSample};
 
 use super::Plan;
 use super::dispatcher::Next;
 use super::shared::Shared;
 use super::writer::Message;
+use backlog::Backlog;
 pub(super) use pool::Pool;
 pub(super) use sessions::Sessions;
 
 /// With requests in flight the sockets are looked at this often, even if nothing comes.
 /// A longer gap then means that the client was paused, and not that the server was quiet.
 const HEARTBEAT: Nanos = Nanos::from_millis(1);
+/// With many streams, the replies themselves bring a look before nearly every token, and most
+/// heartbeats would only cost a timer and a wake-up.
+const MANY_STREAMS: usize = 128;
+const SLOW_HEARTBEAT: Nanos = Nanos::from_millis(8);
 /// With nothing in flight, a worker wakes only to notice the end of the duration.
 const IDLE_HEARTBEAT: Nanos = Nanos::from_millis(20);
 /// How often a worker logs how busy it was.
@@ -32,6 +38,8 @@ const SAMPLE_INTERVAL: Nanos = Nanos::from_secs(1);
 const TASKS_PER_PASS: usize = 32;
 /// Nor can large requests: a pass sends no more of them after this long.
 const SENDING_PER_PASS: Nanos = Nanos::from_millis(2);
+/// A pass parses about this much, some 50 events, before it looks at the sockets again.
+const PARSED_BYTES_PER_PASS: usize = 16 << 10;
 /// More connection attempts at one time could overflow the server's accept queue.
 const MAX_PENDING_CONNECTS: usize = 128;
 /// If no connection opens for this long, the rest are left to the requests that need them.
@@ -58,6 +66,7 @@ pub(super) struct Worker<'a> {
     timers: BinaryHeap<Reverse<(RunTime, usize, u64)>>,
     /// Connections with more to read, and the time that their bytes came after.
     unread: Vec<(Ready, RunTime)>,
+    backlog: Backlog,
     in_flight: usize,
     sessions: Sessions,
     /// When to ask the dispatcher next; `None` once it has nothing more.
@@ -90,6 +99,7 @@ impl<'a> Worker<'a> {
             messages,
             timers: BinaryHeap::new(),
             unread: Vec::new(),
+            backlog: Backlog::default(),
             in_flight: 0,
             sessions,
             dispatch_at: None,
@@ -125,6 +135,11 @@ impl<'a> Worker<'a> {
     fn must_stop(&self) -> bool {
         self.shared.is_over()
             || self.cutoff.is_some_and(|cutoff| self.pool.poller.polled_at() >= cutoff)
+    }
+
+    /// All that had arrived by this time has been parsed.
+    fn parsed_until(&self) -> RunTime {
+        self.backlog.since().unwrap_or(self.pool.poller.polled_at())
     }
 
     /// Opens this worker's share of the connections before the clock starts.
@@ -173,26 +188,44 @@ impl<'a> Worker<'a> {
             unread.into_iter().chain(ready.drain(..).map(|socket| (socket, after)))
         {
             self.on_ready(socket, after);
-            // A long batch of reads must not hold up a schedule. Without one, reads come first:
-            // a late send is recorded as such, but a late read blurs a token's time.
-            if matches!(self.load, Load::Open { .. }) {
-                self.dispatch(1);
+            while self.backlog.is_full() {
+                self.parse();
             }
+            self.keep_schedule();
+        }
+        let left = self.backlog.held_bytes().saturating_sub(PARSED_BYTES_PER_PASS);
+        while self.backlog.held_bytes() > left {
+            self.parse();
+            self.keep_schedule();
         }
         self.run_timers();
         Ok(())
+    }
+
+    /// A long batch of reads must not hold up a schedule. Without one, reads come first:
+    /// a late send is recorded as such, but a late read blurs a token's time.
+    fn keep_schedule(&mut self) {
+        if matches!(self.load, Load::Open { .. }) {
+            self.dispatch(1);
+        }
     }
 
     /// Waits for the next thing to do, and adds the time since the last wait to the worker's sample.
     /// True if another thread woke it.
     fn wait(&mut self, ready: &mut Vec<Ready>) -> io::Result<bool> {
         let now = self.now();
-        let heartbeat = now + if self.in_flight > 0 { HEARTBEAT } else { IDLE_HEARTBEAT };
+        let heartbeat = now
+            + match self.in_flight {
+                0 => IDLE_HEARTBEAT,
+                MANY_STREAMS.. if HAS_KERNEL_STAMPS => SLOW_HEARTBEAT,
+                _ => HEARTBEAT,
+            };
         let timer = self.timers.peek().map(|&Reverse((at, ..))| at);
         let next_turn = self.sessions.next_due();
         let next_task =
             [timer, self.dispatch_at, next_turn].into_iter().flatten().fold(heartbeat, Ord::min);
-        let deadline = if self.unread.is_empty() { next_task } else { now };
+        let has_work = !self.unread.is_empty() || self.backlog.since().is_some();
+        let deadline = if has_work { now } else { next_task };
         let woken = self.pool.poller.wait(deadline, ready)?;
         let busy = now.past(self.woke);
         let woke = self.now();
@@ -248,7 +281,7 @@ impl<'a> Worker<'a> {
         // A timer waits until the sockets have been looked at: the reply may already be there.
         for _ in 0..TASKS_PER_PASS {
             match self.timers.peek() {
-                Some(&Reverse((at, key, index))) if at <= self.pool.poller.polled_at() => {
+                Some(&Reverse((at, key, index))) if at <= self.parsed_until() => {
                     self.timers.pop();
                     self.on_timer(key, index);
                 }

@@ -21,6 +21,8 @@ pub(super) struct PooledConnection {
     /// Its index among the plan's routes.
     pub(super) route: usize,
     pub(super) socket: SocketAddr,
+    /// No other connection of the pool has had it, as one may have had its key.
+    pub(super) serial: u64,
     opened: RunTime,
     has_served: bool,
 }
@@ -39,6 +41,7 @@ pub(in crate::load) struct Pool {
     /// For each route, open connections with no request; the latest used is last.
     idle: Vec<Vec<usize>>,
     stale_in_a_row: u32,
+    opened: u64,
     /// Stopping short of the limit on open files leaves some for storing the run.
     max_connections: usize,
 }
@@ -56,6 +59,7 @@ impl Pool {
             connections: Slab::new(),
             idle: vec![Vec::new(); routes],
             stale_in_a_row: 0,
+            opened: 0,
             max_connections,
         })
     }
@@ -69,11 +73,13 @@ impl Pool {
             ));
         }
         let connection = Connection::start(socket, &self.poller, self.connections.vacant_key())?;
+        self.opened += 1;
         Ok(self.connections.insert(PooledConnection {
             connection,
             job: None,
             route,
             socket,
+            serial: self.opened,
             opened: self.poller.clock.now(),
             has_served: false,
         }))
