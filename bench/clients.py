@@ -26,6 +26,7 @@ class Load:
     streams: int
     tokens: int = 100
     waves: int = 3
+    input_tokens: int = 128
 
     @property
     def requests(self) -> int:
@@ -58,7 +59,8 @@ def run_tokentime(server: Simulator, flags: str, disturb: Disturbance | None = N
 
 
 def closed_loop(load: Load) -> str:
-    return f"--concurrency {load.streams} --requests {load.requests} --output-tokens {load.tokens}"
+    lengths = f"--input-tokens {load.input_tokens} --output-tokens {load.tokens}"
+    return f"--concurrency {load.streams} --requests {load.requests} {lengths}"
 
 
 def tokentime(server: Simulator, load: Load) -> Measured:
@@ -66,7 +68,8 @@ def tokentime(server: Simulator, load: Load) -> Measured:
 
 
 def floor(server: Simulator, load: Load) -> Measured:
-    numbers = [server.url.rsplit(":")[-1], load.streams, load.requests, load.tokens]
+    port = server.url.rsplit(":")[-1]
+    numbers = [port, load.streams, load.requests, load.input_tokens, load.tokens]
     cost = weigh([FLOOR, *map(str, numbers)], server.folder)
     lines = map(json.loads, cost.output.splitlines())
     return Measured(cost, {name: between(times) for name, times in lines})
@@ -75,7 +78,8 @@ def floor(server: Simulator, load: Load) -> Measured:
 def vllm(server: Simulator, load: Load) -> Measured:
     """It gets ready-made prompts and a tiny tokenizer, so that neither counts against it."""
     (server.folder / "tokenizer.json").write_text(json.dumps(TINY_TOKENIZER))
-    prompts = (json.dumps({"prompt": f"{n}{' word' * 127}"}) for n in range(load.requests))
+    words = " word" * (load.input_tokens - 1)
+    prompts = (json.dumps({"prompt": f"{n}{words}"}) for n in range(load.requests))
     (server.folder / "prompts.jsonl").write_text("\n".join(prompts))
     line = (
         f"bench serve --backend openai-chat --base-url {server.url} --model simulated "

@@ -32,7 +32,7 @@ mod toml_file;
 
 use std::ffi::OsString;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokentime_runner::Result;
 
 use command_line::CommandLine;
@@ -58,6 +58,7 @@ Exit status: 0 done; 1 no request succeeded, or a gate failed; 2 wrong usage, or
 cannot be read or written; 130 interrupted.";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Measure one load against a server, store the run and print its report
     #[command(after_help = run::EXAMPLES)]
@@ -91,12 +92,19 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Only the command that is used gets its flags: all of them would take over a megabyte.
 fn cli() -> clap::Command {
-    let mut cli = Cli::command().mut_subcommand("bench", bench::with_both_spellings);
+    let add_bench_flags = |own| bench::with_both_spellings(bench::Args::augment_args(own));
+    let mut cli = Cli::command().mut_subcommand("bench", |own| own.defer(add_bench_flags));
     for command in Measuring::ALL {
-        cli = cli.mut_subcommand(command.name(), |own| flags::add_flags(own, command.table()));
+        cli = cli.mut_subcommand(command.name(), |own| own.defer(add_settings));
     }
     cli
+}
+
+fn add_settings(own: clap::Command) -> clap::Command {
+    let command = Measuring::ALL.into_iter().find(|command| command.name() == own.get_name());
+    flags::add_flags(own, command.map_or(&[], |command| command.table()))
 }
 
 /// The settings of a command that measures, with what `--config` adds.

@@ -3,7 +3,7 @@
 //! One epoll loop, one stamped read for each event, no JSON and no storage until the end. It
 //! uses none of tokentime's code, and understands only the simulator.
 //!
-//! Usage: floor PORT STREAMS REQUESTS TOKENS
+//! Usage: floor PORT STREAMS REQUESTS INPUT_TOKENS OUTPUT_TOKENS
 
 #[cfg(not(target_os = "linux"))]
 fn main() {
@@ -14,11 +14,12 @@ fn main() {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let numbers =
         std::env::args().skip(1).map(|word| word.parse()).collect::<Result<Vec<usize>, _>>()?;
-    let [port, streams, requests, tokens] = numbers[..] else {
-        return Err("usage: floor PORT STREAMS REQUESTS TOKENS".into());
+    let [port, streams, requests, input, output] = numbers[..] else {
+        return Err("usage: floor PORT STREAMS REQUESTS INPUT_TOKENS OUTPUT_TOKENS".into());
     };
     rlimit::increase_nofile_limit(u64::MAX)?;
-    Ok(linux::print(&linux::measure(port as u16, streams, requests, tokens)?)?)
+    let words = " word".repeat(input.saturating_sub(1));
+    Ok(linux::print(&linux::measure(port as u16, streams, requests, &words, output)?)?)
 }
 
 #[cfg(target_os = "linux")]
@@ -43,13 +44,17 @@ mod linux {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
 
-    fn send(mut socket: &TcpStream, number: usize, tokens: usize) -> io::Result<Timed> {
-        let prompt = format!("{number}{}", " word".repeat(127));
+    fn send(
+        mut socket: &TcpStream,
+        number: usize,
+        words: &str,
+        tokens: usize,
+    ) -> io::Result<Timed> {
         let body = format!(
-            r#"{{"stream":true,"stream_options":{{"include_usage":true,"continuous_usage_stats":true}},"max_tokens":{tokens},"messages":[{{"content":"{prompt}"}}]}}"#
+            r#"{{"stream":true,"stream_options":{{"include_usage":true,"continuous_usage_stats":true}},"max_tokens":{tokens},"messages":[{{"content":"{number}{words}"}}]}}"#
         );
         let request = format!(
-            "POST /v1/chat/completions HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}",
+            "POST /v1/chat/completions HTTP/1.1\r\nhost: sim\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
         let mut times = Vec::with_capacity(tokens + 1);
@@ -93,6 +98,7 @@ mod linux {
         port: u16,
         streams: usize,
         requests: usize,
+        words: &str,
         tokens: usize,
     ) -> io::Result<Vec<Timed>> {
         let mut poll = Poll::new()?;
@@ -100,7 +106,7 @@ mod linux {
         let sockets =
             (0..streams).map(|key| connect(port, &poll, key)).collect::<io::Result<Vec<_>>>()?;
         let mut running = (0..streams)
-            .map(|key| send(&sockets[key], key, tokens))
+            .map(|key| send(&sockets[key], key, words, tokens))
             .collect::<io::Result<Vec<_>>>()?;
         let mut buffer = vec![0; 64 << 10];
         let mut control = vec![0; 64];
@@ -125,10 +131,10 @@ mod linux {
                     }
                     times.push(stamp);
                 }
-                if bytes.ends_with(b"\r\n0\r\n\r\n") {
+                if bytes.ends_with(b"0\r\n\r\n") {
                     done.push(std::mem::take(&mut running[key]));
                     if done.len() + streams <= requests {
-                        running[key] = send(&sockets[key], done.len() + streams, tokens)?;
+                        running[key] = send(&sockets[key], done.len() + streams, words, tokens)?;
                     }
                 }
             }

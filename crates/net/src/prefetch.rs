@@ -10,6 +10,7 @@ pub fn prefetch<T>(value: &T) {
 
 #[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code, reason = "every x86-64 has the instruction, and it cannot fault")]
+#[inline]
 fn prefetch_line(address: *const i8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }

@@ -13,8 +13,8 @@ use crate::{Clock, Poller, TlsClient, TlsServer, prefetch, sys};
 
 /// The most that one read takes, so that one connection cannot hold up the others.
 const READ_BYTES: usize = 64 << 10;
-/// A larger send buffer is given back once it is empty.
-const KEPT_BYTES: usize = 1024;
+/// A larger send buffer is given back once it is empty. This holds an event, but not a request.
+const KEPT_BYTES: usize = 512;
 /// A write of more than this takes long enough to blur when its first byte left.
 const START_BYTES: usize = 64 << 10;
 /// A short backlog would drop connections when thousands open at once.

@@ -51,7 +51,8 @@ impl LocalTokenizer {
     /// Takes the file's text.
     pub fn parse(text: &str) -> Result<Self, TokenizerError> {
         let unusable = |cause: tokenizers::Error| TokenizerError(cause.to_string());
-        let mut tokenizer = tokenizers::Tokenizer::from_bytes(text).map_err(unusable)?;
+        // `from_bytes` is generic, so its whole reader would be compiled here a second time.
+        let mut tokenizer: tokenizers::Tokenizer = text.parse().map_err(unusable)?;
         // Some files ask for every text to be cut or padded to a fixed length.
         tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
         Ok(Self(tokenizer))

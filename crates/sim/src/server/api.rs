@@ -121,17 +121,26 @@ fn text_of(value: &Value) -> String {
 }
 
 /// The simulator's tokenizer: each word and each mark of punctuation is a token.
+/// It has no branch, since a slow count would make the tokens of other requests late.
+fn starts_token(before: u8, byte: u8) -> bool {
+    let in_word = |byte: u8| !byte.is_ascii() | byte.is_ascii_alphanumeric();
+    byte.is_ascii_punctuation() | (in_word(byte) & !in_word(before))
+}
+
+/// For each byte, whether a token starts there.
+fn token_marks(text: &str) -> impl Iterator<Item = bool> {
+    let bytes = text.as_bytes();
+    let later = bytes.iter().zip(bytes.get(1..).unwrap_or_default());
+    let first = bytes.first().map(|&byte| starts_token(b' ', byte));
+    first.into_iter().chain(later.map(|(&before, &byte)| starts_token(before, byte)))
+}
+
 fn token_starts(text: &str) -> impl Iterator<Item = usize> {
-    let in_word = |byte: u8| !byte.is_ascii() || byte.is_ascii_alphanumeric();
-    let before = std::iter::once(b' ').chain(text.bytes());
-    let starts = move |&(_, (byte, before)): &(usize, (u8, u8))| {
-        byte.is_ascii_punctuation() || (in_word(byte) && !in_word(before))
-    };
-    text.bytes().zip(before).enumerate().filter(starts).map(|(at, _)| at)
+    token_marks(text).enumerate().filter_map(|(at, starts)| starts.then_some(at))
 }
 
 fn count_tokens(text: &str) -> u32 {
-    token_starts(text).count() as u32
+    token_marks(text).map(u32::from).sum()
 }
 
 /// For each whole block of tokens, a hash of the text up to its end.

@@ -8,8 +8,8 @@ use std::io;
 
 use tokentime_record::{Nanos, RunTime};
 
-/// About 8,000 events. Past it, parsing keeps up with reading.
-const MAX_BYTES: usize = 2 << 20;
+/// About 25,000 events. Past it, nothing more is read until some is parsed.
+const MAX_BYTES: usize = 8 << 20;
 /// More room than this is given back once all is parsed.
 const KEPT_BYTES: usize = 128 << 10;
 

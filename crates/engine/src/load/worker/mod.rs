@@ -183,7 +183,10 @@ impl<'a> Worker<'a> {
         let unread = std::mem::take(&mut self.unread);
         self.take_made_turns();
         self.send_due_turns(TASKS_PER_PASS);
-        self.dispatch(TASKS_PER_PASS);
+        // Most passes have nothing to send, and need not read the clock to see that.
+        if self.dispatch_at.is_some_and(|at| at <= self.woke) {
+            self.dispatch(TASKS_PER_PASS);
+        }
         for (socket, after) in
             unread.into_iter().chain(ready.drain(..).map(|socket| (socket, after)))
         {
