@@ -8,7 +8,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from harness import TOKENTIME, weigh
-from targets import HEADER, OUTLIER, Rows, write_large_run
+from large_run import OUTLIER, write_large_run
+from targets import HEADER, Rows
 
 DRAWN = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 BARS = "JSON.parse(document.querySelector('#timeline script').textContent).bars"

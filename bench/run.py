@@ -2,8 +2,8 @@
 
 Usage: python3 bench/run.py [clients] [targets] [sessions] [report] [page] [recorder] [bound]
 With no name it runs them all.
-Needs Linux, two cores, GNU time and openssl; `page` needs Chromium and Playwright, and
-`recorder` the Python package. It prints Markdown tables; times are in ms.
+Needs Linux, two cores, GNU time and openssl; `clients` needs nginx, `page` Chromium and
+Playwright, and `recorder` the Python package. It prints Markdown tables; times are in ms.
 """
 
 import sys
@@ -16,7 +16,7 @@ PARTS = {
     "clients": ("comparison", "table"),
     "targets": ("targets", "table"),
     "sessions": ("sessions", "table"),
-    "report": ("targets", "report_table"),
+    "report": ("large_run", "table"),
     "page": ("page", "table"),
     "recorder": ("recorder", "table"),
     "bound": ("bound", "table"),

@@ -1,22 +1,16 @@
-"""tokentime's own targets: many streams, pacing, start-up, memory and the speed of `report`."""
+"""tokentime's own targets: many streams, pacing, start-up and memory."""
 
 import json
-import random
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 from statistics import median
 
 from clients import Load, Measured, closed_loop, run_tokentime
-from harness import ROOT, TOKENTIME, json_lines, simulator, weigh
+from harness import TOKENTIME, json_lines, simulator, weigh
 
 Rows = Iterator[list[str]]
 HEADER = ["What", "Target", "Measured"]
-# The one request of the large run that waits nine seconds.
-OUTLIER = 654_321
 
 
 def measure(flags: str, ttft: str = "50ms", itl: str = "20ms") -> Measured:
@@ -79,34 +73,3 @@ def table() -> Rows:
     base = measure(closed_loop(Load(1024))).cost.memory_mb
     yield growth("replies ten times as long", base, Load(1024, tokens=1000))
     yield growth("ten times as many requests", base, Load(1024, waves=30))
-
-
-def write_large_run(folder: Path, requests: int, tokens: int) -> None:
-    """A request each millisecond, shaped like the stored run that the tests keep."""
-    shutil.copytree(ROOT / "crates/cli/tests/runs/format-1", folder)
-    request = next(json_lines(folder / "requests.jsonl"))
-    del request["gaps_ns"]
-    rng = random.Random(1)
-    pool = [[int(rng.gauss(20e6, 2e6)) for _ in range(tokens - 1)] for _ in range(997)]
-    gaps = [(json.dumps(one, separators=(",", ":")), sum(one)) for one in pool]
-    with (folder / "requests.jsonl").open("w") as file:
-        for index in range(requests):
-            text, total = gaps[index % len(gaps)]
-            sent = index * 1_000_000
-            first = sent + rng.randrange(40_000_000, 60_000_000) + (index == OUTLIER) * 9 * 10**9
-            request |= {"index": index, "warmup": False, "output_tokens": tokens}
-            request |= {"asked_output_tokens": tokens, "due_ns": sent, "sent_ns": sent}
-            request |= {"first_token_ns": first, "first_answer_ns": first, "end_ns": first + total}
-            file.write(f'{json.dumps(request, separators=(",", ":"))[:-1]},"gaps_ns":{text}}}\n')
-
-
-def report_table() -> Rows:
-    yield HEADER
-    with tempfile.TemporaryDirectory() as name:
-        write_large_run(Path(name) / "run", 1_000_000, 200)
-        for cores, both in [("two cores", True), ("one core", False)]:
-            cost = weigh([TOKENTIME, *"report run --format json".split()], Path(name), None, both)
-            rate = json.loads(cost.output)["tokens"]["output"] / cost.wall_s / 1e6
-            what = f"`report` on a million requests of 200 tokens, {cores}"
-            found = f"{rate:.0f} million tokens/s, {cost.memory_mb:.0f} MB"
-            yield [what, "≥ 20 million/s, < 500 MB", found]
