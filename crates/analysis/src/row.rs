@@ -273,12 +273,12 @@ impl Row {
 
     /// The steps that had a draft.
     pub fn draft_steps(&self) -> Option<u32> {
-        self.step_counts.draft_steps
+        self.step_counts.draft_steps.get()
     }
 
     /// Tokens drafted, and accepted.
     pub fn drafts(&self) -> (Option<u32>, Option<u32>) {
-        (self.step_counts.drafted, self.step_counts.accepted)
+        (self.step_counts.drafted.get(), self.step_counts.accepted.get())
     }
 
     pub fn longest_gap(&self) -> Option<Nanos> {

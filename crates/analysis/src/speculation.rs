@@ -24,11 +24,27 @@ pub(crate) struct StepCounts {
     /// The first token came alone, as it does from a prefill and does not from a buffer.
     first_token_came_alone: bool,
     pub(crate) event_size: EventSize,
-    pub(crate) drafted: Option<u32>,
-    pub(crate) accepted: Option<u32>,
-    pub(crate) draft_steps: Option<u32>,
+    pub(crate) drafted: MaybeCount,
+    pub(crate) accepted: MaybeCount,
+    pub(crate) draft_steps: MaybeCount,
     /// The engine's own count, which leaves nothing to work out.
-    reported_steps: Option<u32>,
+    reported_steps: MaybeCount,
+}
+
+/// An `Option<u32>` in half the room, since every row has several. It is stored plus one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MaybeCount(u32);
+
+impl MaybeCount {
+    pub(crate) fn get(self) -> Option<u32> {
+        self.0.checked_sub(1)
+    }
+}
+
+impl From<Option<u32>> for MaybeCount {
+    fn from(count: Option<u32>) -> Self {
+        Self(count.map_or(0, |count| count.saturating_add(1)))
+    }
 }
 
 impl StepCounts {
@@ -45,24 +61,26 @@ impl StepCounts {
             first_token_came_alone: first_holds_one
                 && request.gaps.first().is_some_and(|&gap| gap > same_step_ns),
             event_size: EventSize::of(request),
-            drafted: request.server.drafted_tokens,
-            accepted: request.server.accepted_tokens,
-            draft_steps: request.server.draft_steps,
-            reported_steps: request.server.decode_steps,
+            drafted: request.server.drafted_tokens.into(),
+            accepted: request.server.accepted_tokens.into(),
+            draft_steps: request.server.draft_steps.into(),
+            reported_steps: request.server.decode_steps.into(),
         }
     }
 
     /// Whether the server counted its steps or its drafts.
     pub(crate) fn is_counted(self) -> bool {
-        self.accepted.or(self.draft_steps).or(self.reported_steps).is_some()
+        self.accepted.get().or(self.draft_steps.get()).or(self.reported_steps.get()).is_some()
     }
 
     /// Each step gives its accepted tokens and one more. The last may be cut short by the limit,
     /// which the steps that were seen make up for.
     pub(crate) fn steps(self, later_tokens: u32) -> Option<u32> {
-        let counted = self.accepted.map(|accepted| later_tokens.saturating_sub(accepted));
-        let least = counted.unwrap_or(0).max(self.seen_steps).max(self.draft_steps.unwrap_or(0));
-        Some(self.reported_steps.unwrap_or(least).min(later_tokens)).filter(|&steps| steps > 0)
+        let counted = self.accepted.get().map(|accepted| later_tokens.saturating_sub(accepted));
+        let least =
+            counted.unwrap_or(0).max(self.seen_steps).max(self.draft_steps.get().unwrap_or(0));
+        Some(self.reported_steps.get().unwrap_or(least).min(later_tokens))
+            .filter(|&steps| steps > 0)
     }
 }
 
@@ -146,12 +164,12 @@ fn count_steps(
     decoded: f64,
 ) -> Option<(Source, DraftTotals, f64)> {
     let in_replies = DraftTotals {
-        steps: total(scan, |row| row.step_counts.draft_steps),
-        drafted: total(scan, |row| row.step_counts.drafted),
-        accepted: total(scan, |row| row.step_counts.accepted),
+        steps: total(scan, |row| row.step_counts.draft_steps.get()),
+        drafted: total(scan, |row| row.step_counts.drafted.get()),
+        accepted: total(scan, |row| row.step_counts.accepted.get()),
         reached: scan.drafts.reached.clone(),
     };
-    if decoding_rows(scan).all(|row| row.step_counts.reported_steps.is_some()) {
+    if decoding_rows(scan).all(|row| row.step_counts.reported_steps.get().is_some()) {
         let steps = total(scan, Row::steps)?;
         let speculates = steps < decoded || in_replies.has_drafts();
         return speculates.then_some((Source::Server, in_replies, steps));
@@ -161,12 +179,13 @@ fn count_steps(
     let counters_say_more = in_replies.drafted.is_none()
         && scraped.is_some_and(|drafts| drafts.drafted > Some(0.0) && drafts.accepted.is_some());
     if in_replies.has_drafts() && !counters_say_more {
-        let steps =
-            total(scan, |row| match row.step_counts.accepted.or(row.step_counts.draft_steps) {
+        let steps = total(scan, |row| {
+            match row.step_counts.accepted.get().or(row.step_counts.draft_steps.get()) {
                 Some(_) => row.steps(),
                 // llama.cpp says nothing of a request for which nothing was drafted.
                 None => Some(row.decoded_tokens()),
-            })?;
+            }
+        })?;
         return Some((Source::Server, in_replies, steps));
     }
     if let Some(drafts) = scraped.filter(|drafts| drafts.has_drafts()) {

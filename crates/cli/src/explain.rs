@@ -42,6 +42,9 @@ pub fn suggested_run(run: &Manifest, suggestion: Suggestion) -> Option<Suggested
 
 /// Analyses a run, with its findings spelled.
 pub(crate) fn analysed(run: &Run) -> Result<Analysis> {
+    /// Columns of a large run are above this, and the blocks that it is read in are below.
+    const COLUMN_BYTES: usize = 4 << 20;
+    tokentime_net::return_large_buffers(COLUMN_BYTES);
     let mut analysis = analyse(run)?;
     spell_summary(&mut analysis.summary);
     Ok(analysis)

@@ -19,6 +19,3 @@ pub use sys::{
     return_free_memory, return_large_buffers, thread_time,
 };
 pub use tls::{TlsClient, TlsError, TlsServer, Trust, is_tls_error};
-
-/// The size from which `return_large_buffers` applies.
-pub const LARGE_BUFFER_BYTES: usize = 256 << 10;

@@ -10,6 +10,8 @@ const FNV_PRIME: u64 = 0x0100_0000_01b3;
 /// 64-bit FNV-1a over UTF-8, stored as 16 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+// Unaligned, so that an optional one takes 9 bytes and not 16.
+#[repr(Rust, packed)]
 pub struct TextHash(u64);
 
 impl TextHash {
@@ -38,7 +40,7 @@ impl Default for TextHash {
 
 impl fmt::Display for TextHash {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
+        write!(f, "{:016x}", self.get())
     }
 }
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// A span of time.
-// Stored plus one, so that an absent span takes no extra room in a million rows.
+// Stored plus one and unaligned, so that in a million rows neither absence nor padding takes room.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
+#[repr(Rust, packed)]
 pub struct Nanos(NonZeroU64);
 
 impl Nanos {

@@ -155,9 +155,7 @@ fn inferred_waits(
         };
         return replay.waits.into_iter().map(queued).collect();
     }
-    let queued = |wait: &Wait| {
-        Some((wait.row, Nanos::from_millis_f64(wait.parts.room + wait.parts.others_prefill)?))
-    };
+    let queued = |wait: &Wait| Some((wait.row, Nanos::from_millis_f64(wait.queued_ms())?));
     engine.waits().filter_map(queued).collect()
 }
 

@@ -39,8 +39,9 @@ pub(crate) fn attach(run: &Run, rows: &mut [Row], server: Option<&ServerView>) {
             );
             // Those in a reply are known to be that request's.
             let counts = &mut row.step_counts;
-            if counts.drafted.is_none() && served.drafted_tokens.is_some() {
-                (counts.drafted, counts.accepted) = (served.drafted_tokens, served.accepted_tokens);
+            if counts.drafted.get().is_none() && served.drafted_tokens.is_some() {
+                (counts.drafted, counts.accepted) =
+                    (served.drafted_tokens.into(), served.accepted_tokens.into());
             }
         }
     }

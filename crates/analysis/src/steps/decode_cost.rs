@@ -102,7 +102,7 @@ fn near_prompts(engine: &Engine) -> (Vec<bool>, Vec<bool>) {
         let chunks =
             member.prompt_tokens.map_or(STEPS_OF_UNKNOWN_PROMPT, |all| all.div_ceil(LEAST_BUDGET));
         let sent_in = engine.steps.partition_point(|step| step.end <= member.sent);
-        for end in [member.first].into_iter().chain(member.absence.map(|(_, back)| back)) {
+        for end in [member.first].into_iter().chain(member.absence().map(|(_, back)| back)) {
             ends_prompt[end] = true;
             may_prefill[end.saturating_sub(chunks as usize).max(sent_in).min(end)..=end].fill(true);
         }

@@ -23,10 +23,17 @@ pub(super) struct Member {
     /// The step that gave its first token. One past the last step, if none did.
     pub(super) first: usize,
     pub(super) last: usize,
-    /// The step of its last token before it was preempted, and that of its next.
-    pub(super) absence: Option<(usize, usize)>,
+    /// Boxed, since few have one.
+    absence: Option<Box<(usize, usize)>>,
     /// The tokens that its prefill had to compute.
     pub(super) prompt_tokens: Option<u32>,
+}
+
+impl Member {
+    /// The step of its last token before it was preempted, and that of its next.
+    pub(super) fn absence(&self) -> Option<(usize, usize)> {
+        self.absence.as_deref().copied()
+    }
 }
 
 impl Engine {
@@ -35,7 +42,7 @@ impl Engine {
         number: u8,
         ends: &[StepEnd],
         rows: &[Row],
-        positions: &[usize],
+        positions: Vec<usize>,
         speculates: bool,
     ) -> Self {
         let step = |(position, end): (usize, &StepEnd)| Step {
@@ -54,7 +61,7 @@ impl Engine {
         };
         let decoded_before = prefix_sums(engine.steps.iter().zip(ends).map(decoded));
         let members =
-            positions.iter().filter_map(|&row| engine.member(row, &rows[row], &decoded_before));
+            positions.into_iter().filter_map(|row| engine.member(row, &rows[row], &decoded_before));
         let mut members: Vec<Member> = members.collect();
         members.sort_unstable_by_key(|member| (member.first, member.sent));
         for member in &members {
@@ -86,7 +93,7 @@ impl Engine {
             let missed = (decoded_before[back + 1] - decoded_before[left + 1]) as u64;
             let per_event =
                 u64::from(row.later_tokens.div_ceil(row.events.saturating_sub(1).max(1)));
-            (missed >= 2 * per_event + MIN_MISSED_STEPS).then_some((left, back))
+            (missed >= 2 * per_event + MIN_MISSED_STEPS).then(|| (left, back).into())
         });
         // A session's turn may have computed all of its context, or none.
         let is_known = row.cached_tokens.is_some() || row.conversation.is_none();
@@ -110,7 +117,7 @@ impl Engine {
             let start = steps_before[member.first + 1];
             let pace = f64::from(row.later_tokens) / (steps_before[member.last + 1] - start);
             let own = [1.0, f64::from(row.input_tokens.unwrap_or(0)) - pace * start, pace];
-            let (left, back) = member.absence.unwrap_or((member.last, member.last));
+            let (left, back) = member.absence().unwrap_or((member.last, member.last));
             for (step, sign) in
                 [(member.first, 1.0), (left, -1.0), (back, 1.0), (member.last, -1.0)]
             {

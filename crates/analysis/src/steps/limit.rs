@@ -75,9 +75,7 @@ pub(super) struct Known<'a> {
 /// From the engine whose requests waited the longest.
 pub(super) fn from_steps(engines: &[EngineView], known: &Known) -> Option<Limit> {
     let rows = &known.scan.rows;
-    let total = |engine: &EngineView| -> f64 {
-        engine.waits.iter().map(|wait| wait.parts.room + wait.parts.others_prefill).sum()
-    };
+    let total = |engine: &EngineView| -> f64 { engine.waits.iter().map(Wait::queued_ms).sum() };
     let engine = engines.iter().max_by(|a, b| total(a).total_cmp(&total(b)))?;
     let parts = TtftParts::mean(engine.waits.iter(), None)?;
     let occupancy = occupancy(&engine.waits, &engine.steps, rows);
@@ -91,7 +89,7 @@ pub(super) fn from_steps(engines: &[EngineView], known: &Known) -> Option<Limit>
         return None;
     };
     let all = engines.iter().flat_map(|engine| &engine.waits);
-    let wait_ms = mean(all.map(|wait| wait.parts.room + wait.parts.others_prefill))?;
+    let wait_ms = mean(all.map(Wait::queued_ms))?;
     Some(limit(kind, wait_ms, &occupancy))
 }
 
@@ -114,7 +112,7 @@ pub(super) fn without_cost(
         let room = row.ttft()?.millis() - least_ttft_ms;
         let blocked_at = RunTime::new(row.first_token?.get().saturating_sub(earlier.get()));
         let parts = TtftParts { room, own_prefill: least_ttft_ms, ..TtftParts::default() };
-        Some(Wait { row: position, parts, blocked_at: (room > joining_ms).then_some(blocked_at) })
+        Some(Wait::new(position, parts, (room > joining_ms).then_some(blocked_at)))
     };
     let waits: Vec<Wait> =
         rows.iter().enumerate().filter(|(_, row)| row.has_start).filter_map(wait).collect();
@@ -176,7 +174,7 @@ fn limit(kind: LimitKind, wait_ms: f64, occupancy: &Occupancy) -> Limit {
 
 fn waited_for_room(waits: &[Wait], parts: &TtftParts, rows: &[Row]) -> bool {
     let with_length =
-        |wait: &Wait| Some((wait.parts.room, f64::from(rows[wait.row].input_tokens?)));
+        |wait: &Wait| Some((wait.parts().room, f64::from(rows[wait.row].input_tokens?)));
     let follows_length =
         || correlation(waits.iter().filter_map(with_length)) > Some(MAX_LENGTH_CORRELATION);
     parts.room >= MIN_WAIT_MS.max(MIN_ROOM_SHARE * parts.total()) && !follows_length()
@@ -191,7 +189,7 @@ fn occupancy(waits: &[Wait], steps: &[Step], rows: &[Row]) -> Occupancy {
             ))
         };
         // The later time does not overlap the request that it replaced.
-        let own = wait.parts.own_prefill;
+        let own = wait.parts().own_prefill;
         Some(Holder { row, earliest_start: before(own)?, latest_start: before(own / 2.0)? })
     };
     let holders: Vec<_> = waits.iter().filter_map(holder).collect();
@@ -244,13 +242,14 @@ fn is_far_below_stated_cache(occupancy: &Occupancy, run: &Manifest) -> bool {
 /// Whether requests waited, and the engine's own figures show that it was not in its queue.
 fn is_engine_queue_empty(waits: &[Wait], known: &Known) -> bool {
     let Some(server) = known.server.filter(|server| server.caveat.is_none()) else { return false };
-    let total_ms: f64 = waits.iter().map(|wait| wait.parts.room).sum();
+    let total_ms: f64 = waits.iter().map(|wait| wait.parts().room).sum();
     let room_ms = total_ms / waits.len() as f64;
     // The server times only the requests that ended. Under overload those are the first, which did not wait.
     let covers_waits = server.own.timed_requests >= Some(MIN_TIMED_SHARE * waits.len() as f64);
     let times = server.own.queue_ms.zip(server.own.prefill_ms).filter(|_| covers_waits);
     if let Some((queue, prefill)) = times {
-        let ttft_ms = waits.iter().map(|wait| wait.parts.total()).sum::<f64>() / waits.len() as f64;
+        let ttft_ms =
+            waits.iter().map(|wait| wait.parts().total()).sum::<f64>() / waits.len() as f64;
         return queue < EMPTY_QUEUE_SHARE * room_ms && ttft_ms - prefill - queue > room_ms / 2.0;
     }
     let mean_waiting = known.scan.span.map_or(0.0, |(_, span)| total_ms / span.millis());

@@ -218,7 +218,7 @@ fn engines(scan: &Scan, speculates: bool, least_ttft_ms: f64) -> Vec<EngineView>
         }
     }
     let view = |((clock, positions), number): ((&clock::Clock, Vec<usize>), u8)| {
-        let engine = Engine::new(number, &clock.ends, &scan.rows, &positions, speculates);
+        let engine = Engine::new(number, &clock.ends, &scan.rows, positions, speculates);
         EngineView::new(engine, scan, least_ttft_ms)
     };
     clocks.iter().zip(positions).zip(0..).map(view).collect()
@@ -240,7 +240,7 @@ impl EngineView {
             mean_tpot_ms: mean(
                 engine.members.iter().filter_map(|member| rows[member.row].tpot_ms()),
             ),
-            absences: engine.members.iter().filter(|member| member.absence.is_some()).count(),
+            absences: engine.members.iter().filter(|member| member.absence().is_some()).count(),
             steps: engine.steps,
             cost,
             chunk_tokens,

@@ -137,19 +137,19 @@ fn held_at(
     moments: &[(&Row, RunTime)],
 ) -> (Vec<Held>, Held) {
     let edges = |holder: &Holder| {
-        let reserved = needs(holder.row).reserved;
-        [(start(holder), 1.0, reserved), (holder.row.done, -1.0, reserved)]
+        let reserved = needs(holder.row).reserved as u32;
+        [(start(holder), 1_i8, reserved), (holder.row.done, -1, reserved)]
     };
     let mut edges: Vec<_> = holders.iter().flat_map(edges).collect();
-    edges.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(f64::total_cmp(&a.1, &b.1)));
+    edges.sort_unstable_by_key(|&(at, sign, _)| (at, sign));
     let (mut now, mut most) = (Held::default(), Held::default());
     let mut held = Vec::with_capacity(moments.len());
     for (at, sign, reserved) in edges {
         while moments.get(held.len()).is_some_and(|&(_, moment)| moment < at) {
             held.push(now);
         }
-        now.requests += sign;
-        now.reserved += sign * reserved;
+        now.requests += f64::from(sign);
+        now.reserved += f64::from(sign) * f64::from(reserved);
         most.requests = most.requests.max(now.requests);
         most.reserved = most.reserved.max(now.reserved);
     }

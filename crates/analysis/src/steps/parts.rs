@@ -47,9 +47,27 @@ pub struct TtftParts {
 pub(crate) struct Wait {
     /// Its position among the rows.
     pub(crate) row: usize,
-    pub(crate) parts: TtftParts,
+    /// The parts but for the network, which only a mean has.
+    ms: [f64; 4],
     /// A moment shortly before it was taken in, if it waited for room and was the next to be.
     pub(super) blocked_at: Option<RunTime>,
+}
+
+impl Wait {
+    pub(super) fn new(row: usize, parts: TtftParts, blocked_at: Option<RunTime>) -> Self {
+        let ms = [parts.step_under_way, parts.others_prefill, parts.room, parts.own_prefill];
+        Self { row, ms, blocked_at }
+    }
+
+    pub(crate) fn parts(&self) -> TtftParts {
+        let [step_under_way, others_prefill, room, own_prefill] = self.ms;
+        TtftParts { network: None, step_under_way, others_prefill, room, own_prefill }
+    }
+
+    /// For room, and for the prefill of others.
+    pub(crate) fn queued_ms(&self) -> f64 {
+        self.parts().room + self.parts().others_prefill
+    }
 }
 
 /// The parts of some requests' TPOTs, added up.
@@ -73,7 +91,7 @@ pub(super) fn tpot_sums(engine: &Engine, cost: &DecodeCost, scan: &Scan) -> Opti
         let tpot = row.tpot_ms()?;
         let per_token = |sums: &[f64]| {
             let between = |(from, to): (usize, usize)| sums[to + 1] - sums[from + 1];
-            let absent = member.absence.map_or(0.0, between);
+            let absent = member.absence().map_or(0.0, between);
             (between((member.first, member.last)) - absent) / f64::from(row.later_tokens)
         };
         let prefill = per_token(&prefill).min(tpot);
@@ -114,7 +132,7 @@ impl TtftParts {
         waits: impl Iterator<Item = &'a Wait> + Clone,
         round_trip: Option<Nanos>,
     ) -> Option<Self> {
-        let parts = waits.map(|wait| wait.parts.with_network(round_trip));
+        let parts = waits.map(|wait| wait.parts().with_network(round_trip));
         let of = |part: fn(Self) -> f64| mean(parts.clone().map(part));
         Some(Self {
             network: round_trip.and(of(|parts| parts.network.unwrap_or(0.0))),
@@ -192,7 +210,7 @@ pub(super) fn waits(engine: &Engine, rows: &[Row], least_ttft_ms: f64) -> Vec<Wa
                     (prefill_ms[earlier.end] - prefill_ms[earlier.start]).min(before);
             }
             parts.step_under_way = (ttft.millis() - parts.total()).max(0.0);
-            all.push(Wait { row: member.row, parts, blocked_at });
+            all.push(Wait::new(member.row, parts, blocked_at));
         }
     }
     all

@@ -75,7 +75,7 @@ fn prompts_ahead(engine: &Engine) -> (Vec<bool>, Vec<Option<RunTime>>) {
     let earlier = |a: Option<RunTime>, b: Option<RunTime>| a.into_iter().chain(b).min();
     for member in &engine.members {
         earliest[member.first] = earlier(earliest[member.first], Some(member.sent));
-        if let Some((left, back)) = member.absence {
+        if let Some((left, back)) = member.absence() {
             earliest[back] = earlier(earliest[back], Some(engine.steps[left].end));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tokentime_net::{Clock, LARGE_BUFFER_BYTES, lower_thread_priority, return_large_buffers};
+use tokentime_net::{Clock, lower_thread_priority, return_large_buffers};
 use tokentime_record::{Load, TextHash};
 use tokentime_wire::{Input, Structure};
 use tokentime_workload::{Prompt, TokenizerError};
@@ -17,6 +17,8 @@ const LARGE_PROMPT_BYTES: usize = 1 << 20;
 const SPARE_LARGE_PROMPTS: usize = 2;
 /// Sessions of several turns start one by one, so only this much of their openings is kept ready.
 const SESSION_BUFFER_BYTES: usize = 16 << 20;
+/// The memory of an opening above this size goes back to the system after its use.
+const LARGE_BUFFER_BYTES: usize = 256 << 10;
 /// An open loop starts with the prompts for this much of its schedule, up to a limit.
 const OPEN_LOOP_LEAD_SECS: f64 = 0.25;
 const MAX_OPEN_LOOP_PROMPTS: usize = 4096;
@@ -64,7 +66,7 @@ pub(super) fn feed(
             && prepared.session.is_some()
             && prepared.prompt_json.len() > LARGE_BUFFER_BYTES
         {
-            return_large_buffers();
+            return_large_buffers(LARGE_BUFFER_BYTES);
         }
         if !shared.supply(prepared) {
             break;

@@ -105,13 +105,14 @@ pub fn return_free_memory() {
     }
 }
 
-/// From now on, a large buffer goes back to the system when it is freed. glibc would
-/// keep it for the thread that made it, where another thread cannot reuse it.
-pub fn return_large_buffers() {
+/// From now on, a buffer of `bytes` or more goes back to the system when it is freed. glibc would
+/// keep it, where neither another thread nor a larger buffer can reuse it.
+#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
+pub fn return_large_buffers(bytes: usize) {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "`mallopt` takes no pointer and changes only later allocations")]
     unsafe {
-        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, crate::LARGE_BUFFER_BYTES as i32);
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, bytes as i32);
     }
 }
 

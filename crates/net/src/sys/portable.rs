@@ -42,7 +42,7 @@ pub(crate) fn reserve_files(_: u64) {}
 
 pub fn return_free_memory() {}
 
-pub fn return_large_buffers() {}
+pub fn return_large_buffers(_: usize) {}
 
 pub fn thread_time() -> Option<Duration> {
     None
