@@ -53,7 +53,7 @@ impl Job {
         let (position, dialect) = (prompt.position, Dialect::of(plan.api));
         let request = Request {
             index: number,
-            target: (endpoints > 1).then(|| target as u16),
+            target: (endpoints > 1).then_some(target as u16),
             conversation: position.map(|_| session_number),
             turn: position.map(|own| own.turn),
             session_turns: position.map(|own| own.turns),
