@@ -9,7 +9,7 @@ import clients
 from clients import Load, Measured
 from errors import compare, paired, shift
 from harness import Simulator, simulator
-from proxy import behind_nginx
+from nginx import behind_nginx
 
 REPEATS = 5
 # With shorter gaps, nginx and the simulator would need more than their one core.
