@@ -176,8 +176,10 @@ def test_ctrl_c_ends_a_load_that_is_still_reading():
 def test_the_command_keeps_its_exit_statuses(simulator):
     command = [sys.executable, "-m", "tokentime"]
     assert subprocess.run([*command, "report", "nowhere"], capture_output=True).returncode == 2
-    refused = subprocess.run([*command, "bench", "serve", "--profile"], capture_output=True)
-    assert b"does not support --profile" in refused.stderr
+    refused = subprocess.run(
+        [*command, "bench", "serve", "--plot-dataset-stats"], capture_output=True
+    )
+    assert b"--plot-dataset-stats is not supported" in refused.stderr
     flags = f"run {simulator} --duration 60s --output-tokens 5 --out r".split()
     with subprocess.Popen(command + flags, stdout=subprocess.PIPE, text=True) as process:
         wait_for_a_request("r")
