@@ -41,9 +41,9 @@ PROXIED = [
 GROUPS = [
     ("256", Load(256), [FLOOR, TOKENTIME, VLLM]),
     ("1,024", Load(1024), [FLOOR, TOKENTIME, TLS, VLLM]),
-    ("1,024, long prompts", Load(1024, input_tokens=8000), [FLOOR, TOKENTIME, VLLM]),
+    ("1,024, long prompts", Load(1024, input_tokens=8000), [FLOOR, TOKENTIME]),
     ("1,024, nginx", Load(1024, waves=2), PROXIED),
-    *((f"{n:,}", Load(n), [FLOOR, TOKENTIME, VLLM]) for n in (1536, 2048, 2560, 3072)),
+    *((f"{n:,}", Load(n), [FLOOR, TOKENTIME, VLLM]) for n in (1536, 2048, 3072)),
 ]
 
 
