@@ -56,7 +56,6 @@ pub(super) fn feed(
     shared: &Shared,
     clock: Clock,
 ) -> Result<(), TokenizerError> {
-    lower_thread_priority();
     let most = phase.bound.requests.map_or(usize::MAX, |most| most as usize);
     let initial = initial_prompts(phase.load, plan.burst).min(most);
     for (prompt, made) in phase.prompts.take(most).zip(1..) {
@@ -73,6 +72,8 @@ pub(super) fn feed(
         }
         if made == initial {
             shared.ready(clock.now());
+            // Not sooner: until now the workers were waiting for this thread.
+            lower_thread_priority();
         }
         // Even at a low priority it may keep a core for milliseconds, while tokens wait to be read.
         std::thread::yield_now();
