@@ -76,7 +76,10 @@ pub(super) fn feed(
             lower_thread_priority();
         }
         // Even at a low priority it may keep a core for milliseconds, while tokens wait to be read.
-        std::thread::yield_now();
+        // But other programs take the core too, so it stops giving way once prompts have run short.
+        if made >= initial && !shared.lock().has_lacked_prompts {
+            std::thread::yield_now();
+        }
     }
     Ok(())
 }

@@ -62,6 +62,8 @@ pub(super) struct State {
     pub(super) fail_fast: FailFast,
     pub(super) gave_up: Option<Failure>,
     prompts: VecDeque<PreparedPrompt>,
+    /// A request has been due while no prompt was ready.
+    pub(super) has_lacked_prompts: bool,
     /// Threads that are not yet ready for the clock to start.
     threads_not_ready: usize,
     feeder_waits: bool,
@@ -104,6 +106,7 @@ impl<'a> Shared<'a> {
             fail_fast,
             gave_up: None,
             prompts,
+            has_lacked_prompts: false,
             threads_not_ready,
             feeder_waits: false,
             refill_below: 0,
@@ -147,7 +150,10 @@ impl<'a> Shared<'a> {
         let next = match state.dispatcher.offer(worker, now) {
             Next::Send(ticket) => match state.prompts.pop_front() {
                 Some(prompt) => Next::Send(state.assign(ticket, prompt)),
-                None => return (Next::Wait(Some(now + PROMPT_RETRY)), true),
+                None => {
+                    state.has_lacked_prompts = true;
+                    return (Next::Wait(Some(now + PROMPT_RETRY)), true);
+                }
             },
             Next::Wait(until) => Next::Wait(until),
             Next::Over => Next::Over,
