@@ -33,13 +33,23 @@ struct KvCache {
     /// The longest start that contexts have in common. It is held once.
     common: u64,
     idle: IdleContexts,
+    /// As in vLLM, any sequence leaves its blocks in the prefix cache, even a preempted one.
+    keeps_all: bool,
 }
 
 impl KvCache {
     fn new(config: &Config) -> Self {
         let block_tokens = u64::from(config.block_tokens.max(1));
         let capacity = config.kv_tokens.map(|tokens| (tokens / block_tokens).max(1) * block_tokens);
-        Self { capacity, block_tokens, reserved: 0, common: 0, idle: IdleContexts::default() }
+        let keeps_all = capacity.is_some() && config.prefix_cache && config.policy == Policy::Mixed;
+        Self {
+            capacity,
+            block_tokens,
+            reserved: 0,
+            common: 0,
+            idle: IdleContexts::default(),
+            keeps_all,
+        }
     }
 
     fn is_overfull(&self) -> bool {
@@ -57,25 +67,39 @@ impl KvCache {
             let needed = sequence.own_tokens().next_multiple_of(self.block_tokens);
             self.reserved += needed - sequence.reserved_tokens;
             sequence.reserved_tokens = needed;
-            if let Some(capacity) = self.capacity {
-                self.idle.shrink_to(capacity.saturating_sub(self.reserved + self.common));
-            }
+            self.evict();
         }
     }
 
-    /// Leaves it only the cached tokens that are still there.
-    fn resume(&mut self, sequence: &mut Sequence) {
-        let Some(context) = sequence.job.context else { return };
+    fn evict(&mut self) {
+        if let Some(capacity) = self.capacity {
+            self.idle.shrink_to(capacity.saturating_sub(self.reserved + self.common));
+        }
+    }
+
+    /// Gives the tokens that it need not compute, as they are still there.
+    fn resume(&mut self, sequence: &mut Sequence) -> u64 {
         let common = u64::from(sequence.common_tokens());
         self.common = self.common.max(common);
-        let kept = common + self.idle.take(context.id);
-        sequence.cached_tokens = u64::from(sequence.cached_tokens).min(kept) as u32;
+        let kept = common + self.idle.take(sequence.context_id());
+        let mut found = u64::from(sequence.cached_tokens);
+        if sequence.job.context.is_some() {
+            found = found.min(kept);
+        }
+        if sequence.scheduled.is_none() {
+            sequence.cached_tokens = found as u32;
+        } else if self.keeps_all {
+            // The last token is always computed, and only whole blocks are found.
+            let most = kept.min(sequence.held_tokens() - 1);
+            found = found.max(most - most % self.block_tokens);
+        }
+        found
     }
 
     fn release(&mut self, sequence: &mut Sequence) {
-        if let Some(context) = sequence.job.context {
-            self.idle
-                .put(context.id, sequence.own_tokens().saturating_sub(sequence.tokens_to_prefill));
+        if self.keeps_all || sequence.job.context.is_some() {
+            let computed = sequence.own_tokens().saturating_sub(sequence.tokens_to_prefill);
+            self.idle.put(sequence.context_id(), computed);
         }
         self.reserved -= std::mem::take(&mut sequence.reserved_tokens);
     }
@@ -127,6 +151,7 @@ impl Batching {
         {
             self.kv.release(&mut newest);
             self.preemptions += 1;
+            self.kv.evict();
             waiting.push_front(newest);
         }
     }
@@ -164,9 +189,8 @@ impl Batching {
             has_slot && next.job.arrived <= planned_at && self.kv.has_room_for(next)
         };
         let Some(mut next) = waiting.pop_front_if(can_start) else { return false };
-        self.kv.resume(&mut next);
-        // A preempted sequence computes its output so far again too.
-        next.tokens_to_prefill = next.held_tokens() - u64::from(next.cached_tokens);
+        // A preempted sequence has its output so far to compute too.
+        next.tokens_to_prefill = next.held_tokens() - self.kv.resume(&mut next);
         next.scheduled.get_or_insert(at);
         self.kv.reserve(&mut next);
         self.prefilling.push_back(next);

@@ -179,6 +179,15 @@ impl Engine {
         self.delivery.forget(id);
     }
 
+    /// As `cancel`, for the oldest request of all. It need not look through long queues.
+    pub fn cancel_oldest(&mut self, id: u64, now: RunTime) {
+        self.front_end.pop_front_if(|job| job.id == id);
+        for replica in &mut self.replicas {
+            replica.cancel_oldest(id, now);
+        }
+        self.delivery.forget(id);
+    }
+
     /// When something next happens; `None` if the engine is idle.
     pub fn next_change(&self) -> Option<RunTime> {
         self.earliest_change().map(|(at, _)| at)

@@ -44,6 +44,11 @@ impl Replica {
         self.scheduler.cancel(id, now);
     }
 
+    pub(super) fn cancel_oldest(&mut self, id: u64, now: RunTime) {
+        self.waiting.pop_front_if(|sequence| sequence.job.id == id);
+        self.scheduler.cancel(id, now);
+    }
+
     pub(super) fn next_change(&self) -> Option<RunTime> {
         self.scheduler.next_change(&self.waiting)
     }

@@ -109,6 +109,11 @@ impl Sequence {
         self.held_tokens() - u64::from(self.common_tokens())
     }
 
+    /// Outside a session, its context is its own. Those count down, and sessions' count up.
+    pub(super) fn context_id(&self) -> u64 {
+        self.job.context.map_or(!self.job.id, |context| context.id)
+    }
+
     pub(super) fn common_tokens(&self) -> u32 {
         self.job.context.map_or(0, |context| context.common_tokens.min(self.job.input_tokens))
     }

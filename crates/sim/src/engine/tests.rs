@@ -169,6 +169,32 @@ fn growing_into_a_new_block_can_preempt() {
 }
 
 #[test]
+fn a_preempted_request_finds_the_blocks_that_were_not_needed_meanwhile() {
+    // After three tokens both hold 33 tokens, and need a third block of the five. The newer is preempted, and its two
+    // whole blocks stay. If the older ends at once, it computes 1 token. If that takes a fourth block, 17.
+    let config =
+        Config { kv_tokens: Some(80), block_tokens: 16, prefix_cache: true, ..batching(8) };
+    for (older_output, want) in [(4, 1), (20, 17)] {
+        let mut engine = Engine::new(&config);
+        for (id, output_tokens) in [(0, older_output), (1, 4)] {
+            let (arrived, blocks) = (RunTime::START, Vec::new());
+            engine.submit(Job {
+                id,
+                arrived,
+                input_tokens: 30,
+                output_tokens,
+                blocks,
+                shared_tokens: 0,
+                context: None,
+            });
+        }
+        let (tokens, steps) = play_until(&mut engine, 10_000);
+        assert_eq!(steps.last().unwrap().prefill_tokens, want);
+        assert!(tokens.iter().all(|token| token.cached_tokens == 0));
+    }
+}
+
+#[test]
 fn cancelled_sequences_give_back_their_cache_and_context() {
     let config = Config { kv_tokens: Some(100), max_batched_tokens: Some(10), ..batching(8) };
     let mut engine = engine_with(&config, &[(0, 4, 9), (0, 4, 9), (0, 50, 9)]);
