@@ -23,10 +23,12 @@ pub enum Field {
     Tools,
     /// Lets the model call them. Without it they are only shown to it.
     ToolChoice,
+    /// Anthropic caches nothing without it.
+    CacheControl,
 }
 
 impl Field {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const OF_CHAT: [Self; 10] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
@@ -38,6 +40,10 @@ impl Field {
         Self::Tools,
         Self::ToolChoice,
     ];
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        Self::OF_CHAT.into_iter().chain([Self::CacheControl])
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -51,6 +57,7 @@ impl Field {
             Self::MaxTokens => "max_tokens",
             Self::Tools => "tools",
             Self::ToolChoice => "tool_choice",
+            Self::CacheControl => "cache_control",
         }
     }
 
@@ -71,6 +78,8 @@ impl Field {
             "not permitted",
         ];
         match self {
+            // OpenAI's chat API objects to the pair. An agent without its tools would be another load.
+            Self::Tools if message.contains("reasoning_effort") => false,
             Self::MaxTokens | Self::Tools => {
                 message.contains(self.name())
                     && OBJECTIONS.iter().any(|word| message.contains(word))
@@ -127,7 +136,7 @@ impl Fields {
         }
         let message = failure.message.to_lowercase();
         let mut refused: Vec<Field> =
-            Field::ALL.into_iter().filter(|&f| self.has(f) && f.is_refused_by(&message)).collect();
+            Field::all().filter(|&f| self.has(f) && f.is_refused_by(&message)).collect();
         // `stream_options.continuous_usage_stats` objects to the inner field alone.
         if refused.contains(&Field::ContinuousUsage) {
             refused.retain(|&field| field != Field::StreamOptions);
@@ -166,14 +175,15 @@ mod tests {
         ];
         for (software, simulated, api, want) in cases {
             let fields = Fields::understood_by(software.as_ref(), simulated, api);
-            let got: Vec<_> = Field::ALL.into_iter().filter(|&field| fields.has(field)).collect();
+            let got: Vec<_> = Field::all().filter(|&field| fields.has(field)).collect();
             assert_eq!(got, want, "{software:?}, {api}");
         }
     }
 
     #[test]
     fn only_an_objection_to_a_field_drops_it() {
-        let cases: [(u16, &str, &[Field]); 9] = [
+        let cases: [(u16, &str, &[Field]); 10] = [
+            (400, "Function tools with reasoning_effort are not supported for this model", &[]),
             (422, "Unexpected fields in the request: {'ignore_eos'}", &[Field::IgnoreEos]),
             (
                 400,

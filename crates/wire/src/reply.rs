@@ -240,7 +240,7 @@ impl Reply {
     fn add(&mut self, mut bytes: &[u8], following: usize) -> Result<(), Failure> {
         if matches!(self.body, Body::Stream(_)) && !self.trace.streamed {
             match bytes.trim_ascii_start().first() {
-                Some(b'{') => {
+                Some(b'{' | b'[') => {
                     self.body = Body::Document(Vec::new());
                     bytes = bytes.trim_ascii_start();
                 }

@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 use tokentime_record::Api;
 
-use crate::{Dialect, Field, Fields, Framing, Input, Structure, Takes, form};
+use crate::api::tools;
+use crate::{Dialect, Field, Fields, Framing, Input, Provider, Structure, Takes, form};
 
 /// Sampling options. Some APIs want them in a nested object, together with the output limit.
 const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
@@ -14,6 +15,7 @@ const BESIDE_OPTIONS: [&str; 3] = ["tools", "format", "think"];
 #[derive(Clone, Debug)]
 pub struct BodyTemplate {
     api: Api,
+    provider: Provider,
     /// Members that every request has, each followed by a comma. If the API has an object
     /// for sampling options, that comes last and is left open.
     fixed: String,
@@ -62,11 +64,12 @@ impl BodyTemplate {
             members.insert("stream".into(), stream.into());
         }
         members.extend(extra.clone());
-        for field in Field::ALL {
+        for field in Field::all() {
             let suits = match field {
                 Field::IgnoreEos | Field::MaxTokens | Field::DraftDetails | Field::CacheDetails => {
                     true
                 }
+                Field::CacheControl => true,
                 Field::Tools | Field::ToolChoice => false,
                 Field::MetaInfo => !stream,
                 _ => stream,
@@ -86,7 +89,19 @@ impl BodyTemplate {
             _ => listed(&members) + &options,
         };
         let structure = Structure::of(extra);
-        Self { api, fixed, structure, given, tools: Default::default(), fields }
+        Self {
+            api,
+            provider: Provider::default(),
+            fixed,
+            structure,
+            given,
+            tools: Default::default(),
+            fields,
+        }
+    }
+
+    pub fn for_provider(self, provider: Provider) -> Self {
+        Self { provider, ..self }
     }
 
     /// Offers `tools`, which are in OpenAI's chat form, unless the user has set others.
@@ -117,7 +132,13 @@ impl BodyTemplate {
         let mut fields = Fields::all();
         let is_free = Structure::of(&own) == Structure::Free;
         fields.set(Field::IgnoreEos, is_free && !own.contains_key(Field::IgnoreEos.name()));
+        fields.set(Field::CacheControl, self.asks_for_caching(input));
         fields
+    }
+
+    /// A request may have only four marks, so a prompt that has its own gets none of ours.
+    fn asks_for_caching(&self, input: Input) -> bool {
+        self.fields.has(Field::CacheControl) && !input.has_cache_marks()
     }
 
     fn is_given(&self, name: &str) -> bool {
@@ -127,6 +148,11 @@ impl BodyTemplate {
     /// A prompt's fields in this API's form, without those that the user has set.
     fn own_fields(&self, fields: Option<&Map<String, Value>>) -> Map<String, Value> {
         let mut fields = fields.cloned().unwrap_or_default();
+        let has_tools = fields.get("tools").is_some_and(|all| *all != json!([]));
+        if !has_tools && !self.is_given("tools") && self.tools[0].is_empty() {
+            tools::remove(&mut fields);
+        }
+        self.provider.fit_fields(&mut fields);
         (Dialect::of(self.api).translate)(&mut fields);
         fields.retain(|name, _| !self.is_given(name));
         fields
@@ -150,7 +176,7 @@ impl BodyTemplate {
             format!("\"{name}\":{output_tokens}{}", dialect.options_object.map_or(",", |_| ""))
         });
         format!(
-            "{{{}{}{}{}{}{}{}{}{}",
+            "{{{}{}{}{}{}{}{}{}{}{}",
             optional(Field::Tools, &self.tools[usize::from(!fields.has(Field::ToolChoice))]),
             self.fixed,
             optional(Field::StreamOptions, usage),
@@ -159,6 +185,7 @@ impl BodyTemplate {
             optional(Field::DraftDetails, r#""return_spec_tokens_details":true,"#),
             optional(Field::CacheDetails, r#""return_cached_tokens_details":true,"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
+            optional(Field::CacheControl, r#""cache_control":{"type":"ephemeral"},"#),
             limit.unwrap_or_default(),
         )
     }
@@ -189,6 +216,8 @@ impl BodyTemplate {
             options.pop();
             options.push_str("},");
         }
+        let asks_for_caching = self.asks_for_caching(input);
+        let input = Input { provider: self.provider, asks_for_caching, ..input };
         let prompt = (dialect.prompt)(&input).to_string();
         // A copy takes no more room than it needs, and thousands are held at once.
         [&options, &listed(&own), &prompt[1..]].concat().into_bytes()

@@ -32,7 +32,8 @@ fn requests_have_each_apis_own_names() {
         ),
         (
             Api::Anthropic,
-            json!({"model": "m", "stream": true, "temperature": 0, "ignore_eos": true, "max_tokens": 9, "system": "S",
+            json!({"model": "m", "stream": true, "temperature": 0, "ignore_eos": true, "max_tokens": 9,
+            "cache_control": {"type": "ephemeral"}, "system": [{"type": "text", "text": "S", "cache_control": {"type": "ephemeral"}}],
             "messages": [user(json!([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QQ=="}}, {"type": "text", "text": "Hi"}]))]}),
         ),
         (
@@ -264,4 +265,28 @@ fn ollamas_own_stream_has_as_many_events_as_it_counts() {
         (failure, json!(got.event_count())),
         (None, lines.last().unwrap()["eval_count"].clone())
     );
+}
+
+#[test]
+fn sglangs_rerank_reply_is_a_list() {
+    let result =
+        |tokens: Value| json!({"score": 0.5, "document": "d", "index": 0, "meta_info": tokens});
+    let counted = [21, 9].map(|count| result(json!({"id": "x", "prompt_tokens": count})));
+    for (reply, want) in [
+        (json!(counted), (None, Some(30))),
+        (json!([result(Value::Null)]), (None, None)),
+        (json!([]), (Some(ErrorKind::Empty), None)),
+    ] {
+        let (failure, request, _) = decode(Api::Rerank, false, &[reply], 7);
+        assert_eq!((failure, request.input_tokens), want);
+    }
+}
+
+#[test]
+fn ollamas_cached_tokens_are_a_part_of_its_prompt_and_may_be_zero() {
+    for cached in [Some(8), Some(0), None] {
+        let end = json!({"message": {"content": "a"}, "done": true, "prompt_eval_count": 11, "prompt_eval_cached_count": cached});
+        let (_, request, _) = decode(Api::Ollama, true, &[end], 1000);
+        assert_eq!((request.input_tokens, request.server.cached_tokens), (Some(11), cached));
+    }
 }

@@ -15,7 +15,6 @@ fn gauges_are_read_under_each_servers_old_and_new_names() {
         ("vllm:", "num_requests_running", "num_requests_waiting", "gpu_cache_usage_perc"),
         ("sglang:", "num_running_reqs", "num_queue_reqs", "token_usage"),
         ("sglang_", "num_running_reqs", "num_queue_reqs", "token_usage"),
-        ("trtllm_", "num_requests_running", "num_requests_waiting", "kv_cache_utilization"),
         ("llamacpp:", "requests_processing", "requests_deferred", "kv_cache_usage_ratio"),
     ] {
         let engine = |n: u32| {
@@ -212,4 +211,37 @@ fn scrapes_of_real_servers_are_read() {
     );
     let loaded = last(&[&read("samples/vllm/metrics-0.25.1-loaded")]).unwrap();
     assert_eq!((loaded.running, loaded.waiting, loaded.engines), (Some(64.0), Some(64.0), Some(1)));
+}
+
+#[test]
+fn tensorrt_llms_batch_is_what_it_scheduled_and_its_queue_is_unknown() {
+    let page = "trtllm_num_requests_running 20\ntrtllm_num_requests_waiting 0\ntrtllm_num_scheduled_requests 8\ntrtllm_kv_cache_utilization 0.9";
+    let got = last(&[page]).unwrap();
+    assert_eq!((got.running, got.waiting, got.kv_cache_usage), (Some(8.0), None, Some(0.9)));
+}
+
+#[test]
+fn vllms_hits_include_an_offloaded_cache_but_no_transfer() {
+    let counters = |n: u32| {
+        let series = [
+            ("prefix_cache_queries", 100),
+            ("prefix_cache_hits", 10),
+            ("external_prefix_cache_queries", 90),
+            ("external_prefix_cache_hits", 50),
+        ];
+        series.map(|(name, each)| format!("vllm:{name}_total {}\n", n * each)).concat()
+    };
+    let by_source = |n: u32| {
+        let line = |(source, each)| {
+            format!(
+                "vllm:prompt_tokens_cached_by_source_total{{source=\"{source}\"}} {}\n",
+                n * each
+            )
+        };
+        counters(n) + &[("device", 10), ("host", 20), ("p2p", 30)].map(line).concat()
+    };
+    for (pages, hits) in [([1, 2].map(counters), 60.0), ([1, 2].map(by_source), 30.0)] {
+        let counts = last(&[&pages[0], &pages[1]]).unwrap().counts;
+        assert_eq!((counts.cache_hits, counts.cache_queries), (Some(hits), Some(100.0)));
+    }
 }

@@ -82,6 +82,10 @@ fn a_history_and_its_tools_take_each_apis_form() {
     let ollama = body(Api::Ollama, json!({"top_k": 3}), input);
     assert_eq!([&ollama["tools"], &ollama["format"]], [&tools, &schema]);
     assert_eq!(ollama["messages"][1]["tool_calls"][0]["function"]["arguments"], json!({"x": 1}));
+    assert_eq!(
+        [&ollama["messages"][2]["tool_name"], &ollama["messages"][3]["tool_name"]],
+        ["f", "f"]
+    );
     assert_eq!(ollama["options"], json!({"top_k": 3, "num_predict": 9, "temperature": 1}));
 }
 
@@ -92,9 +96,12 @@ fn the_users_fields_replace_a_prompts_own_and_only_a_free_reply_is_padded() {
         json!([body["temperature"], body["ignore_eos"]])
     };
     assert_eq!(sent(json!({"temperature": 0}), json!({"temperature": 1})), json!([0, true]));
-    assert_eq!(sent(json!({}), json!({"tool_choice": "required"})), json!([null, null]));
     assert_eq!(
-        sent(json!({"ignore_eos": true}), json!({"tool_choice": "required"})),
+        sent(json!({}), json!({"tools": [{}], "tool_choice": "required"})),
+        json!([null, null])
+    );
+    assert_eq!(
+        sent(json!({"ignore_eos": true}), json!({"tools": [{}], "tool_choice": "required"})),
         json!([null, true])
     );
     assert_eq!(sent(json!({}), json!({"ignore_eos": false})), json!([null, false]));

@@ -91,6 +91,7 @@ pub fn input_of(prompt: &Prompt) -> Input<'_> {
         ids: prompt.token_ids.as_deref(),
         texts: &prompt.texts,
         fields: prompt.fields.as_deref(),
+        ..Input::default()
     }
 }
 

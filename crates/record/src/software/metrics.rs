@@ -3,7 +3,7 @@
 //! A metric is listed only where it means what ours does. One that merely has the same name is left out.
 
 use crate::Nanos;
-use Formula::{Labelled, Observed, Series, Sum};
+use Formula::{Except, Labelled, Observed, Series, Sum};
 
 /// A figure that we read from a server's Prometheus metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +36,8 @@ pub enum Formula {
     Sum(&'static str, &'static str),
     /// Those that have a label with this value.
     Labelled(&'static str, (&'static str, &'static str)),
+    /// Those that do not.
+    Except(&'static str, (&'static str, &'static str)),
     /// A histogram's sum, once its count shows that anything is observed in it.
     Observed {
         sum: &'static str,
@@ -46,7 +48,7 @@ pub enum Formula {
 impl Formula {
     fn reads(self, name: &str) -> bool {
         match self {
-            Series(own) | Labelled(own, _) => own == name,
+            Series(own) | Labelled(own, _) | Except(own, _) => own == name,
             Sum(first, second) | Observed { sum: first, count: second } => {
                 first == name || second == name
             }
@@ -77,13 +79,13 @@ const fn router(prefix: &'static str, tables: &'static [Table]) -> Exporter {
 
 /// If a page has one metric from two of these, the earlier is used.
 static EXPORTERS: [Exporter; 11] = [
-    engine("vllm", &[VLLM, VLLM_REQUESTS, VLLM_QUEUE, VLLM_DRAFTS]),
+    engine("vllm", &[VLLM, VLLM_GAUGES, VLLM_REQUESTS, VLLM_QUEUE, VLLM_DRAFTS]),
     engine("sglang", &[SGLANG]),
     engine("trtllm", &[TENSORRT_LLM, VLLM_REQUESTS, VLLM_QUEUE, VLLM_DRAFTS]),
     engine("llamacpp", &[LLAMA_CPP, VLLM_DRAFTS]),
     Exporter {
         gauge_age: Nanos::from_secs(10),
-        ..engine("lmdeploy", &[LMDEPLOY, VLLM_REQUESTS, VLLM_DRAFTS])
+        ..engine("lmdeploy", &[LMDEPLOY, VLLM_GAUGES, VLLM_REQUESTS, VLLM_DRAFTS])
     },
     engine("tgi", &[TGI]),
     engine("nv_trt_llm", &[TRITON_ENGINE]),
@@ -132,14 +134,20 @@ const VLLM: Table = &[
     (Metric::KvCacheUsage, Series("gpu_cache_usage_perc")),
     (Metric::CacheQueries, Series("prefix_cache_queries_total")),
     (Metric::CacheQueries, Series("gpu_prefix_cache_queries_total")),
-    (Metric::CacheHits, Series("prefix_cache_hits_total")),
+    // An offloaded context is a hit. One that a prefill server has just sent over is not.
+    (Metric::CacheHits, Except("prompt_tokens_cached_by_source_total", ("source", "p2p"))),
+    (Metric::CacheHits, Sum("prefix_cache_hits_total", "external_prefix_cache_hits_total")),
     (Metric::CacheHits, Series("gpu_prefix_cache_hits_total")),
     (Metric::Preemptions, Series("num_preemptions_total")),
 ];
 
-/// Other servers have copied these three groups of vLLM's names.
-const VLLM_REQUESTS: Table = &[
+/// Other servers have copied these four groups of vLLM's names.
+const VLLM_GAUGES: Table = &[
     (Metric::Running, Series("num_requests_running")),
+    (Metric::Waiting, Series("num_requests_waiting")),
+];
+
+const VLLM_REQUESTS: Table = &[
     (Metric::Requests, Series("request_success_total")),
     (Metric::OutputTokens, Series("generation_tokens_total")),
     (Metric::PrefillSeconds, Series("request_prefill_time_seconds_sum")),
@@ -147,7 +155,6 @@ const VLLM_REQUESTS: Table = &[
 ];
 
 const VLLM_QUEUE: Table = &[
-    (Metric::Waiting, Series("num_requests_waiting")),
     (Metric::QueueSeconds, Series("request_queue_time_seconds_sum")),
     (Metric::QueueSeconds, Series("time_in_queue_requests_sum")),
     (Metric::QueueCount, Series("request_queue_time_seconds_count")),
@@ -180,8 +187,10 @@ const SGLANG: Table = &[
     (Metric::DraftSteps, Series("spec_verify_calls_total")),
 ];
 
+/// Its `num_requests_running` includes some that wait, and its `num_requests_waiting` misses nearly all.
 /// Its counts of drafts under vLLM's names are of one data-parallel rank, so those by position come first.
 const TENSORRT_LLM: Table = &[
+    (Metric::Running, Series("num_scheduled_requests")),
     (Metric::KvCacheUsage, Series("kv_cache_utilization")),
     (Metric::CacheQueries, Series("prompt_tokens_total")),
     // The counter appears only with the first hit, and the histogram with the first request.

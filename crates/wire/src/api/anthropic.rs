@@ -2,14 +2,17 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Dialect, Input, embedded, openai, system, tools};
+use super::{
+    Dialect, Input, ONLY_IN_CHAT, embedded, keep_members, openai, remove_fields, system, tools,
+};
 use crate::Field;
 use crate::chunk::{Chunk, count, keep, positive, set};
 use crate::json::{Cursor, JsonResult, Raw};
+use crate::provider::is_blank;
 
 pub(super) const DIALECT: Dialect = Dialect {
     path: "messages",
-    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice],
+    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice, Field::CacheControl],
     prompt,
     translate,
     read,
@@ -27,10 +30,23 @@ fn prompt(input: &Input) -> Value {
     let mut messages = input.chat_with(|part| part["type"] = "text".into(), image);
     messages.retain(|message| !system::is_system(message));
     let messages = with_tool_blocks(messages);
-    match system::anthropic_system(input.messages) {
+    match system::anthropic_system(input.messages).filter(|system| !is_blank(system)) {
+        Some(system) if input.asks_for_caching => {
+            json!({"system": with_cache_mark(system), "messages": messages})
+        }
         Some(system) => json!({"system": system, "messages": messages}),
         None => json!({"messages": messages}),
     }
+}
+
+/// The request's own mark follows a session. This one lets different sessions share their start.
+fn with_cache_mark(system: Value) -> Value {
+    let mut blocks =
+        if system.is_array() { system } else { json!([{"type": "text", "text": system}]) };
+    if let Some(Value::Object(last)) = blocks.as_array_mut().and_then(|all| all.last_mut()) {
+        last.insert(Field::CacheControl.name().into(), json!({"type": "ephemeral"}));
+    }
+    blocks
 }
 
 /// Calls are blocks of the assistant's message, and their results are blocks of one user message.
@@ -51,6 +67,7 @@ fn with_tool_blocks(messages: Vec<Value>) -> Vec<Value> {
             }
         } else {
             add_calls_to_content(&mut message);
+            keep_members(&mut message, &["role", "content"]);
             all.push(message);
         }
         follows_result = is_result;
@@ -83,20 +100,39 @@ fn translate(fields: &mut Map<String, Value>) {
         function.insert("input_schema".into(), schema.unwrap_or(json!({"type": "object"})));
         function
     });
-    if let Some(choice) = fields.get_mut("tool_choice") {
-        match (choice.as_str(), choice.pointer("/function/name")) {
-            (Some("required"), _) => *choice = json!({"type": "any"}),
-            (Some(mode), _) => *choice = json!({"type": mode}),
-            (_, Some(name)) => *choice = json!({"type": "tool", "name": name}),
-            _ => {}
+    translate_tool_choice(fields);
+    let schema = tools::take_schema(fields);
+    let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
+    let effort =
+        fields.get("reasoning_effort").filter(|&effort| effort != "none" && effort != "minimal");
+    for (name, value) in [("format", format), ("effort", effort.cloned())] {
+        if let Some(value) = value
+            && let Value::Object(config) = fields.entry("output_config").or_insert(json!({}))
+        {
+            config.insert(name.into(), value);
         }
     }
-    if let Some(schema) = tools::take_schema(fields) {
-        let format = json!({"type": "json_schema", "schema": schema});
-        fields.insert("output_config".into(), json!({"format": format}));
-    }
+    remove_fields(fields, &ONLY_IN_CHAT);
+    remove_fields(fields, &["prompt_cache_key", "top_logprobs", "user", "store"]);
     if let Some(stop) = fields.shift_remove("stop") {
         fields.insert("stop_sequences".into(), if stop.is_array() { stop } else { json!([stop]) });
+    }
+}
+
+fn translate_tool_choice(fields: &mut Map<String, Value>) {
+    let is_one_at_a_time = fields.shift_remove("parallel_tool_calls") == Some(false.into());
+    if is_one_at_a_time {
+        fields.entry("tool_choice").or_insert("auto".into());
+    }
+    let Some(choice) = fields.get_mut("tool_choice") else { return };
+    match (choice.as_str(), choice.pointer("/function/name")) {
+        (Some("required"), _) => *choice = json!({"type": "any"}),
+        (Some(mode), _) => *choice = json!({"type": mode}),
+        (_, Some(name)) => *choice = json!({"type": "tool", "name": name}),
+        _ => {}
+    }
+    if is_one_at_a_time && choice.is_object() && choice["type"] != "none" {
+        choice["disable_parallel_tool_use"] = true.into();
     }
 }
 

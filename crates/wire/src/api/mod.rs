@@ -9,15 +9,15 @@ mod rerank;
 mod responses;
 mod sglang;
 mod system;
-mod tools;
+pub(crate) mod tools;
 mod transcription;
 
 use serde_json::{Map, Value, json};
 use tokentime_record::Api;
 
-use crate::Field;
 use crate::chunk::Chunk;
 use crate::json::JsonResult;
+use crate::{Field, Provider};
 
 pub const APIS: [Api; 11] = [
     Api::Chat,
@@ -108,6 +108,9 @@ pub struct Input<'a> {
     pub texts: &'a [String],
     /// Its own tools, schema and sampling, in the form of OpenAI's chat API or in the API's own.
     pub fields: Option<&'a Map<String, Value>>,
+    /// These two are set by the body's template.
+    pub provider: Provider,
+    pub asks_for_caching: bool,
 }
 
 impl Input<'_> {
@@ -116,8 +119,18 @@ impl Input<'_> {
     }
 
     fn chat(&self) -> Vec<Value> {
-        let given = self.messages.and_then(Value::as_array).cloned();
+        let mut given = self.messages.and_then(Value::as_array).cloned();
+        given.iter_mut().flatten().for_each(|message| self.provider.fit_message(message));
         given.unwrap_or_else(|| vec![json!({"role": "user", "content": self.text})])
+    }
+
+    /// Whether it says itself what Anthropic is to cache.
+    pub(crate) fn has_cache_marks(&self) -> bool {
+        let messages = self.messages.and_then(Value::as_array).into_iter().flatten();
+        let parts = messages.filter_map(|message| message["content"].as_array()).flatten();
+        let tools = self.fields.and_then(|own| own.get("tools")?.as_array()).into_iter().flatten();
+        parts.chain(tools).any(|one| one.get(Field::CacheControl.name()).is_some())
+            || self.fields.is_some_and(|own| own.contains_key(Field::CacheControl.name()))
     }
 
     /// The messages, with each text and each image of a list of parts rewritten.
@@ -133,6 +146,29 @@ impl Input<'_> {
             }
         }
         messages
+    }
+}
+
+/// Fields of OpenAI's chat API that neither Anthropic's nor the Responses API has.
+const ONLY_IN_CHAT: [&str; 9] = [
+    "seed",
+    "frequency_penalty",
+    "presence_penalty",
+    "logit_bias",
+    "logprobs",
+    "n",
+    "functions",
+    "function_call",
+    "reasoning_effort",
+];
+
+fn remove_fields(fields: &mut Map<String, Value>, names: &[&str]) {
+    fields.retain(|name, _| !names.contains(&name.as_str()));
+}
+
+fn keep_members(message: &mut Value, names: &[&str]) {
+    if let Some(members) = message.as_object_mut().filter(|all| all.contains_key("role")) {
+        members.retain(|name, _| names.contains(&name.as_str()));
     }
 }
 

@@ -1,10 +1,12 @@
 //! Ollama's own chat API, which streams JSON Lines.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value, json};
 
 use super::{Dialect, Framing, Input, embedded, openai, system, tools};
 use crate::Field;
-use crate::chunk::{Chunk, keep, positive, set, set_flag};
+use crate::chunk::{Chunk, count, keep, positive, set, set_flag};
 use crate::json::{Cursor, JsonResult, Raw};
 use crate::usage::set_time;
 
@@ -24,13 +26,22 @@ pub(super) const DIALECT: Dialect = Dialect {
 /// A message's content is text alone, with its images beside it.
 fn prompt(input: &Input) -> Value {
     let mut messages = input.chat();
+    let mut called = HashMap::new();
     for message in &mut messages {
+        // Some templates know a result only by its tool's name.
+        if tools::is_result(message) && message["tool_name"].is_null() {
+            let name = called.get(&message["tool_call_id"].to_string()).or(message.get("name"));
+            if let Some(name) = name.cloned() {
+                message["tool_name"] = name;
+            }
+        }
         if system::is_system(message) {
             message["role"] = "system".into();
         }
         let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
         for call in calls.into_iter().flatten().filter(|call| call["function"].is_object()) {
             call["function"]["arguments"] = tools::arguments_object(call);
+            called.insert(call["id"].to_string(), call["function"]["name"].clone());
         }
         let Some(parts) = message["content"].as_array().cloned() else { continue };
         let images =
@@ -60,6 +71,7 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
         "done" => set_flag(&mut chunk.is_last, cursor),
         "done_reason" => set(&mut choice.finish_reason, cursor, Raw::string_content),
         "prompt_eval_count" => set(&mut chunk.input_tokens, cursor, positive),
+        "prompt_eval_cached_count" => set(&mut server.cached_tokens, cursor, count),
         "eval_count" => set(&mut chunk.output_tokens, cursor, positive),
         "load_duration" => set_time(server, |s| &mut s.load, millis(cursor.raw()?)),
         "prompt_eval_duration" => set_time(server, |s| &mut s.prefill, millis(cursor.raw()?)),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, Framing, Takes, tools};
+use super::{Dialect, Framing, Takes, remove_fields, tools};
 use crate::Field;
 
 pub(super) const CHAT: Dialect = Dialect {
@@ -13,9 +13,13 @@ pub(super) const CHAT: Dialect = Dialect {
     limit: Some("max_tokens"),
     options_object: None,
     has_model: true,
-    fields: &Field::ALL,
+    fields: &Field::OF_CHAT,
     prompt: |input| Value::from_iter([("messages", input.chat())]),
-    translate: |_| {},
+    translate: |fields| {
+        if let Some(stop) = fields.shift_remove("stop_sequences") {
+            fields.entry("stop").or_insert(stop);
+        }
+    },
     read: |chunk, text| chunk.read(text),
 };
 
@@ -23,6 +27,9 @@ pub(super) const COMPLETIONS: Dialect = Dialect {
     path: "completions",
     takes: Takes::TokenIds,
     prompt: |input| json!({"prompt": input.ids_or_text()}),
-    translate: tools::remove,
+    translate: |fields| {
+        tools::remove(fields);
+        remove_fields(fields, &["functions", "function_call", "reasoning_effort"]);
+    },
     ..CHAT
 };

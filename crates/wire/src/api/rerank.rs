@@ -1,4 +1,4 @@
-//! The rerank API of Jina and Cohere, which vLLM and llama.cpp have too. The prompts are the
+//! The rerank API of Jina and Cohere, which vLLM, SGLang and llama.cpp have too. The prompts are the
 //! documents, and the query is one of the body's fixed fields.
 
 use serde_json::json;
@@ -19,6 +19,9 @@ pub(super) const DIALECT: Dialect = Dialect {
 };
 
 fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
+    if text.starts_with('[') {
+        return read_list(chunk, text);
+    }
     Cursor::document(text, |key, cursor| match key {
         "results" | "data" => set_flag(&mut chunk.is_tokenless_result, cursor),
         // Nothing is generated, so the total is the input.
@@ -29,4 +32,27 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
         "error" => chunk.read_error(cursor),
         _ => cursor.skip(),
     })
+}
+
+/// SGLang's reply is the list of results alone. Each may count the tokens of its own pair.
+fn read_list<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
+    let mut total = Some(0u32);
+    Cursor::new(text).array(|cursor| {
+        let mut own = None;
+        cursor.object(|key, cursor| match key {
+            "score" => {
+                chunk.is_tokenless_result = true;
+                cursor.skip()
+            }
+            "meta_info" => cursor.object(|key, cursor| match key {
+                "prompt_tokens" => set(&mut own, cursor, positive),
+                _ => cursor.skip(),
+            }),
+            _ => cursor.skip(),
+        })?;
+        total = total.zip(own).map(|(total, own)| total.saturating_add(own));
+        Ok(())
+    })?;
+    chunk.input_tokens = total.filter(|&total| total > 0);
+    Ok(())
 }

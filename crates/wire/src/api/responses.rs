@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Dialect, Input, openai, tools};
+use super::{Dialect, Input, ONLY_IN_CHAT, keep_members, openai, remove_fields, tools};
 use crate::Field;
 use crate::chunk::{Chunk, keep, set};
 use crate::json::{Cursor, JsonResult, Raw};
@@ -32,7 +32,13 @@ fn items(mut message: Value) -> Vec<Value> {
         return vec![json!({"type": "function_call_output", "call_id": id, "output": output})];
     }
     let calls = tools::take_calls(&mut message);
+    keep_members(&mut message, &["role", "content", "type", "phase", "id", "status"]);
     if message["role"] == "assistant" {
+        // OpenAI refuses `input_text` here, and vLLM an `output_text` that it did not write.
+        if let Some(parts) = message["content"].as_array() {
+            let texts = parts.iter().filter_map(|part| part["text"].as_str());
+            message["content"] = String::from_iter(texts).into();
+        }
         // llama.cpp cannot otherwise tell what kind of item it is.
         message["type"] = "message".into();
     }
@@ -65,6 +71,11 @@ fn translate(fields: &mut Map<String, Value>) {
         }
         fields.insert("text".into(), json!({"format": format}));
     }
+    if let Some(effort) = fields.get("reasoning_effort").cloned() {
+        fields.entry("reasoning").or_insert(json!({"effort": effort}));
+    }
+    remove_fields(fields, &ONLY_IN_CHAT);
+    remove_fields(fields, &["stop", "stop_sequences", "thinking", "output_config"]);
 }
 
 fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {

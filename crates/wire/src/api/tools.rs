@@ -38,9 +38,7 @@ pub(super) fn take_schema(fields: &mut Members) -> Option<Value> {
     Some(format.pointer("/json_schema/schema").cloned().unwrap_or(json!({"type": "object"})))
 }
 
-/// For an API that has no tools.
-pub(super) fn remove(fields: &mut Members) {
-    for name in ["tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"] {
-        fields.shift_remove(name);
-    }
+/// For a request that has no tools, or an API that has none.
+pub(crate) fn remove(fields: &mut Members) {
+    super::remove_fields(fields, &["tools", "tool_choice", "parallel_tool_calls"]);
 }

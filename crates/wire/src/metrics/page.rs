@@ -98,6 +98,9 @@ impl<'a> Page<'a> {
             Formula::Labelled(name, (label, value)) => {
                 named(name).filter(|(_, series)| series.label(label) == Some(value)).collect()
             }
+            Formula::Except(name, (label, value)) => {
+                named(name).filter(|(_, series)| series.label(label) != Some(value)).collect()
+            }
             Formula::Observed { sum, count } if named(count).any(|(_, n)| n.value > 0.0) => {
                 named(sum).collect()
             }
