@@ -1,5 +1,6 @@
 """Measures how fast an LLM inference server or engine is, and explains the numbers."""
 
+from tokentime import _program as _program
 from tokentime import adapters
 from tokentime._ab import AbResult, ab
 from tokentime._measuring import Failed, Interrupted

@@ -90,6 +90,7 @@ class Options(TypedDict, total=False):
     dataset_part: str
     prompt_column: str
     prompt_format: str
+    media_folder: StrPath
     media_column: str | Sequence[str]
     output_column: str
     filter: Mapping[str, str] | Sequence[str] | str

@@ -30,16 +30,6 @@ __all__ = ["run"]
 READY_S = 120
 STOPPING_S = 15
 
-# The actors choose among these as the command does, so they get the driver's.
-_KEY_VARIABLES = (
-    "OPENAI_API_KEY",
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_FOUNDRY_API_KEY",
-    "AZURE_OPENAI_API_KEY",
-    "AZURE_OPENAI_AD_TOKEN",
-)
-
 _Files = dict[str, bytes]
 
 
@@ -96,7 +86,9 @@ def run(
     try:
         _wait_until_ready(actors)
         start = [] if options.get("start_at") else keywords({"start_at": time.time() + start_in})
-        keys = {name: os.environ[name] for name in _KEY_VARIABLES if name in os.environ}
+        # The actors get only the keys that may go to these servers.
+        names = _native.key_variables(list(urls(url)))
+        keys = {name: os.environ[name] for name in names if name in os.environ}
         calls = [
             actor.measure.remote(given + start, keys)
             for actor, given in zip(actors, shard_keywords, strict=True)

@@ -7,12 +7,17 @@ use tokentime_record::{Bound, Prompts, Slo, Workload};
 
 use crate::distribution::median;
 use crate::metric::Estimate;
-use crate::{Analysis, Change, Code, Metric, Severity, Verdict};
+use crate::{Analysis, Change, Code, Metric, Verdict};
 
 /// Runs differ by more than their intervals allow when the machine varies from day to day. So a
 /// change must also be this many times the usual step between runs, once there are enough to tell.
 const USUAL_STEPS: f64 = 4.0;
 const MIN_RUNS_FOR_USUAL_STEP: usize = 5;
+/// Real changes and a steady drift swell the usual step. A change also counts if it is this many
+/// times the step that half of the runs stay within, with any drift taken out.
+const QUIET_STEPS: f64 = 25.0;
+/// The newest run is judged against no more than these, so an accepted change is forgotten in time.
+const RUNS_FOR_GATE: usize = 30;
 
 #[derive(Debug, Serialize)]
 pub struct History {
@@ -20,6 +25,9 @@ pub struct History {
     /// The oldest first.
     pub runs: Vec<Listed>,
     pub changes: Vec<Shifted>,
+    /// The newest run against the best level that each figure held before it. Empty if no earlier
+    /// run did the same work, or if it is partial or invalid.
+    pub newest: Vec<Shifted>,
 }
 
 #[derive(Debug, Serialize)]
@@ -61,8 +69,7 @@ impl Listed {
     /// It keeps little of `analysis`, so that a folder of large runs can be read one at a time.
     pub fn new(name: String, analysis: &Analysis) -> Self {
         let summary = &analysis.summary;
-        let is_sound = summary.complete
-            && summary.warnings().all(|finding| finding.severity < Severity::Invalid);
+        let is_sound = summary.complete && summary.is_valid();
         let estimate = |metric: Metric| Some((metric, metric.estimate_in(analysis)?.thinned()));
         Self {
             name,
@@ -112,41 +119,89 @@ impl History {
                 kinds.len() - 1
             });
         }
-        let mut changes = Vec::new();
+        let (mut changes, mut newest) = (Vec::new(), Vec::new());
         for series in 1..=kinds.len() {
             for metric in Metric::all() {
                 let own = runs.iter().filter(|run| run.series == series);
                 let measured = own.filter_map(|run| Some((run, run.estimates.get(&metric)?)));
-                changes.extend(changes_of(metric, &Vec::from_iter(measured), threshold));
+                let course = Course::new(metric, measured.collect(), threshold);
+                changes
+                    .extend(course.levels().windows(2).map(|pair| course.shift(pair[0], pair[1])));
+                if course.runs.last().zip(runs.last()).is_some_and(|(a, b)| a.0.name == b.name) {
+                    newest.extend(course.newest());
+                }
             }
         }
-        Self { schema: 1, runs, changes }
+        Self { schema: 1, runs, changes, newest }
     }
 }
 
-/// Each run is compared with the first since the last change, so that a slow drift is found too.
-fn changes_of(metric: Metric, runs: &[(&Listed, &Estimate)], threshold: f64) -> Vec<Shifted> {
-    let steps = runs.windows(2).map(|pair| (pair[1].1.value - pair[0].1.value).abs());
-    let usual_step = median(steps).filter(|_| runs.len() >= MIN_RUNS_FOR_USUAL_STEP).unwrap_or(0.0);
-    let mut changes = Vec::new();
-    let mut first = 0;
-    for (position, &(run, estimate)) in runs.iter().enumerate().skip(1) {
-        let (since, base) = runs[first];
-        let change = Change::new(metric, [base, estimate], None, threshold);
-        let is_clear = matches!(change.verdict, Verdict::Better | Verdict::Worse);
-        if metric == Metric::Attainment && run.slos != since.slos {
-            first = position;
-            continue;
+/// One figure over the runs of one workload.
+struct Course<'a> {
+    metric: Metric,
+    runs: Vec<(&'a Listed, &'a Estimate)>,
+    threshold: f64,
+    /// The largest change that the machine may show by itself.
+    noise: f64,
+}
+
+impl<'a> Course<'a> {
+    fn new(metric: Metric, mut runs: Vec<(&'a Listed, &'a Estimate)>, threshold: f64) -> Self {
+        if let Some(&(last, _)) = runs.last().filter(|_| metric == Metric::Attainment) {
+            runs.retain(|(run, _)| run.slos == last.slos);
         }
-        if is_clear && (estimate.value - base.value).abs() > USUAL_STEPS * usual_step {
-            changes.push(Shifted {
-                run: run.name.clone(),
-                since: since.name.clone(),
-                metric,
-                change,
-            });
-            first = position;
-        }
+        let steps = Vec::from_iter(runs.windows(2).map(|pair| pair[1].1.value - pair[0].1.value));
+        let noise = noise(&steps).filter(|_| runs.len() >= MIN_RUNS_FOR_USUAL_STEP).unwrap_or(0.0);
+        Self { metric, runs, threshold, noise }
     }
-    changes
+
+    fn shift(&self, from: usize, to: usize) -> Shifted {
+        let ((since, base), (run, new)) = (self.runs[from], self.runs[to]);
+        let change = Change::new(self.metric, [base, new], None, self.threshold);
+        let is_noise = (new.value - base.value).abs() <= self.noise;
+        let change = if is_noise { change.within_noise() } else { change };
+        Shifted { run: run.name.clone(), since: since.name.clone(), metric: self.metric, change }
+    }
+
+    /// Where each level begins. A run is compared with the first of its level, so a slow drift is found too.
+    fn levels(&self) -> Vec<usize> {
+        let mut starts = vec![0];
+        for position in 1..self.runs.len() {
+            let verdict = self.shift(starts[starts.len() - 1], position).change.verdict;
+            if matches!(verdict, Verdict::Better | Verdict::Worse) {
+                starts.push(position);
+            }
+        }
+        starts
+    }
+
+    /// The last run against the middle run of the best level before it. One lucky night is no level.
+    fn newest(&self) -> Option<Shifted> {
+        let last = self.runs.len().checked_sub(1)?;
+        let oldest = last.saturating_sub(RUNS_FOR_GATE);
+        let mut edges = Vec::from_iter(self.levels().into_iter().map(|start| start.max(oldest)));
+        edges.push(last);
+        edges.dedup();
+        let sign = if self.metric.is_higher_better() { -1.0 } else { 1.0 };
+        let by_badness = |a: &usize, b: &usize| {
+            (sign * self.runs[*a].1.value).total_cmp(&(sign * self.runs[*b].1.value))
+        };
+        let levels = edges.windows(2).map(|pair| pair[0]..pair[1]);
+        let middles = levels
+            .filter(|level| level.len() > 1 || level.start == oldest || level.end == last)
+            .map(|level| {
+                let mut sorted = Vec::from_iter(level);
+                sorted.sort_by(by_badness);
+                sorted[(sorted.len() - 1) / 2]
+            });
+        Some(self.shift(middles.min_by(by_badness)?, last))
+    }
+}
+
+fn noise(steps: &[f64]) -> Option<f64> {
+    let usual = median(steps.iter().map(|step| step.abs()))?;
+    let drift = median(steps.iter().copied())?;
+    let mut off_drift = Vec::from_iter(steps.iter().map(|step| (step - drift).abs()));
+    off_drift.sort_by(f64::total_cmp);
+    Some((USUAL_STEPS * usual).min(QUIET_STEPS * off_drift[(steps.len() - 1) / 2]))
 }

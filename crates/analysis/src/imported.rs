@@ -77,12 +77,20 @@ impl OffSchedule {
             .unwrap_or(LONGEST_TIMES_USUAL * usual_s);
         let full_cap = cap.filter(|&cap| requests * mean_s / took_s >= CAP_SHARE * f64::from(cap));
         let overrun_s = took_s - planned_s * stretch;
+        // Under overload the usual latency is mostly backlog, and would excuse any overrun.
+        let ttft_s =
+            summary.latency_stats.ttft.and_then(|ttft| ttft.p50.or(ttft.mean)).map(|ms| ms / 1e3);
+        let decoding_s = ttft_s.filter(|_| !origin.came_whole).map(|ttft_s| usual_s - ttft_s);
+        let unhindered_s = [decoding_s, origin.lightest_e2e_ms.map(|ms| ms / 1e3)]
+            .into_iter()
+            .flatten()
+            .fold(usual_s, f64::min);
         let cause = match full_cap {
             Some(cap) if overrun_s > longest_s.min(LONGEST_TIMES_USUAL * usual_s) => {
                 Cause::Cap(cap)
             }
             _ if took_s * stretch < (requests - 1.0) / rate => Cause::Unknown,
-            _ if overrun_s <= LONGEST_TIMES_USUAL * usual_s => return None,
+            _ if overrun_s <= LONGEST_TIMES_USUAL * unhindered_s => return None,
             _ if longest_s >= BACKLOG_SHARE * overrun_s => Cause::Server,
             _ => Cause::Unknown,
         };

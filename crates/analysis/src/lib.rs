@@ -14,6 +14,7 @@ mod errors;
 mod findings;
 mod gpu;
 mod groups;
+mod growth;
 mod held;
 mod histogram;
 mod history;
@@ -40,6 +41,7 @@ mod structured;
 mod summary;
 mod sweep;
 mod timeline;
+mod verdict;
 
 pub use audit::{ClockSource, Timing};
 pub use batch::{Batch, StepTime, Wave};
@@ -77,6 +79,7 @@ pub use summary::{Concurrency, Requests, Summary, Throughput, Tokens};
 pub use sweep::{
     Decision, Point, PointLength, Shortfall, Sweep, Watcher, aimed_setting, next_setting,
 };
+pub use verdict::Unmet;
 
 use std::ops::Range;
 
@@ -137,7 +140,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
             );
             let split = breakdown::split(run, &mut scan, server.as_ref(), replay, &engine);
             let measured = scan.measured_positions();
-            slo::judge(&mut scan.rows[measured], &run.manifest.slos);
+            slo::judge(&mut scan.rows[measured], &run.manifest.slos, scan.itl);
             let summary = Summary::from_requests(run, &scan, server, split, speculation, &engine);
             (with_conclusions(summary, run, &scan), engine.into_steps())
         }
@@ -159,5 +162,6 @@ fn with_conclusions(mut summary: Summary, run: &Run, scan: &Scan) -> Summary {
     summary.intervals = Metric::MEANS.map(interval).into();
     summary.cost = Cost::of(&summary);
     summary.findings = findings::all(&summary, scan);
+    verdict::add_to(&mut summary, scan);
     summary
 }

@@ -11,6 +11,7 @@ use crate::{Analysis, Row, Summary};
 /// mean TTFT is allowed one more request, which waits this many times the mean, or else a whole
 /// request's time for a slot.
 const UNSEEN_WAIT: f64 = 2.0;
+const ENOUGH_TO_MEET_A_QUEUE: usize = 300;
 /// The share of the gaps that are no longer than `itl_p99`.
 pub(crate) const ITL_SHARE: f64 = 0.99;
 
@@ -30,6 +31,8 @@ pub enum Metric {
     E2eP99,
     /// The share of requests that met the SLOs.
     Attainment,
+    /// The share of requests that failed.
+    Failures,
 }
 
 /// A figure of one run.
@@ -40,6 +43,8 @@ pub(crate) struct Estimate {
     pub(crate) count: usize,
     /// `None` for a file's summary, or for too few requests.
     pub(crate) basis: Option<Basis>,
+    /// The worst value that this run alone gives reason to expect of the same server.
+    pub(crate) worst_by_chance: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -63,8 +68,15 @@ impl Estimate {
 impl Metric {
     pub const MEANS: [Self; 5] =
         [Self::Ttft, Self::Tpot, Self::E2e, Self::PerToken, Self::OutputTokensPerS];
-    const OTHERS: [Self; 6] =
-        [Self::TtftP50, Self::TtftP99, Self::TpotP99, Self::ItlP99, Self::E2eP99, Self::Attainment];
+    const OTHERS: [Self; 7] = [
+        Self::TtftP50,
+        Self::TtftP99,
+        Self::TpotP99,
+        Self::ItlP99,
+        Self::E2eP99,
+        Self::Attainment,
+        Self::Failures,
+    ];
 
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         Self::MEANS.into_iter().chain(Self::OTHERS)
@@ -72,6 +84,11 @@ impl Metric {
 
     pub fn is_mean(self) -> bool {
         Self::MEANS.contains(&self)
+    }
+
+    /// It is a share of requests, and changes by points and not by a factor.
+    pub fn is_share(self) -> bool {
+        matches!(self, Self::Attainment | Self::Failures)
     }
 
     pub fn is_higher_better(self) -> bool {
@@ -94,6 +111,9 @@ impl Metric {
             Self::ItlP99 => p99(all.itl),
             Self::E2eP99 => p99(all.e2e),
             Self::Attainment => summary.slo.as_ref()?.attainment,
+            Self::Failures => {
+                ratio(summary.requests.failures()? as f64, summary.requests.total as f64)
+            }
         }
     }
 
@@ -104,12 +124,12 @@ impl Metric {
             Self::Tpot | Self::TpotP99 => row.tpot_ms(),
             Self::E2e | Self::E2eP99 => row.e2e().map(Nanos::millis),
             Self::PerToken => row.per_token_ms(),
-            Self::OutputTokensPerS | Self::ItlP99 | Self::Attainment => None,
+            Self::OutputTokensPerS | Self::ItlP99 | Self::Attainment | Self::Failures => None,
         }
     }
 
     pub(crate) fn estimate_in(self, side: &Analysis) -> Option<Estimate> {
-        let has_ratio = |&value: &f64| value > 0.0 || self == Self::Attainment;
+        let has_ratio = |&value: &f64| value > 0.0 || self.is_share();
         let value = self.value_in(&side.summary).filter(has_ratio)?;
         let rows = side.measured_rows();
         let percentile = |share| {
@@ -127,24 +147,50 @@ impl Metric {
                 let series = latencies.filter_map(|metric| Series::of(&metric.residuals(rows)));
                 Proportion::of(&Vec::from_iter(outcomes), series).map(Basis::Share)
             }
+            Self::Failures => {
+                Some(Basis::Share(Proportion::of_count(value, side.summary.requests.total)))
+            }
             _ => Series::of(&self.residuals(rows)).map(Basis::Mean),
         };
-        Some(Estimate { value, count: rows.len(), basis })
+        let mut estimate = Estimate { value, count: rows.len(), basis, worst_by_chance: value };
+        estimate.worst_by_chance = self.worst_by_chance(&estimate, side);
+        Some(estimate)
+    }
+
+    fn worst_by_chance(self, estimate: &Estimate, side: &Analysis) -> f64 {
+        let (rows, summary) = (side.measured_rows(), &side.summary);
+        let slowest = || rows.iter().filter_map(|row| self.latency_ms(row)).reduce(f64::max);
+        let seen = match self.bounds(estimate, summary) {
+            Some([low, high]) => {
+                if self.is_higher_better() {
+                    low
+                } else {
+                    high
+                }
+            }
+            None => slowest().unwrap_or(estimate.value),
+        };
+        // A short run with random arrivals may have had no request in another's way.
+        let may_queue = Self::Ttft.has_rare_waits(summary) && rows.len() < ENOUGH_TO_MEET_A_QUEUE;
+        let has_wait =
+            matches!(self, Self::Ttft | Self::TtftP50 | Self::TtftP99 | Self::E2e | Self::E2eP99);
+        let wait = Self::E2e.value_in(summary).filter(|_| may_queue && has_wait);
+        seen + wait.unwrap_or(0.0)
     }
 
     /// The 95% confidence interval of the figure in one run.
     pub fn interval_in(self, run: &Analysis) -> Option<[f64; 2]> {
-        if self.is_mean() {
-            return *run.summary.intervals.get(&self)?;
-        }
-        let Estimate { value, basis, .. } = self.estimate_in(run)?;
-        match basis? {
-            Basis::Percentile(sample, share) => Some(sample.bounds(share, 1.0)),
+        self.bounds(&self.estimate_in(run)?, &run.summary)
+    }
+
+    fn bounds(self, Estimate { value, basis, .. }: &Estimate, run: &Summary) -> Option<[f64; 2]> {
+        match basis.as_ref()? {
+            Basis::Percentile(sample, share) => Some(sample.bounds(*share, 1.0)),
             Basis::Share(share) => {
                 let [below, above] = share.widths();
                 Some([value - below, value + above])
             }
-            Basis::Mean(_) => None,
+            Basis::Mean(_) => *run.intervals.get(&self)?,
         }
     }
 

@@ -29,6 +29,8 @@ pub(crate) struct Scan {
     pub(crate) rows: Vec<Row>,
     /// The positions of the rows that the figures are of, if the others only kept the load on.
     pub(crate) window: Option<Range<usize>>,
+    /// The positions at which pooled rounds begin.
+    round_starts: Vec<usize>,
     pub(crate) damage: Damage,
     pub(crate) warmups: u64,
     pub(crate) warmup_failures: Vec<Arc<Failure>>,
@@ -84,6 +86,14 @@ impl Scan {
         self.window.clone().unwrap_or(0..self.rows.len())
     }
 
+    /// Each stretch of load that began on an idle server, up to the last measured request.
+    pub(crate) fn rounds(&self) -> Vec<&[Row]> {
+        let end = self.measured_positions().end;
+        let edges = Vec::from_iter([0].into_iter().chain(self.round_starts.clone()).chain([end]));
+        let rounds = edges.windows(2).filter_map(|pair| self.rows.get(pair[0]..pair[1]));
+        rounds.filter(|rows| !rows.is_empty()).collect()
+    }
+
     pub(crate) fn of(run: &Run) -> Result<Self, ReadError> {
         let mut scan = Self::default();
         let mut gaps = Histogram::default();
@@ -120,7 +130,13 @@ impl Scan {
         scan.rows.sort_unstable_by_key(|row| row.index);
         fill_in_cache_misses(&mut scan.rows);
         let position = |number| scan.rows.partition_point(|row| row.index < number);
+        let round_starts = run.log.iter().filter_map(|entry| match entry {
+            Entry::Round { first } => Some(position(*first)),
+            _ => None,
+        });
+        let round_starts = round_starts.collect();
         scan.window = window.map(|numbers| position(numbers.start)..position(numbers.end));
+        scan.round_starts = round_starts;
         scan.span = span(&scan.rows);
         scan.decoding = Overlap::of_decoding(&scan.rows);
         scan.burst_gaps = gaps.share_below(stalls::BURST_GAP.get());

@@ -4,12 +4,17 @@ use serde::Serialize;
 use tokentime_record::{Entry, Nanos, Run, RunTime, Slo, SloMetric, Statistic, Statistics, Status};
 
 use crate::distribution::{linear_percentile, mean, ratio};
-use crate::{Latencies, Row};
+use crate::{Distribution, Latencies, Row, Unmet};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SloResult {
+    /// The verdict. Absent if it could not be judged.
+    pub met: Option<bool>,
+    /// Absent if they were met.
+    pub reason: Option<Unmet>,
+    pub required_attainment: f64,
     /// The share of requests that missed no limit on each request. Absent if there is no such
-    /// limit, or if some could not be judged.
+    /// limit, or if some could not be judged. A limit on a statistic that was missed counts too.
     pub attainment: Option<f64>,
     /// Of the requests that succeeded and met every objective.
     pub goodput_requests_per_s: Option<f64>,
@@ -135,11 +140,15 @@ fn per_request(slos: &[Slo]) -> Vec<Slo> {
 }
 
 /// Sets `meets_slos` in each row. One miss decides it, even if another objective was not measured.
-pub(crate) fn judge(rows: &mut [Row], slos: &[Slo]) {
-    let slos = per_request(slos);
+///
+/// Once a limit on a statistic is missed, the requests over it are no longer good ones.
+pub(crate) fn judge(rows: &mut [Row], all: &[Slo], itl: Option<Distribution>) {
+    let mut slos = per_request(all);
     if slos.is_empty() {
         return;
     }
+    let reported = Latencies { itl: itl.map(Statistics::from), ..Latencies::default() };
+    slos.extend(all.iter().filter(|slo| value_ms(slo, rows, &reported) > Some(slo.limit.millis())));
     for row in rows {
         let verdicts = || slos.iter().map(|&slo| meets(row, slo));
         row.meets_slos = if verdicts().any(|met| met == Some(false)) {
@@ -219,6 +228,9 @@ impl SloResult {
         let good = || rows.iter().filter(|row| row.is_ok() && row.meets_slos == Some(true));
         let per_second = |amount: f64| ratio(amount, seconds.filter(|_| attainment.is_some())?);
         Some(Self {
+            met: None,
+            reason: None,
+            required_attainment: run.manifest.required_attainment(),
             attainment,
             goodput_requests_per_s: per_second(good().count() as f64),
             goodput_output_tokens_per_s: per_second(

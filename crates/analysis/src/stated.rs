@@ -48,6 +48,7 @@ pub(crate) fn summary(run: &Run, origin: &Origin) -> Summary {
         steady: None,
         stalls: None,
         slo: SloResult::of(run, &[], &latency_stats, None),
+        queue_grows: false,
         latency_stats,
         server: None,
         gpu: None,
@@ -93,6 +94,7 @@ fn throughput(stated: &Stated) -> Throughput {
         output_tokens_per_s: stated.output_tokens_per_s.or(per_second(stated.output_tokens)),
         total_tokens_per_s: stated.total_tokens_per_s.or(per_second(total_tokens)),
         peak_output_tokens_per_s: None,
+        held_requests_per_s: None,
         audio_seconds_per_s: None,
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tokentime_record::{
-    CountSource, Counts, Ending, Finish, Manifest, Nanos, Prediction, Run, RunTime, Statistics,
-    Status,
+    CountSource, Counts, Ending, ErrorKind, Finish, Manifest, Nanos, Prediction, Run, RunTime,
+    Statistics, Status,
 };
 
 use crate::breakdown::Split;
@@ -14,10 +14,10 @@ use crate::overlap::Overlap;
 use crate::scan::{Scan, span};
 use crate::steps::Explanation;
 use crate::{
-    Batch, Breakdown, Conduct, Cost, ErrorGroup, Evidence, Figure, Finding, Gpu, Group, Imported,
-    JsonReplies, Latencies, Limit, Metric, Row, ServerView, Sessions, Severity, SloResult,
-    Speculation, Stalls, Steady, Steps, Timing, ToolUse, TpotParts, TtftParts, Unseen, errors,
-    groups, stalls,
+    Batch, Breakdown, Caveat, Conduct, Cost, ErrorGroup, Evidence, Figure, Finding, Gpu, Group,
+    Imported, JsonReplies, Latencies, Limit, Metric, Row, ServerView, Sessions, Severity,
+    SloResult, Speculation, Stalls, Steady, Steps, Timing, ToolUse, TpotParts, TtftParts, Unseen,
+    errors, groups, stalls,
 };
 
 pub(crate) const SCHEMA: u32 = 1;
@@ -67,6 +67,9 @@ pub struct Summary {
     pub steady: Option<Steady>,
     pub stalls: Option<Stalls>,
     pub slo: Option<SloResult>,
+    /// The server did not keep up with the load.
+    #[serde(skip)]
+    pub queue_grows: bool,
     pub server: Option<ServerView>,
     pub gpu: Option<Gpu>,
     pub timing: Option<Timing>,
@@ -75,7 +78,7 @@ pub struct Summary {
     #[serde(serialize_with = "null_if_imported")]
     pub run: Manifest,
     /// What a user would type to repeat the run. Only the front end fills this in.
-    #[serde(skip)]
+    #[serde(rename = "command")]
     pub repeat_command: Option<String>,
 }
 
@@ -133,6 +136,9 @@ pub struct Throughput {
     pub output_tokens_per_s: Option<f64>,
     pub total_tokens_per_s: Option<f64>,
     pub peak_output_tokens_per_s: Option<f64>,
+    /// The rate that an open loop held until its last send, where waiting for its last replies
+    /// makes `requests_per_s` much lower.
+    pub held_requests_per_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audio_seconds_per_s: Option<f64>,
 }
@@ -147,6 +153,24 @@ impl Summary {
     /// The findings that are more than information.
     pub fn warnings(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.severity > Severity::Info)
+    }
+
+    /// False if its report says not to quote it.
+    pub fn is_valid(&self) -> bool {
+        self.findings.iter().all(|finding| finding.severity < Severity::Invalid)
+    }
+
+    /// Whether the server was down or restarted for a part of the run.
+    pub fn had_outage(&self) -> bool {
+        // A gateway answers 502 for a server that it cannot reach.
+        let was_unreachable =
+            |group: &ErrorGroup| group.kind == ErrorKind::Connect || group.http_status == Some(502);
+        let is_clients_fault =
+            self.timing.as_ref().is_some_and(|own| own.out_of_files + own.out_of_ports > 0);
+        let restarted =
+            self.server.as_ref().is_some_and(|own| own.caveat == Some(Caveat::Restarted));
+        (self.errors.iter().any(was_unreachable) && !is_clients_fault)
+            || (restarted && self.requests.failed > 0)
     }
 
     /// Whether the client's own error may have changed `figure`.
@@ -219,6 +243,7 @@ impl Summary {
             steady,
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),
             slo: SloResult::of(run, rows, &latency_stats, rate_seconds),
+            queue_grows: false,
             latency_stats,
             throughput,
             speculation,
@@ -259,6 +284,11 @@ impl Requests {
     /// `None` for a file that does not count its requests.
     pub fn successes(&self) -> Option<u64> {
         (self.known != Counts::None).then_some(self.ok)
+    }
+
+    /// `None` for a file that does not count them.
+    pub fn failures(&self) -> Option<u64> {
+        (self.known == Counts::All).then_some(self.failed)
     }
 
     fn of(rows: &[Row], known: Counts) -> Self {
@@ -313,6 +343,7 @@ impl Throughput {
             output_tokens_per_s: output,
             total_tokens_per_s: input.zip(output).map(|(input, output)| input + output),
             peak_output_tokens_per_s: peak,
+            held_requests_per_s: None,
             audio_seconds_per_s: tokens
                 .audio_seconds_per_request
                 .map(|each| each * steady.requests_per_s),
@@ -327,6 +358,7 @@ impl Throughput {
             output_tokens_per_s: per_second(tokens.output),
             total_tokens_per_s: per_second(total_tokens),
             peak_output_tokens_per_s: scan.timeline.peak_per_second(),
+            held_requests_per_s: None,
             audio_seconds_per_s: tokens
                 .audio_seconds_per_request
                 .and_then(|each| Some(each * per_second(Some(successes))?)),

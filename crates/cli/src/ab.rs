@@ -10,7 +10,6 @@ use crate::compare::Judging;
 use crate::config::Given;
 use crate::exit::Exit;
 use crate::output::{check_output, deliver_text, say, say_error};
-use crate::run;
 use crate::signals::Signals;
 use crate::terminal::Terminal;
 
@@ -26,8 +25,8 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     let spec = AbSpec::read(&given.values)?;
     let judging = Judging::read(&given.values)?;
     let folder = spec.run.folder();
-    check_output(judging.output.as_deref(), &run::inputs(given, &spec.run), Some(&folder))?;
-    let mut terminal = Terminal::new(given, spec.values(), Signals::patient()?);
+    check_output(judging.output.as_deref(), Some(&folder))?;
+    let mut terminal = Terminal::new(given, Signals::patient()?);
     let measured = ab::measure(&spec, &folder, &mut terminal)?;
     if let Outcome::GaveUp(message) = &measured.outcome {
         say_error(message);

@@ -150,7 +150,7 @@ impl<'a> AbResult<'a> {
             series.iter().filter(|point| point.comparison.metrics.contains_key(&Metric::Attainment))
         {
             let [base, new] = [point.base, point.new].map(attainment);
-            page.field("SLOs met", &format!("At {}: {base}, {new}.", self.load_name(point.load)));
+            page.field("SLOs", &format!("At {}: {base}, {new}.", self.load_name(point.load)));
         }
     }
 
@@ -181,10 +181,10 @@ impl<'a> AbResult<'a> {
 }
 
 fn attainment(arm: &ArmRun) -> String {
-    match arm.analysis.summary.slo.as_ref().and_then(|slo| slo.attainment) {
-        Some(share) => format!("{:.1}% of requests on {}", share * 100.0, arm.name),
-        None => format!("not measured on {}", arm.name),
-    }
+    let Some(result) = &arm.analysis.summary.slo else { return String::new() };
+    let share = result.attainment.map(|share| format!(" ({:.1}% of requests)", share * 100.0));
+    let verdict = result.met.map_or("not judged", |met| if met { "met" } else { "missed" });
+    format!("{verdict} on {}{}", arm.name, share.unwrap_or_default())
 }
 
 /// The least load at which TPOT is no better than the base's by more than the threshold.

@@ -3,21 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tokentime_analysis::{Analysis, Comparison, Curves, Ranking, analyse};
+use tokentime_analysis::{Analysis, Comparison, Curves, Ranking, Severity, analyse};
 use tokentime_record::Slo;
 use tokentime_report::{Compared, Format, Layout, Page, comparison_page};
 use tokentime_runner::open::one_run;
-use tokentime_runner::settings::{Content, choice, path, share, value};
+use tokentime_runner::settings::{Content, choice, path, value};
 use tokentime_runner::spec::parse_slo;
 use tokentime_runner::{Result, settings};
 
 use crate::exit::Exit;
 use crate::explain;
 use crate::flags::Flags;
-use crate::gate::Gate;
+use crate::gate::{Gates, Judged};
 use crate::output::{Look, check_output, deliver_text, quoted, say};
 
-pub(crate) const THRESHOLD: f64 = 0.03;
 /// Each run is named by a letter.
 const MAX_RUNS: usize = 26;
 
@@ -47,7 +46,7 @@ const EXAMPLES: &str = "\
 Examples:
   tokentime compare before after
   tokentime compare before after --fail-if tpot=worse --format markdown
-  tokentime compare before after --slo ttft=500ms --fail-if ttft_p99=worse,attainment=worse
+  tokentime compare before after --slo ttft=500ms --fail-if worse
   tokentime compare base small-batch large-batch";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -75,11 +74,6 @@ pub const COMPARISON_FORMATS: [(ComparisonFormat, &str, &str); 4] = [
 
 settings! {
     pub(crate) struct Judging under "Verdict" {
-        /// Changes smaller than this count as noise
-        threshold: Option<f64> = share().default(THRESHOLD);
-        /// Exit with 1 on this: worse, better, unclear or not-comparable, for any metric or as in
-        /// tpot=worse; repeatable. Tails and SLOs count only when named, as in ttft_p99=worse or attainment=worse
-        fail_if: Vec<Gate> = value("[METRIC=]WHAT", Gate::parse, Gate::spell).comma_separated();
         /// What to print
         format: Option<ComparisonFormat> =
             choice("FORMAT", &COMPARISON_FORMATS).default(ComparisonFormat::Text).not_repeated();
@@ -87,13 +81,14 @@ settings! {
         output: Option<PathBuf> = path("FILE", Content::Output).not_repeated();
     }
     includes {
+        gates: Gates;
         look: Look;
     }
 }
 
 impl Judging {
     pub(crate) fn threshold(&self) -> f64 {
-        self.threshold.unwrap_or(THRESHOLD)
+        self.gates.threshold()
     }
 
     pub(crate) fn format(&self) -> ComparisonFormat {
@@ -107,17 +102,12 @@ impl Judging {
     ) -> Exit {
         let mut exit = Exit::Done;
         for (which, comparison) in comparisons {
-            if let Some(why) = self.fail_if.iter().find_map(|gate| gate.failure(comparison)) {
-                say(&format!("The gate failed{which}: {why}."));
-                exit = Exit::Failed;
-                continue;
-            }
-            for doubt in self.fail_if.iter().filter_map(|gate| gate.doubts(comparison)) {
-                say(&format!(
-                    "The gate could not judge{which}: {doubt}. Measure more requests, or add --fail-if unclear to fail on this."
-                ));
-            }
-            if [comparison.base_requests, comparison.new_requests].contains(&Some(0)) {
+            let passes = self.gates.pass(&which, &Judged::of_comparison(comparison));
+            let is_valid =
+                comparison.findings.iter().all(|found| found.severity < Severity::Invalid);
+            let has_nothing =
+                [comparison.base_requests, comparison.new_requests].contains(&Some(0));
+            if !passes || !is_valid || has_nothing {
                 exit = Exit::Failed;
             }
         }
@@ -131,7 +121,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     if paths.len() > MAX_RUNS {
         return Err("give up to 26 runs; `tokentime report` lists a folder of more".into());
     }
-    check_output(judging.output.as_deref(), &paths, None)?;
+    check_output(judging.output.as_deref(), None)?;
     let analyses = analysed(&paths, &args.slos.slo)?;
     let sides = Vec::from_iter(paths.iter().map(PathBuf::as_path).zip(&analyses));
     for (path, _) in sides.iter().filter(|(_, side)| !side.summary.complete) {
@@ -154,8 +144,9 @@ fn analysed(paths: &[PathBuf], slos: &[Slo]) -> Result<Vec<Analysis>> {
     let stored = runs.iter().map(|run| &run.manifest.slos[..]);
     let shared =
         [slos].into_iter().chain(stored).find(|slos| !slos.is_empty()).unwrap_or_default().to_vec();
+    let attainment = runs.iter().find_map(|run| run.manifest.attainment);
     for run in &mut runs {
-        run.manifest.slos.clone_from(&shared);
+        (run.manifest.slos, run.manifest.attainment) = (shared.clone(), attainment);
     }
     runs.iter().map(|run| Ok(analyse(run)?)).collect()
 }

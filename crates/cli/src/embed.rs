@@ -1,6 +1,6 @@
-//! What the Python package shares with the command: settings files, stored commands and reports.
+//! What the Python package shares with the command: settings files, suggested runs and reports.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokentime_runner::Result;
 use tokentime_runner::settings::{Settings, Values};
@@ -9,7 +9,7 @@ pub use crate::ab_result::AbResult;
 use crate::compare::Judging;
 pub use crate::compare::{COMPARISON_FORMATS, ComparisonFormat, render as render_comparison};
 pub use crate::config::Given;
-use crate::destination::Files;
+use crate::destination;
 pub use crate::explain::{Suggested, compared, spell_summary, spell_sweep, suggested_run};
 use crate::output::deliver;
 pub use crate::output::{ForeignFormat, REPORT_FORMATS, ReportFormat, render};
@@ -18,14 +18,15 @@ pub use crate::signals::Signals;
 pub use crate::sweep::FORMATS as SWEEP_FORMATS;
 pub use crate::tables::{Measuring, setting};
 pub use crate::terminal::Terminal;
+pub use tokentime_workload::set_sandbox_program;
 
 /// The noise threshold of a comparison: the one among `values`, or the default.
 pub fn threshold(values: &Values) -> Result<f64> {
     Ok(Judging::read(values)?.threshold())
 }
 
-/// Writes a report to `file`, unless that would overwrite one of `inputs` or a stored run.
-pub fn write_report(file: &Path, inputs: &[PathBuf], report: &[u8]) -> Result<()> {
-    Files { inputs, outputs: &[("the file", Some(file))], run_folder: None }.check()?;
+/// Writes a report to `file`, unless that would overwrite a file that was read or a stored run.
+pub fn write_report(file: &Path, report: &[u8]) -> Result<()> {
+    destination::check("the file", file, None)?;
     deliver(Some(file), |out| out.write_all(report))
 }

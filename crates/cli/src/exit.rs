@@ -1,11 +1,12 @@
 //! How the command ends.
 
+use tokentime_analysis::Summary;
 use tokentime_runner::{Outcome, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Exit {
     Done = 0,
-    /// No request succeeded, or a gate failed.
+    /// No request succeeded, a run must not be quoted, or a gate failed.
     Failed = 1,
     /// Wrong usage, or a file that cannot be read or written.
     Unusable = 2,
@@ -13,6 +14,11 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
+    pub(crate) fn of_runs<'a>(mut runs: impl Iterator<Item = &'a Summary> + Clone) -> Self {
+        let all_failed = runs.clone().all(|run| run.requests.successes() == Some(0));
+        if all_failed || !runs.all(Summary::is_valid) { Self::Failed } else { Self::Done }
+    }
+
     /// From how the measuring ended, and from what its report came to.
     pub(crate) fn after(outcome: Outcome, reported: Result<Self>) -> Result<Self> {
         match outcome {

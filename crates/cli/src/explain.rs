@@ -2,42 +2,34 @@
 
 use tokentime_analysis::{Analysis, Comparison, Finding, Suggestion, Summary, Sweep, analyse};
 use tokentime_record::{Manifest, Run, SweepPlan};
-use tokentime_runner::repeat::reusable;
-use tokentime_runner::settings::Settings;
+use tokentime_runner::settings::{Settings, find};
+use tokentime_runner::stored::{Recalled, Stored};
 use tokentime_runner::{Result, RunSpec, suggestion};
 
-use crate::command_line::{CommandLine, Style};
+use crate::command_line::shell_line;
 use crate::flags::spell;
-use crate::tables::is_source;
 
 /// The run that tries a suggestion.
 pub struct Suggested {
     pub spec: RunSpec,
     /// What to add to the finding's message, if the run lacks secrets that the stored one had.
     pub note: Option<String>,
-    line: CommandLine,
+    line: String,
 }
 
-/// `None` if no command made the stored run, or if that command cannot be read.
+/// `None` if the stored run has no settings, or if they cannot be read.
 pub fn suggested_run(run: &Manifest, suggestion: Suggestion) -> Option<Suggested> {
-    let mut line = CommandLine::stored(&run.command).ok()?;
-    line.retain(|setting| !setting.is_not_suggested && !is_source(setting.name));
-    let reused = reusable(line.command.table(), line.values(), run.directory.as_deref());
-    let spec = suggestion::apply(suggestion, &RunSpec::read(&reused.values).ok()?).ok()?;
-    let before = RunSpec::read(&line.values()).ok()?.values();
+    let stored = Stored::of_run(run)?;
+    let Recalled { mut values, missing } = stored.to_show();
+    let spec = suggestion::apply(suggestion, &RunSpec::read(&values).ok()?, &run.workload).ok()?;
+    // A prediction has settings of its own, beside those of its run.
+    values.retain(|name| find(RunSpec::table(), name).is_none());
+    values.extend(spec.values());
     // What the suggestion changes comes last, where it is easy to see.
-    let changes = suggestion::changes(suggestion).values();
-    let mut after = spec.values();
-    after.retain(|name| !changes.contains(name));
-    line.update(&before, &after, Style::Apart);
-    let (switches, others): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|(_, texts)| texts.is_empty());
-    for (name, texts) in others.into_iter().chain(switches) {
-        line.push(name, texts, Style::Apart);
-    }
-    let note = (!reused.missing.is_empty())
-        .then(|| format!("Secrets are never stored, so add {} again.", reused.missing.join(", ")));
-    Some(Suggested { spec, note, line })
+    values.extend(suggestion::changes(suggestion).values());
+    let note = (!missing.is_empty())
+        .then(|| format!("Secrets are never stored, so add {} again.", missing.join(", ")));
+    Some(Suggested { spec, note, line: shell_line(stored.kind(), &values) })
 }
 
 /// Analyses a run, with its findings spelled.
@@ -52,10 +44,10 @@ pub(crate) fn analysed(run: &Run) -> Result<Analysis> {
 
 pub fn spell_summary(summary: &mut Summary) {
     let run = &summary.run;
-    summary.repeat_command = repeat_command(&run.command, run.seed);
+    summary.repeat_command = Stored::of_run(run).map(repeat_command);
     for finding in &mut summary.findings {
         if let Some(next) = finding.suggestion.and_then(|one| suggested_run(run, one)) {
-            finding.next = Some(next.line.shell_line());
+            finding.next = Some(next.line);
             finding.message.extend(next.note.map(|note| format!(" {note}")));
         }
     }
@@ -63,7 +55,7 @@ pub fn spell_summary(summary: &mut Summary) {
 }
 
 pub fn spell_sweep(sweep: &mut Sweep, plan: &SweepPlan) {
-    sweep.command = repeat_command(&plan.command, plan.seed).unwrap_or_default();
+    sweep.command = Stored::of_sweep(plan).map(repeat_command).unwrap_or_default();
     spell_findings(&mut sweep.findings);
     spell_findings(sweep.cause.as_mut_slice());
     for point in &mut sweep.points {
@@ -83,20 +75,8 @@ fn spell_findings(findings: &mut [Finding]) {
     }
 }
 
-/// A stored command with its seed, for the whole load, and without where its results went.
-fn repeat_command(words: &[String], seed: u64) -> Option<String> {
-    let mut line = CommandLine::stored(words).ok()?;
-    line.retain(|setting| {
-        !(setting.is_not_repeated || setting.is_for_single_runs || setting.name == "seed")
-    });
-    let stored = line.values();
-    line.update(
-        &stored,
-        &reusable(line.command.table(), stored.clone(), None).values,
-        Style::Apart,
-    );
-    line.push("seed", &[seed.to_string().into()], Style::Apart);
-    Some(line.shell_line())
+fn repeat_command(stored: Stored) -> String {
+    shell_line(stored.kind(), &stored.repeat_to_show())
 }
 
 #[cfg(test)]
@@ -104,13 +84,13 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use tokentime_analysis::TextKind;
-    use tokentime_record::Lengths;
+    use tokentime_record::{Arrival, Lengths, Load, StoredSpec};
     use tokentime_runner::spec::BUILTIN_DATASET;
 
     use super::*;
     use crate::tables::Measuring;
 
-    /// Any of these may be in a stored command. Those that do not fit the ones before are dropped.
+    /// Any of these may be among stored settings. Those that do not fit the ones before are dropped.
     const FRAGMENTS: [&str; 36] = [
         "--rate 50",
         "--rate=2.5 --arrival gamma --burstiness 0.3 --exact-rate",
@@ -154,8 +134,21 @@ mod tests {
     fn parse(line: &str) -> Result<RunSpec> {
         let words = shlex::split(line).ok_or("bad quoting")?.split_off(1);
         let matches = crate::cli().no_binary_name(true).try_get_matches_from(&words)?;
-        let spec = RunSpec::read(&crate::given(Measuring::Run, &matches, &words)?.values)?;
+        let spec = RunSpec::read(&crate::given(Measuring::Run, &matches)?.values)?;
         spec.check().map(|()| spec)
+    }
+
+    fn manifest_of(spec: &RunSpec) -> Manifest {
+        let mut stored = StoredSpec::default();
+        for (name, texts) in spec.values().iter() {
+            let texts = texts.iter().map(|text| text.to_string_lossy().into());
+            stored.settings.insert(name.into(), texts.collect());
+        }
+        let mut run = Manifest { spec: Some(stored), ..Manifest::default() };
+        if spec.load.trace.is_some() {
+            run.workload.load = Load::Open { rate: 1.0, arrival: Arrival::Trace, cap: None };
+        }
+        run
     }
 
     fn suggestions() -> impl Strategy<Value = Suggestion> {
@@ -186,9 +179,9 @@ mod tests {
                     stored = longer;
                 }
             }
-            let run = Manifest { command: shlex::split(&stored).unwrap(), ..Manifest::default() };
+            let run = manifest_of(&parse(&stored).unwrap());
             let next = suggested_run(&run, suggestion).expect(&stored);
-            let line = next.line.shell_line();
+            let line = next.line.clone();
             let spec = parse(&line).map_err(|error| format!("{line}: {error}")).unwrap();
             prop_assert_eq!(&spec, &next.spec, "{}", line);
             prop_assert!(!line.contains("hidden") && !line.contains("old"), "{}", line);

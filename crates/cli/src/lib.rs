@@ -34,8 +34,8 @@ use std::ffi::OsString;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokentime_runner::Result;
+use tokentime_workload::{SANDBOX_COMMAND, serve_sandbox, set_sandbox_program};
 
-use command_line::CommandLine;
 use config::Given;
 use exit::Exit;
 use tables::Measuring;
@@ -54,8 +54,8 @@ Examples:
   tokentime run http://127.0.0.1:8000    measure a server, one request at a time
   tokentime report tokentime-runs/NAME   print a stored run again
 
-Exit status: 0 done; 1 no request succeeded, or a gate failed; 2 wrong usage, or a file that
-cannot be read or written; 130 interrupted.";
+Exit status: 0 done; 1 no request succeeded, a run must not be quoted, or a gate failed; 2 wrong
+usage, or a file that cannot be read or written; 130 interrupted.";
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -108,10 +108,10 @@ fn add_settings(own: clap::Command) -> clap::Command {
 }
 
 /// The settings of a command that measures, with what `--config` adds.
-fn given(command: Measuring, matches: &ArgMatches, words: &[String]) -> Result<Given> {
+fn given(command: Measuring, matches: &ArgMatches) -> Result<Given> {
     let own = matches.subcommand_matches(command.name()).unwrap_or(matches);
     let typed = flags::typed_values(own, command.table());
-    let given = Given::new(typed, CommandLine::parse(command, &words[1..])?)?;
+    let given = Given::new(command, typed)?;
     for note in &given.notes {
         output::say(&flags::spell(note));
     }
@@ -128,7 +128,7 @@ fn execute(arguments: Vec<OsString>, program: &[OsString]) -> Result<Exit> {
     let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
     let matches = cli().no_binary_name(true).try_get_matches_from(arguments);
     let matches = matches.unwrap_or_else(|error| bench::name_the_flag(error, &words).exit());
-    let given = |command| given(command, &matches, &words);
+    let given = |command| given(command, &matches);
     match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run => run::main(&given(Measuring::Run)?),
         Command::Report(args) => report::main(&args),
@@ -148,6 +148,10 @@ fn execute(arguments: Vec<OsString>, program: &[OsString]) -> Result<Exit> {
 /// Runs the command that `arguments` spell, and gives its exit status. `program` starts another like it.
 #[doc(hidden)]
 pub fn main(arguments: Vec<OsString>, program: &[OsString]) -> u8 {
+    if arguments == [SANDBOX_COMMAND] {
+        return serve_sandbox().map_or(Exit::Unusable, |()| Exit::Done) as u8;
+    }
+    set_sandbox_program(program);
     tokentime_net::make_room_for_files();
     signals::survive_file_size_limit();
     let exit = execute(arguments, program).unwrap_or_else(|error| {

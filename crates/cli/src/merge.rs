@@ -33,7 +33,7 @@ Example:
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     let folder = args.out.clone().unwrap_or_else(dated_folder);
-    args.output.check(&args.shards, Some(&folder))?;
+    args.output.check(Some(&folder))?;
     tokentime_record::merge(&args.shards, &folder)?;
     let reported = crate::report::print(vec![Run::open(&folder)?], &args.objectives, &args.output);
     say_stored(&folder);

@@ -13,7 +13,7 @@ use tokentime_runner::settings::{Content, choice, path, switch, text};
 use tokentime_runner::{Result, settings};
 
 use crate::command_line::quote;
-use crate::destination::Files;
+use crate::destination;
 use crate::flags::spell;
 use crate::result_file;
 
@@ -109,13 +109,13 @@ impl OutputOptions {
         self.format.unwrap_or(TEXT)
     }
 
-    pub(crate) fn check(&self, inputs: &[PathBuf], run_folder: Option<&Path>) -> Result<()> {
+    pub(crate) fn check(&self, run_folder: Option<&Path>) -> Result<()> {
         let for_files = [Format::Parquet, Format::Html, Format::Perfetto].map(ReportFormat::Own);
         if for_files.contains(&self.format()) && self.output.is_none() && io::stdout().is_terminal()
         {
             return Err("that format is not for a terminal; give --output a file for it".into());
         }
-        check_output(self.output.as_deref(), inputs, run_folder)
+        check_output(self.output.as_deref(), run_folder)
     }
 
     pub(crate) fn needs_text(&self) -> bool {
@@ -234,10 +234,6 @@ pub(crate) fn deliver(
 }
 
 /// Finds a mistaken `--output` before the work is done.
-pub(crate) fn check_output(
-    file: Option<&Path>,
-    inputs: &[PathBuf],
-    run_folder: Option<&Path>,
-) -> Result<()> {
-    Files { inputs, outputs: &[("--output", file)], run_folder }.check()
+pub(crate) fn check_output(file: Option<&Path>, run_folder: Option<&Path>) -> Result<()> {
+    destination::reserve(&[("--output", file)], run_folder)
 }

@@ -11,7 +11,7 @@ use crate::exit::Exit;
 use crate::output::{OutputOptions, say_error, say_stored};
 use crate::signals::Signals;
 use crate::terminal::Terminal;
-use crate::{explain, report, run, sweep};
+use crate::{explain, report, sweep};
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
@@ -28,11 +28,8 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     let run = &spec.sweep.run;
     let format =
         spec.is_series().then(|| output.one_of("a series", &sweep::FORMATS)).transpose()?;
-    output.check(
-        &[run::inputs(given, run), spec.options.source.clone()].concat(),
-        run.out.as_deref(),
-    )?;
-    let mut terminal = Terminal::new(given, spec.values(), Signals::install()?);
+    output.check(run.out.as_deref())?;
+    let mut terminal = Terminal::new(given, Signals::install()?);
     let (predicted, outcome) = predict::predict(&spec, &mut terminal)?;
     if let Outcome::GaveUp(message) = &outcome {
         say_error(message);

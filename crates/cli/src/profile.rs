@@ -11,7 +11,6 @@ use crate::config::Given;
 use crate::exit::Exit;
 use crate::flags::spell;
 use crate::output::{OutputOptions, quoted, say, say_error};
-use crate::run;
 use crate::signals::Signals;
 use crate::tables::DryRun;
 use crate::terminal::Terminal;
@@ -27,19 +26,20 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     let spec = ProfileSpec::read(&given.values)?;
     let output = OutputOptions::read(&given.values)?;
     if DryRun::read(&given.values)?.dry_run {
+        output.check(None)?;
         return output
             .deliver(|out| writeln!(out, "{}", spell(&describe_caps(spec.caps()))))
             .map(|()| Exit::Done);
     }
     let folder = spec.run.folder();
     output.one_of("a profile", &FORMATS)?;
-    output.check(&run::inputs(given, &spec.run), Some(&folder))?;
-    let mut terminal = Terminal::new(given, spec.values(), Signals::install()?);
+    output.check(Some(&folder))?;
+    let mut terminal = Terminal::new(given, Signals::install()?);
     let outcome = profile::measure(&spec, &folder, &mut terminal)?;
-    if let Outcome::GaveUp(message) = &outcome {
-        say_error(message);
-    }
     let Some(model) = stored_model(&folder)? else {
+        if let Outcome::GaveUp(message) = &outcome {
+            say_error(message);
+        }
         say(&format!(
             "There is no model. To see the runs so far: tokentime report {}",
             quoted(&folder)
@@ -48,14 +48,17 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     };
     say("");
     let printed = print(&model, &output);
-    say("");
-    say(&format!("Stored. To predict a load: tokentime predict {} --rate 2", quoted(&folder)));
-    printed
+    if matches!(outcome, Outcome::Done) {
+        say("");
+        say(&format!("Stored. To predict a load: tokentime predict {} --rate 2", quoted(&folder)));
+    }
+    Exit::after(outcome, printed)
 }
 
 pub(crate) fn print(model: &Model, output: &OutputOptions) -> Result<Exit> {
     let format = output.one_of("a profile", &FORMATS)?;
-    output
-        .deliver(|out| write_profile(model, format, output.look.layout(), out))
-        .map(|()| Exit::Done)
+    output.deliver(|out| write_profile(model, format, output.look.layout(), out))?;
+    let Some(why) = model.refusal() else { return Ok(Exit::Done) };
+    say_error(&format!("nothing can be predicted from this profile, as {why}"));
+    Ok(Exit::Failed)
 }

@@ -11,10 +11,10 @@ use tokentime_runner::spec::{EngineSpec, Objectives, parse_label};
 use tokentime_runner::sweep::Sizing;
 use tokentime_runner::{Result, history, settings};
 
-use crate::compare::THRESHOLD;
 use crate::exit::Exit;
 use crate::explain;
 use crate::flags::Flags;
+use crate::gate::{Gates, Judged};
 use crate::output::{OutputOptions, say};
 
 #[derive(clap::Args)]
@@ -25,6 +25,8 @@ pub(crate) struct Args {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     filter: Flags<Filter>,
+    #[command(flatten)]
+    gates: Flags<Gates>,
     #[command(flatten)]
     sizing: Flags<Sizing>,
     #[command(flatten)]
@@ -49,20 +51,23 @@ Examples:
   tokentime report tokentime-runs/NAME --format csv --output requests.csv
   tokentime report tokentime-runs/NAME --format html --output report.html
   tokentime report tokentime-runs --label gpu=h100
+  tokentime report nightly --fail-if worse
   tokentime report vllm-result.json
   tokentime report flexflow.log";
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
-    args.output.check(&args.paths, None)?;
+    args.output.check(None)?;
     let are_sweeps = args.paths.iter().all(|path| SweepFolder::is_at(path));
     if args.sizing.target_rate.is_some() && !are_sweeps {
         return Err("‹target_rate› needs a sweep, which finds what one replica can serve".into());
     }
+    let model = if let [only] = &args.paths[..] { stored_model(only)? } else { None };
     let mut runs = match &args.paths[..] {
-        [only] if let Some(model) = stored_model(only)? => {
-            return crate::profile::print(&model, &args.output);
+        [only] if model.is_none() && history::is_folder_of_runs(only) => return list(only, args),
+        _ if *args.gates != Gates::default() => {
+            return Err("here ‹fail_if› and ‹threshold› judge the newest of a folder of runs; for two runs, use `tokentime compare`".into());
         }
-        [only] if history::is_folder_of_runs(only) => return list(only, args),
+        _ if let Some(model) = &model => return crate::profile::print(model, &args.output),
         _ if !args.filter.label.is_empty() => {
             return Err("here ‹label› chooses among runs; name the folder that holds them".into());
         }
@@ -87,13 +92,20 @@ fn list(folder: &Path, args: &Args) -> Result<Exit> {
     if args.objectives.fail_under.is_some() {
         return Err("‹fail_under› judges one run or one sweep; name its folder".into());
     }
-    let listing = history::open(folder, &args.filter.label, &args.objectives, THRESHOLD)?;
+    let listing =
+        history::open(folder, &args.filter.label, &args.objectives, args.gates.threshold())?;
     for why in &listing.skipped {
         say(&format!("Left out: {why}."));
     }
     args.output
         .deliver(|out| write_history(&listing.history, format, args.output.look.layout(), out))?;
-    Ok(Exit::Done)
+    let history = &listing.history;
+    let which = history.runs.last().map(|run| format!(" for {}", run.name)).unwrap_or_default();
+    Ok(if args.gates.pass(&which, &Judged::of_history(history)) {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }
 
 /// A live run is reported from its folder too, so the two reports cannot differ.
@@ -121,6 +133,5 @@ pub(crate) fn print_analysed(
         say(&format!("The gate failed: {why}."));
         return Ok(Exit::Failed);
     }
-    let all_failed = summaries().all(|summary| summary.requests.successes() == Some(0));
-    Ok(if all_failed { Exit::Failed } else { Exit::Done })
+    Ok(Exit::of_runs(summaries()))
 }

@@ -21,6 +21,7 @@ pub(crate) fn replace(
         return buffered(OpenOptions::new().append(true).open(path)?, write);
     }
     let path = real_path(path)?;
+    check_unread(&path)?;
     // A rename would not notice that the file is read-only.
     let old = match OpenOptions::new().write(true).open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -57,11 +58,21 @@ pub(crate) fn append_line(
     if is_stream(path) {
         return buffered(file, write);
     }
+    check_unread(path)?;
     // Not every file system has locks.
     _ = file.lock();
     let length = file.metadata()?.len();
     let separator = if length > 0 { "\n" } else { "" };
     extend(&file, length, |out| out.write_all(separator.as_bytes()).and_then(|()| write(out)))
+}
+
+pub(crate) fn check_unread(path: &Path) -> io::Result<()> {
+    match tokentime_record::inputs::was_read(path) {
+        true => {
+            Err(io::Error::other("that would overwrite a file that was read; choose another name"))
+        }
+        false => Ok(()),
+    }
 }
 
 /// Whether `path` is a pipe, a device or an open descriptor, which can only be written in place.

@@ -1,6 +1,6 @@
 //! `tokentime run`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokentime_record::Run;
 use tokentime_report::Format;
@@ -29,29 +29,19 @@ Examples:
 pub(crate) fn main(given: &Given) -> Result<Exit> {
     let mut spec = RunSpec::read(&given.values)?;
     let output = OutputOptions::read(&given.values)?;
-    let mut terminal = Terminal::new(given, spec.values(), Signals::install()?);
+    let mut terminal = Terminal::new(given, Signals::install()?);
     if DryRun::read(&given.values)?.dry_run {
-        return dry_run(given, &spec, &output, &terminal);
+        return dry_run(&spec, &output, &terminal);
     }
     let folder = spec.folder();
-    output.check(&inputs(given, &spec), Some(&folder))?;
+    output.check(Some(&folder))?;
     spec.save_text |= output.needs_text();
     let print = |run| report::print(vec![run], &spec.objectives, &output);
     measure_and_report(&spec, &folder, &mut terminal, &print)
 }
 
-/// The files that a command reads, which no output may overwrite.
-pub(crate) fn inputs(given: &Given, spec: &RunSpec) -> Vec<PathBuf> {
-    spec.inputs().into_iter().chain(given.source.clone()).collect()
-}
-
-pub(crate) fn dry_run(
-    given: &Given,
-    spec: &RunSpec,
-    output: &OutputOptions,
-    terminal: &Terminal,
-) -> Result<Exit> {
-    output.check(&inputs(given, spec), None)?;
+pub(crate) fn dry_run(spec: &RunSpec, output: &OutputOptions, terminal: &Terminal) -> Result<Exit> {
+    output.check(None)?;
     let formats = [Format::Text, Format::Json, Format::Jsonl, Format::Csv];
     let format = output.one_of("a dry run", &formats)?;
     let preview = tokentime_runner::preview(spec, terminal)?;

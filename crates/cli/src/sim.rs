@@ -229,10 +229,8 @@ impl Args {
 
     /// The model's own settings, but for the limits and the faults that were given.
     fn config_like(&self, given: Config) -> Result<Config> {
-        let Fitted { model, left_out } = model_of(&self.like)?;
-        for why in left_out {
-            say(&format!("Left out {why}."));
-        }
+        let Fitted { model, notes } = model_of(&self.like)?;
+        notes.iter().for_each(|note| say(note));
         let limits = [
             (Tunable::MaxNumSeqs, self.max_num_seqs.map(u64::from)),
             (Tunable::MaxNumBatchedTokens, self.batching.max_num_batched_tokens.map(u64::from)),

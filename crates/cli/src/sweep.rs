@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tokentime_analysis::{Point, Shortfall, Sweep};
+use tokentime_analysis::{Point, Severity, Sweep};
 use tokentime_report::{Format, write_sweeps};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
@@ -31,22 +31,23 @@ const FORMATS_OF_SEVERAL: [Format; 3] = [Format::Text, Format::Html, Format::Mar
 pub(crate) fn main(given: &Given) -> Result<Exit> {
     let spec = SweepSpec::read(&given.values)?;
     let output = OutputOptions::read(&given.values)?;
-    let mut terminal = Terminal::new(given, spec.values(), Signals::install()?);
+    let mut terminal = Terminal::new(given, Signals::install()?);
     if DryRun::read(&given.values)?.dry_run {
         let (estimate, first) = sweep::preview(&spec)?;
         say(&describe_estimate(&estimate));
-        return run::dry_run(given, &first, &output, &terminal);
+        return run::dry_run(&first, &output, &terminal);
     }
     let folder = spec.run.folder();
     output.one_of("a sweep", &FORMATS)?;
-    output.check(&run::inputs(given, &spec.run), Some(&folder))?;
+    output.check(Some(&folder))?;
     let outcome = sweep::measure(&spec, &folder, &mut terminal)?;
     if let Outcome::GaveUp(message) = &outcome {
         say_error(message);
     }
     say("");
-    let printed =
-        print(std::slice::from_ref(&folder), &spec.run.objectives, &spec.options.sizing, &output);
+    let fail_under = spec.run.objectives.fail_under.and(spec.point_attainment());
+    let objectives = Objectives { fail_under, ..spec.run.objectives.clone() };
+    let printed = print(std::slice::from_ref(&folder), &objectives, &spec.options.sizing, &output);
     say_stored(&folder);
     if !matches!(outcome, Outcome::Done) {
         say(&format!("To go on: tokentime sweep --resume {}", quoted(&folder)));
@@ -81,14 +82,14 @@ pub(crate) fn print_opened(
 ) -> Result<Exit> {
     output.deliver(|out| write_sweeps(sweeps, format, output.look.layout(), out))?;
     let passes = |point: &Point| {
-        // A point that could not be judged, or whose queue grew, does not pass a gate either.
-        let is_sound = objectives.fail_under.is_none()
-            || matches!(point.shortfall, None | Some(Shortfall::MissesSlos | Shortfall::TooClose));
-        point.summary.requests.ok > 0 && is_sound && objectives.failure(&point.summary).is_none()
+        point.summary.requests.ok > 0
+            && (objectives.fail_under.is_none() || point.passes == Some(true))
     };
     let has_passed = sweeps.iter().all(|(_, sweep)| sweep.points.iter().any(passes));
     if !has_passed && objectives.fail_under.is_some() {
         say("The gate failed: no point was shown to reach that attainment.");
     }
-    Ok(if has_passed { Exit::Done } else { Exit::Failed })
+    let mut findings = sweeps.iter().flat_map(|(_, sweep)| &sweep.findings);
+    let is_valid = findings.all(|finding| finding.severity < Severity::Invalid);
+    Ok(if has_passed && is_valid { Exit::Done } else { Exit::Failed })
 }

@@ -1,4 +1,4 @@
-//! The runner's front end for the command line: stored commands, messages and the live view.
+//! The runner's front end for the command line: messages and the live view.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,11 +10,9 @@ use tokentime_report::{
     describe_prompts, describe_traffic,
 };
 use tokentime_runner::ab::Round;
-use tokentime_runner::settings::Values;
 use tokentime_runner::sweep::Estimate;
-use tokentime_runner::{Event, Frontend, Result};
+use tokentime_runner::{Event, Frontend};
 
-use crate::command_line::{CommandLine, Style};
 use crate::config::Given;
 use crate::output::say;
 use crate::progress::LiveView;
@@ -22,9 +20,7 @@ use crate::signals::Signals;
 use crate::tables::Measuring;
 
 pub struct Terminal {
-    /// How the user spelled the settings, and what that was read as.
-    line: CommandLine,
-    read_as: Values,
+    command: Measuring,
     signals: Signals,
     shows_progress: bool,
     /// Those of the first of several runs. The others have much the same.
@@ -33,17 +29,9 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `read_as` is the values of the spec that was read from `given`.
-    pub fn new(given: &Given, read_as: Values, signals: Signals) -> Self {
+    pub fn new(given: &Given, signals: Signals) -> Self {
         let shows_progress = !given.values.contains("no_progress");
-        Self {
-            line: given.line.clone(),
-            read_as,
-            signals,
-            shows_progress,
-            has_said_notes: false,
-            view: None,
-        }
+        Self { command: given.command, signals, shows_progress, has_said_notes: false, view: None }
     }
 
     /// Shows or removes the live view, and prints nothing else.
@@ -52,7 +40,7 @@ impl Terminal {
             Event::RunStarts { manifest, .. } if self.shows_progress => {
                 self.view = Some(LiveView::new(
                     manifest.partition().of_workload(&manifest.workload),
-                    self.line.command == Measuring::Sweep,
+                    self.command == Measuring::Sweep,
                 ));
             }
             Event::Progress(progress) if let Some(view) = &mut self.view => view.show(progress),
@@ -63,21 +51,6 @@ impl Terminal {
 }
 
 impl Frontend for Terminal {
-    fn write_command(&self, name: &str, values: &Values) -> Vec<String> {
-        let command = Measuring::named(name).unwrap_or(Measuring::Run);
-        let mut line = self.line.clone().for_command(command);
-        if command != self.line.command {
-            // The report of a sweep or an `ab` is not that of its runs.
-            line.retain(|setting| !setting.is_not_repeated);
-        }
-        line.update(&self.read_as, values, Style::Joined);
-        line.words()
-    }
-
-    fn read_command(&self, command: &[String]) -> Result<Values> {
-        Ok(CommandLine::stored(command)?.values())
-    }
-
     fn spell(&self, text: &str) -> String {
         crate::flags::spell(text)
     }
@@ -88,11 +61,11 @@ impl Frontend for Terminal {
 
     fn notify(&mut self, event: Event) {
         match &event {
-            Event::RunStarts { manifest, start_at } if self.line.command == Measuring::Run => {
+            Event::RunStarts { manifest, start_at } if self.command == Measuring::Run => {
                 announce(manifest, *start_at);
             }
             Event::RunStarts { manifest, .. }
-                if matches!(self.line.command, Measuring::Sweep | Measuring::Ab)
+                if matches!(self.command, Measuring::Sweep | Measuring::Ab)
                     && !self.has_said_notes =>
             {
                 self.has_said_notes = true;

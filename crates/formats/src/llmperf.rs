@@ -44,6 +44,7 @@ pub(crate) fn read_summary(file: &Value) -> Option<ImportedRun> {
     let mut imported = new_run("LLMPerf summary");
     let origin = &mut imported.origin;
     origin.model = name(&file["model"]);
+    origin.asked_output_tokens = positive(&file["mean_output_tokens"]);
     origin.load =
         count(&file["num_concurrent_requests"]).map(|concurrency| Load::Closed { concurrency });
     origin.stated = Stated {

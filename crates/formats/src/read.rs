@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokentime_input::{
     Budget, NumberLists, Piece, Pruning, json_pieces, open_text, starts_like_json,
 };
-use tokentime_record::Run;
+use tokentime_record::{Load, Run, Statistics};
 
 use crate::imported::ImportedRun;
 use crate::memory::{MAX_BYTES, RUN_BYTES};
@@ -51,7 +51,7 @@ pub fn read(path: &Path) -> Result<Vec<Run>, ImportError> {
     let text = open_text(path)
         .and_then(|file| text::load(file, &budget))
         .map_err(|source| ImportError::Io { path: path.into(), source })?;
-    let (imported, skipped) = recognise(&text, &budget);
+    let (mut imported, skipped) = recognise(&text, &budget);
     if budget.is_exhausted() {
         return Err(ImportError::TooLarge(path.into()));
     }
@@ -61,9 +61,34 @@ pub fn read(path: &Path) -> Result<Vec<Run>, ImportError> {
         let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
         return Err(ImportError::Unknown { path: path.into(), why });
     }
+    note_lightest_rates(&mut imported);
     let file = path.display().to_string();
     let notes = skipped.into_notes();
     Ok(imported.into_iter().map(|imported| imported.into_run(&file, &notes)).collect())
+}
+
+/// In a sweep of rising rates, the first run shows how long a request takes without a backlog.
+fn note_lightest_rates(runs: &mut [ImportedRun]) {
+    let rate = |run: &ImportedRun| match run.origin.load {
+        Some(Load::Open { rate, .. }) => Some(rate),
+        _ => None,
+    };
+    let is_next = |a: &ImportedRun, b: &ImportedRun| {
+        let work = |run: &ImportedRun| (run.origin.model.clone(), run.origin.asked_output_tokens);
+        rate(a).is_some() && rate(a) < rate(b) && work(a) == work(b)
+    };
+    for sweep in runs.chunk_by_mut(is_next) {
+        let stated = &sweep[0].origin.stated;
+        let usual = |all: Option<Statistics>| all?.p50.or(all?.mean);
+        let by_parts = || {
+            let tokens = stated.output_tokens? as f64 / stated.ok.filter(|&ok| ok > 0)? as f64;
+            Some(usual(stated.ttft_ms)? + tokens * usual(stated.tpot_ms)?)
+        };
+        let lightest = usual(stated.e2e_ms).or_else(by_parts);
+        for run in &mut sweep[1..] {
+            run.origin.lightest_e2e_ms = lightest;
+        }
+    }
 }
 
 fn recognise(text: &str, budget: &Budget) -> (Vec<ImportedRun>, Skipped) {

@@ -18,10 +18,7 @@ impl HubError {
     }
 
     pub(crate) fn model(cause: Cause) -> Self {
-        Self {
-            subject: "it is not a file or folder here, and the hub did not give it".into(),
-            cause,
-        }
+        Self { subject: "the hub did not give it".into(), cause }
     }
 
     pub(crate) fn folder(folder: &Path, cause: Cause) -> Self {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tokentime_record::inputs;
+
 use crate::error::Cause;
 use crate::listing::Listing;
 use crate::{Download, select, splits};
@@ -35,8 +37,14 @@ pub(crate) fn select_in(
     let mut all = files_under(folder)?;
     let listing = Listing::of_files(all.iter().filter_map(relative).collect());
     all.retain(|path| is_entry(path));
+    let tables = splits::data_files(&listing);
+    // An output must not replace a part that this run happens not to choose.
+    for file in tables.iter().map(|file| folder.join(file)).chain(all.clone()) {
+        inputs::protect(&file)
+            .map_err(|error| Cause::Usage(format!("{}: {error}", file.display())))?;
+    }
     // Text beside such files is their transcripts or a licence.
-    let has_table = splits::data_files(&listing).iter().any(|file| !file.ends_with(".txt"));
+    let has_table = tables.iter().any(|file| !file.ends_with(".txt"));
     if !all.is_empty() && !has_table {
         return Ok(Download { files: all, notes: Vec::new() });
     }

@@ -53,10 +53,10 @@ pub(crate) fn download(
     url_path: &str,
     file: &str,
     sink: &mut dyn Write,
-) -> Result<(), Cause> {
+) -> Result<Head, Cause> {
     let send =
         |client: &mut Client, path: &str| client.download(path, settings.download_timeout, sink);
-    request(settings, url_path, file, send, |_| false).map(drop)
+    request(settings, url_path, file, send, |_| false)
 }
 
 /// Follows redirects until a success, or until a redirect that `is_enough`.

@@ -36,18 +36,33 @@ pub struct Download {
     pub notes: Vec<String>,
 }
 
+/// A server's choice reaches only what is public: it gets neither the user's token nor their cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NamedBy {
+    User,
+    Server,
+}
+
 /// The `tokenizer.json` of the model `OWNER/NAME[@REVISION]`.
 pub fn tokenizer(name: &str) -> Result<PathBuf, HubError> {
-    download_from_model(name, "tokenizer.json").map_err(|cause| HubError::tokenizer(name, cause))
+    download_from_model(name, "tokenizer.json", NamedBy::User)
+        .map_err(|cause| HubError::tokenizer(name, cause))
 }
 
 /// Any other file of such a model.
-pub fn model_file(name: &str, file: &str) -> Result<PathBuf, HubError> {
-    download_from_model(name, file).map_err(HubError::model)
+pub fn model_file(name: &str, file: &str, named_by: NamedBy) -> Result<PathBuf, HubError> {
+    download_from_model(name, file, named_by).map_err(HubError::model)
 }
 
-fn download_from_model(name: &str, file: &str) -> Result<PathBuf, Cause> {
-    Repository::new(Name::model(name)?, Settings::from_environment()?).file(file)
+fn download_from_model(name: &str, file: &str, named_by: NamedBy) -> Result<PathBuf, Cause> {
+    let mut settings = Settings::from_environment()?;
+    if named_by == NamedBy::Server {
+        settings.token = None;
+        // The shared cache may hold private repositories.
+        settings.cache = settings.home.join("tokentime/.public");
+        settings.home.clone_from(&settings.cache);
+    }
+    Repository::new(Name::model(name)?, settings).file(file)
 }
 
 /// The files of a dataset in a local folder, chosen as [`dataset`] chooses them. If it has no

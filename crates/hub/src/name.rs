@@ -84,6 +84,10 @@ impl Name {
         format!("api/datasets/{}{}", self.id, self.revision_after("/revision/"))
     }
 
+    pub(crate) fn tree_url_path(&self, commit: &str) -> String {
+        format!("api/datasets/{}/tree/{commit}", self.id)
+    }
+
     /// The escaped revision after `separator`, or nothing for the default one.
     pub(crate) fn revision_after(&self, separator: &str) -> String {
         if self.revision == DEFAULT_REVISION {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::cache::{self, Cache};
 use crate::error::Cause;
 use crate::http::{self, FileVersion};
-use crate::listing::{Listing, ListingBuffer};
+use crate::listing::{Listing, Reply};
 use crate::name::{Name, is_commit_hash};
 use crate::settings::Settings;
 
@@ -54,7 +54,7 @@ impl Repository {
             Ok(None) => {
                 let path = self.cache.private_path(file);
                 cache::write_atomically(&path, |sink| {
-                    http::download(&self.settings, &url_path, file, sink)
+                    http::download(&self.settings, &url_path, file, sink).map(drop)
                 })?;
                 Ok(path)
             }
@@ -117,16 +117,16 @@ impl Repository {
     }
 
     fn download_listing(&self) -> Result<Listing, Cause> {
-        let mut json = ListingBuffer::default();
-        http::download(&self.settings, &self.name.listing_url_path(), "list", &mut json)?;
-        let listing = Listing::parse(&json.0)?;
+        let reply = Reply::download(&self.settings, &self.name)?;
         // The copy is only for later use offline, so a read-only cache is no error.
-        _ = cache::write_bytes(&self.cache.private_path(LISTING_FILE), &json.0);
-        Ok(listing)
+        let json = serde_json::json!(reply).to_string();
+        _ = cache::write_bytes(&self.cache.private_path(LISTING_FILE), json.as_bytes());
+        Ok(reply.into_listing())
     }
 
     fn saved_listing(&self) -> Option<Listing> {
-        Listing::parse(&fs::read(self.cache.private_path(LISTING_FILE)).ok()?).ok()
+        let json = fs::read(self.cache.private_path(LISTING_FILE)).ok()?;
+        serde_json::from_slice(&json).ok().map(Reply::into_listing)
     }
 
     /// For a cache that Python filled, which has files but not our listing.

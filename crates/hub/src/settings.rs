@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use tokentime_record::Nanos;
+use tokentime_record::{Nanos, inputs};
 
 use crate::error::Cause;
 
@@ -70,7 +70,10 @@ fn token(file: PathBuf) -> Option<Token> {
     };
     first_variable(["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"])
         .and_then(|(name, text)| new(name.into(), text))
-        .or_else(|| new(file.display().to_string(), fs::read_to_string(&file).ok()?))
+        .or_else(|| {
+            inputs::protect(&file).ok()?;
+            new(file.display().to_string(), fs::read_to_string(&file).ok()?)
+        })
 }
 
 /// An empty variable counts as unset.

@@ -10,11 +10,11 @@ mod stream;
 mod table;
 mod tree;
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use tokentime_record::inputs;
 
 pub use budget::Budget;
 pub use json::{Piece, json_pieces, starts_like_json};
@@ -27,7 +27,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// Decompresses gzip, within a limit on how far it expands, and decodes by the byte-order mark if there is one.
 pub fn open_text(path: &Path) -> io::Result<impl BufRead + Send + use<>> {
-    let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
+    let mut file = BufReader::with_capacity(BUFFER_BYTES, inputs::open(path)?);
     let is_gzip = file.fill_buf()?.starts_with(&GZIP_SIGNATURE);
     let bytes: Box<dyn Read + Send> =
         if is_gzip { Box::new(compressed::Gzip::new(file)) } else { Box::new(file) };

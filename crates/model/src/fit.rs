@@ -5,13 +5,15 @@
 
 use std::fmt;
 
-use tokentime_record::Software;
+use tokentime_record::{Software, Tunable};
 use tokentime_sim::Curve;
 
 use crate::decode_curve::StepTable;
 use crate::least_squares::{loss, minimise};
 use crate::replay::{Kind, Miss, misses};
-use crate::{Costs, Errors, Model, Order, Scheduler, Seen, Source, limits, median};
+use crate::{
+    Costs, Errors, Model, Order, Scheduler, Seen, Source, differing_limit, limits, median,
+};
 
 /// The cost of a token is fitted between each of these sizes of a step, and after the last.
 const TOKEN_KNOTS: [f64; 7] = [0.0, 64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0];
@@ -43,6 +45,8 @@ const FIRST_SLOPE: usize = 8;
 pub enum FitError {
     NoTpot,
     SeveralServers(String, String),
+    SeveralSettings(Tunable, [u64; 2]),
+    Groundless(String),
     /// The best model, which still cannot reproduce its sources.
     Unfaithful(Errors),
 }
@@ -53,6 +57,8 @@ impl fmt::Display for FitError {
         match self {
             Self::NoTpot => f.write_str("no source has the times of replies of 8 tokens or more; measure the server with `tokentime profile`"),
             Self::SeveralServers(one, other) => write!(f, "the sources are of different models, {one} and {other}; give those of one server"),
+            Self::SeveralSettings(name, [one, other]) => write!(f, "the server stated a {name} of {one} in one source and of {other} in another; give the runs of one setting, and suppose the other with ‹set›"),
+            Self::Groundless(why) => f.write_str(why),
             Self::Unfaithful(errors) => write!(
                 f,
                 "the model cannot reproduce its own sources, so nothing is predicted. It is typically off by {:.0}% in TPOT and {:.0}% in TTFT. That happens with a shared or throttled server, and with runs of different settings; measure the loads that you need with `tokentime sweep`",
@@ -80,6 +86,12 @@ pub fn fit(sources: &[Source]) -> Result<Model, FitError> {
     {
         return Err(FitError::SeveralServers(one.clone(), other.clone()));
     }
+    let engines = || sources.iter().map(|source| &source.server.engine);
+    if let Some((name, values)) =
+        engines().find_map(|one| engines().find_map(|other| differing_limit(one, other)))
+    {
+        return Err(FitError::SeveralSettings(name, values));
+    }
     let fit = Fit::new(sources).ok_or(FitError::NoTpot)?;
     let replicas = limits::replicas(sources);
     let seen =
@@ -105,13 +117,14 @@ pub fn fit(sources: &[Source]) -> Result<Model, FitError> {
     model.costs.noise = fit.table.as_ref().map_or(0.0, |table| table.noise);
     model.costs.round();
     let templates = sources.iter().filter_map(|source| source.template_tokens);
-    Ok(Model {
+    let model = Model {
         format: Model::FORMAT,
         server: sources[0].server.clone(),
         template_tokens: median(templates).unwrap_or(0.0) as u32,
         seen,
         ..model
-    })
+    };
+    model.refusal().map_or(Ok(model), |why| Err(FitError::Groundless(why)))
 }
 
 impl<'a> Fit<'a> {

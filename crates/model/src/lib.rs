@@ -3,6 +3,7 @@
 
 mod decode_curve;
 mod fit;
+mod grounds;
 mod least_squares;
 mod limits;
 mod model;
@@ -14,10 +15,11 @@ mod replay;
 mod source;
 
 pub use fit::{FitError, fit};
+pub use grounds::differing_limit;
 pub use model::{Basis, Check, Costs, Errors, Known, Model, Order, Scheduler, Seen};
 pub use play::{Client, Next, Peak, play};
 pub use probes::{Caps, Probe, Prober};
-pub use ranges::{doubt, ranges};
+pub use ranges::{Chance, doubt, ranges};
 pub use reach::outside;
 pub use source::Source;
 

@@ -28,15 +28,13 @@ pub(crate) fn scheduler(sources: &[Source], seen: Seen) -> Scheduler {
         .map(|tokens| tokens.max(seen.held_tokens));
     // A step may fall short of the budget for other reasons, but never goes past it.
     let budget = sources.iter().filter_map(|source| source.chunk_tokens).max();
-    let longest_prompt =
-        sources.iter().flat_map(|source| &source.requests).map(|asked| asked.input_tokens).max();
     Scheduler {
         max_num_seqs: told(|engine| engine.max_batch_size.map(u64::from))
             .or(found(slots))
             .unwrap_or(not_reached(seen.batch_size)),
         max_num_batched_tokens: told(|engine| engine.max_num_tokens.map(u64::from))
             .or(found(budget))
-            .unwrap_or(not_reached(longest_prompt.unwrap_or(0).into())),
+            .unwrap_or(not_reached(seen.prompt_tokens.unwrap_or(0))),
         kv_tokens: told(|engine| engine.kv_cache_tokens)
             .or(found(cache))
             .unwrap_or(not_reached(seen.held_tokens)),

@@ -89,6 +89,7 @@ pub struct Costs {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
     pub batch_size: u64,
+    pub prompt_tokens: Option<u64>,
     /// The longest prompt with its reply.
     pub context_tokens: u64,
     /// The most that the requests of one step held.

@@ -5,6 +5,8 @@ use tokentime_sim::{Config, Engine, Job, Token};
 
 pub enum Next {
     Send(Job),
+    /// Give up this request, which is the oldest in flight.
+    TimeOut(u64),
     /// Ask again at this time; without one, after the next token.
     Wait(Option<RunTime>),
     Over,
@@ -30,6 +32,10 @@ pub fn play(config: &Config, client: &mut impl Client) -> (RunTime, Peak) {
         let wake = match client.next(now) {
             Next::Send(job) => {
                 engine.submit(job);
+                continue;
+            }
+            Next::TimeOut(id) => {
+                engine.cancel_oldest(id, now);
                 continue;
             }
             Next::Wait(until) => until,

@@ -32,19 +32,36 @@ pub fn doubt(model: &Model, prediction: &Prediction) -> f64 {
     1.0 + (own + outside).min(MAX_DOUBT)
 }
 
-/// `others` are the same load on the slower and the quicker server. `by_chance` is whether a real
-/// run would draw other arrivals and lengths.
+/// How much a real run would differ by drawing other arrivals and lengths.
+pub enum Chance {
+    /// It would draw the same ones.
+    None,
+    /// As much as the parts of this long run differ from one another.
+    WithinTheRun,
+    /// As much as these runs with other seeds do.
+    AmongRuns(Vec<Summary>),
+}
+
+/// `others` are the same load on the slower and the quicker server.
 pub fn ranges(
     model: &Model,
     central: &Analysis,
     others: &[Summary],
-    by_chance: bool,
+    chance: &Chance,
 ) -> BTreeMap<String, [f64; 2]> {
     let range = |metric: Metric| {
         let value = metric.value_in(&central.summary)?;
-        let values = Vec::from_iter(others.iter().filter_map(|other| metric.value_in(other)));
-        let by_speed = [f64::min, f64::max].map(|pick| values.iter().copied().fold(value, pick));
-        let by_draws = metric.interval_in(central).filter(|_| by_chance).unwrap_or([value; 2]);
+        let span = |runs: &[Summary]| {
+            let values = || runs.iter().filter_map(|run| metric.value_in(run));
+            values().next().map(|_| [f64::min, f64::max].map(|pick| values().fold(value, pick)))
+        };
+        let by_speed = span(others)?;
+        let by_draws = match chance {
+            Chance::None => None,
+            Chance::WithinTheRun => metric.interval_in(central),
+            Chance::AmongRuns(runs) => span(runs),
+        }
+        .unwrap_or([value; 2]);
         let [below, above] = [0, 1].map(|end| (by_speed[end] - value).hypot(by_draws[end] - value));
         let factor = 1.0 + own_doubt(model, metric);
         let high = (value + above) * factor;
@@ -52,9 +69,9 @@ pub fn ranges(
             (value - below).max(0.0) / factor,
             if metric == Metric::Attainment { high.min(1.0) } else { high },
         ];
-        (!values.is_empty()).then(|| (metric.to_string(), ends))
+        Some((metric.to_string(), ends))
     };
-    Metric::all().filter_map(range).collect()
+    Metric::all().filter(|&metric| metric != Metric::Failures).filter_map(range).collect()
 }
 
 /// What the speed of the steps does not cover.

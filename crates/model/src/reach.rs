@@ -29,7 +29,7 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
         add(
             "context-too-long",
             format!(
-                "Requests have up to {context} tokens, and the server takes {most}. It would refuse them, which is not predicted."
+                "Requests have up to {context} tokens, and the server takes {most}. Those are taken to fail."
             ),
         );
     } else if is_beyond(context, seen.context_tokens) {
@@ -101,9 +101,6 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
     }
     if seen.speculation {
         add("speculation", "The server speculates, and its gain depends on the text and the load. To settle it, measure this load with ‹verify›.".into());
-    }
-    if summary.run.workload.prompts.has_media() {
-        add("images", "Images are not modelled, and are left out of the prompts. To settle it, measure this load with ‹verify›.".into());
     }
     all
 }

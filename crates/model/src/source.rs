@@ -124,6 +124,8 @@ impl Source {
         let openings = rows.iter().filter(|row| !has_system && row.turn <= Some(1));
         let templates = openings.filter_map(|row| template_tokens(row)).map(f64::from);
         let hit_rate = summary.sessions.as_ref().and_then(|sessions| sessions.cache_hit_rate);
+        let counted = summary.server.as_ref().and_then(|server| server.prefix_hit_rate);
+        let counted_hits = counted.is_some_and(|rate| rate > 0.0).then_some(true);
         Ok(Self {
             server: Server { engine, model, ..summary.run.server.clone() },
             slots,
@@ -140,7 +142,9 @@ impl Source {
             replicas: replicas(summary),
             peak_decoding: summary.batch.peak_decoding.unwrap_or(0),
             peak_in_flight: summary.concurrency.peak.unwrap_or(0),
-            had_cache_hits: had_cache_hits(&rows).or(hit_rate.map(|rate| rate > 0.0)),
+            had_cache_hits: had_cache_hits(&rows)
+                .or(hit_rate.map(|rate| rate > 0.0))
+                .or(counted_hits),
             template_tokens: median(templates),
             seen: Seen::of(analysis, &requests),
             requests,
@@ -332,6 +336,7 @@ impl Seen {
         let usual_length = mean(requests.iter().map(|asked| length(asked) as f64)).unwrap_or(0.0);
         Self {
             batch_size,
+            prompt_tokens: requests.iter().map(|asked| asked.input_tokens.into()).max(),
             context_tokens: requests.iter().map(length).max().unwrap_or(0),
             held_tokens: analysis
                 .steps
@@ -346,6 +351,7 @@ impl Seen {
     pub(crate) fn and(self, other: Self) -> Self {
         Self {
             batch_size: self.batch_size.max(other.batch_size),
+            prompt_tokens: self.prompt_tokens.max(other.prompt_tokens),
             context_tokens: self.context_tokens.max(other.context_tokens),
             held_tokens: self.held_tokens.max(other.held_tokens),
             speculation: self.speculation || other.speculation,

@@ -14,6 +14,7 @@ use rustls::{
     RootCertStore, ServerConfig, ServerConnection, SignatureScheme,
 };
 use rustls_platform_verifier::BuilderVerifierExt;
+use tokentime_record::inputs;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -38,7 +39,8 @@ fn unusable(path: &Path, cause: impl ToString) -> TlsError {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let bytes = std::fs::read(path).map_err(|e| unusable(path, e))?;
+    let bytes =
+        inputs::protect(path).and_then(|()| std::fs::read(path)).map_err(|e| unusable(path, e))?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     match CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(unusable(path, "it holds no certificate")),

@@ -73,8 +73,6 @@ impl AbReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        detached(py, || {
-            embed::write_report(&file, &[], self.rendered(format, false, &look)?.as_bytes())
-        })
+        detached(py, || embed::write_report(&file, self.rendered(format, false, &look)?.as_bytes()))
     }
 }

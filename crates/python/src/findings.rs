@@ -51,7 +51,7 @@ impl PythonFindings {
 }
 
 fn next_call(run: &Manifest, suggestion: Suggestion) -> Option<NextCall> {
-    if run.command.is_empty() {
+    if run.spec.is_none() {
         return is_in_process_workload(run).then(|| in_process_call(run, suggestion));
     }
     let mut suggested = suggested_run(run, suggestion)?;

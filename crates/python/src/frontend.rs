@@ -5,14 +5,13 @@ use std::sync::atomic::AtomicBool;
 
 use tokentime::embed::{Measuring, Signals, Terminal};
 use tokentime_report::printable;
-use tokentime_runner::settings::Values;
-use tokentime_runner::{Event, Frontend, Outcome, Result};
+use tokentime_runner::{Event, Frontend, Outcome};
 
 use crate::message;
 use crate::settings::Settings;
 
 pub(crate) struct PythonFrontend {
-    /// Writes and reads stored commands, so that the command can repeat Python's runs.
+    /// Shows the progress.
     terminal: Terminal,
     command: Measuring,
     shows_progress: bool,
@@ -21,11 +20,10 @@ pub(crate) struct PythonFrontend {
 }
 
 impl PythonFrontend {
-    /// `read_as` is the values of the spec that was read from `settings`.
-    pub(crate) fn new(settings: &Settings, read_as: Values, stop: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(settings: &Settings, stop: Arc<AtomicBool>) -> Self {
         Self {
-            terminal: Terminal::new(&settings.given, read_as, Signals::of_caller(stop)),
-            command: settings.command,
+            terminal: Terminal::new(&settings.given, Signals::of_caller(stop)),
+            command: settings.given.command,
             shows_progress: !settings.given.values.contains("no_progress"),
             server_output: String::new(),
         }
@@ -43,14 +41,6 @@ impl PythonFrontend {
 }
 
 impl Frontend for PythonFrontend {
-    fn write_command(&self, name: &str, values: &Values) -> Vec<String> {
-        self.terminal.write_command(name, values)
-    }
-
-    fn read_command(&self, command: &[String]) -> Result<Values> {
-        self.terminal.read_command(command)
-    }
-
     fn spell(&self, text: &str) -> String {
         crate::spelling::spell(text)
     }

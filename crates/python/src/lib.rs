@@ -44,6 +44,12 @@ fn detached<T: Send>(
     py.detach(|| work().map_err(error))
 }
 
+/// `program` starts another process that runs `main`.
+#[pyfunction]
+fn set_program(program: Vec<OsString>) {
+    tokentime::embed::set_sandbox_program(&program);
+}
+
 #[pyfunction]
 fn main(py: Python, argv: Vec<OsString>, program: Vec<OsString>) -> u8 {
     py.detach(|| tokentime::main(argv, &program))
@@ -61,7 +67,8 @@ mod _native {
         predict::{measure_profile, render_profile, store_prediction},
         recorder::{Recorder, Request},
         results::{RunReport, open_runs},
-        settings::{Settings, setting_names},
+        set_program,
+        settings::{Settings, key_variables, setting_names},
         sweep::SweepReport,
     };
 

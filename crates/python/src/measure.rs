@@ -40,7 +40,7 @@ pub(crate) fn measure_run(
 ) -> PyResult<(PathBuf, Option<String>)> {
     detached(py, || {
         let spec = RunSpec::read(&settings.given.values)?;
-        let mut frontend = PythonFrontend::new(settings, spec.values(), stop.0.clone());
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = spec.folder();
         let outcome = tokentime_runner::measure(&spec, &folder, &mut frontend)?;
         Ok((folder, frontend.failure(outcome)))
@@ -55,7 +55,7 @@ pub(crate) fn measure_sweep(
 ) -> PyResult<(PathBuf, Option<String>)> {
     detached(py, || {
         let spec = SweepSpec::read(&settings.given.values)?;
-        let mut frontend = PythonFrontend::new(settings, spec.values(), stop.0.clone());
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = absolute(spec.run.folder())?;
         let outcome = sweep::measure(&spec, &folder, &mut frontend)?;
         Ok((folder, frontend.failure(outcome)))
@@ -72,7 +72,7 @@ pub(crate) fn measure_ab(
     detached(py, || {
         let spec = AbSpec::read(&settings.given.values)?;
         let threshold = embed::threshold(&settings.given.values)?;
-        let mut frontend = PythonFrontend::new(settings, spec.values(), stop.0.clone());
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = absolute(spec.run.folder())?;
         let measured = ab::measure(&spec, &folder, &mut frontend)?;
         let report = AbReport::new(folder, measured.axis, measured.loads, threshold);

@@ -22,7 +22,7 @@ pub(crate) fn measure_profile(
 ) -> PyResult<(PathBuf, Option<String>)> {
     detached(py, || {
         let spec = ProfileSpec::read(&settings.given.values)?;
-        let mut frontend = PythonFrontend::new(settings, spec.values(), stop.0.clone());
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = absolute(spec.run.folder())?;
         let outcome = profile::measure(&spec, &folder, &mut frontend)?;
         Ok((folder, frontend.failure(outcome)))
@@ -59,7 +59,7 @@ pub(crate) fn store_prediction(
 ) -> PyResult<(PathBuf, bool, Option<String>)> {
     detached(py, || {
         let mut spec = PredictSpec::read(&settings.given.values)?;
-        let mut frontend = PythonFrontend::new(settings, spec.values(), stop.0.clone());
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = spec.sweep.run.folder();
         spec.sweep.run.out = Some(folder.clone());
         let (_, outcome) = predict::predict(&spec, &mut frontend)?;

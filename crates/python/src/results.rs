@@ -110,8 +110,7 @@ impl RunReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        let inputs = from_ref(&self.path);
-        detached(py, || embed::write_report(&file, inputs, &self.rendered(format, false, &look)?))
+        detached(py, || embed::write_report(&file, &self.rendered(format, false, &look)?))
     }
 
     fn findings(&self) -> String {

@@ -27,7 +27,6 @@ pub(crate) fn values_of(keywords: Keywords) -> Result<Values> {
 /// The settings of one call of `run`, `sweep` or the like, with what `config` adds.
 #[pyclass(frozen, module = "tokentime._native")]
 pub(crate) struct Settings {
-    pub(crate) command: Measuring,
     pub(crate) given: Given,
 }
 
@@ -38,16 +37,11 @@ impl Settings {
         detached(py, || {
             let command = Measuring::named(command).ok_or(format!("{command} does not measure"))?;
             let values = values_of(keywords)?;
-            let shows_progress = !values.contains("no_progress");
-            let mut given = Given::of_values(command, values)?;
+            let given = Given::new(command, values)?;
             if given.values.contains("dry_run") {
                 return Err("a dry run gives no result; use `tokentime run --dry-run`".into());
             }
-            if shows_progress {
-                // A stored run that is being repeated may have it.
-                given.values.remove("no_progress");
-            }
-            Ok(Self { command, given })
+            Ok(Self { given })
         })
     }
 
@@ -62,4 +56,10 @@ impl Settings {
 #[pyfunction]
 pub(crate) fn setting_names() -> Vec<&'static str> {
     RunSpec::table().iter().map(|setting| setting.name).collect()
+}
+
+/// The variables that another machine needs in order to send `urls` the keys that this one would.
+#[pyfunction]
+pub(crate) fn key_variables(urls: Vec<String>) -> Vec<&'static str> {
+    tokentime_runner::key_variables(&urls)
 }

@@ -20,7 +20,6 @@ use crate::settings::{Keywords, values_of};
 
 #[pyclass(frozen, module = "tokentime._native")]
 pub(crate) struct SweepReport {
-    path: PathBuf,
     /// With its name, as the report takes it. Each rendering first puts in its own findings.
     sweep: Mutex<[(String, Sweep); 1]>,
     /// The sweep's own findings, its cause, and then those of each point.
@@ -49,8 +48,7 @@ impl SweepReport {
             }
             embed::spell_sweep(&mut sweep, &plan);
             let for_command = all_findings(&mut sweep).map(|findings| findings.to_vec()).collect();
-            let path = std::path::absolute(path)?;
-            Ok(Self { path, sweep: [(name, sweep)].into(), for_command, for_python })
+            Ok(Self { sweep: [(name, sweep)].into(), for_command, for_python })
         })
     }
 
@@ -59,8 +57,7 @@ impl SweepReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        let inputs = std::slice::from_ref(&self.path);
-        detached(py, || embed::write_report(&file, inputs, &self.rendered(format, false, &look)?))
+        detached(py, || embed::write_report(&file, &self.rendered(format, false, &look)?))
     }
 
     fn findings(&self) -> String {

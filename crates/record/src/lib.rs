@@ -5,6 +5,7 @@ mod engine;
 mod file_formats;
 mod finish;
 mod hash;
+pub mod inputs;
 mod lengths;
 mod log;
 mod manifest;
@@ -20,6 +21,7 @@ mod samples;
 mod shard;
 mod slo;
 mod software;
+mod spec;
 mod store;
 mod sweep;
 mod time;
@@ -33,7 +35,7 @@ pub use lengths::Lengths;
 pub use log::{Ending, Entry, WorkerSample};
 pub use manifest::{
     Api, Arrival, Bound, Cancel, Client, Conversations, FORMAT_VERSION, Load, Manifest, Prefixes,
-    Prompts, Ramp, RampCurve, Server, SessionKind, Workload,
+    Prompts, Ramp, RampCurve, Server, SessionKind, USUAL_ATTAINMENT, Workload,
 };
 pub use mention::spell_mentions;
 pub use merge::{MergeError, merge};
@@ -49,7 +51,8 @@ pub use run::Run;
 pub use samples::{GpuSample, ServedRequest, ServerCounts, ServerSample};
 pub use shard::{MAX_SHARDS, Merged, Partition, Shard};
 pub use slo::{Slo, SloMetric, Statistic};
-pub use software::{Exporter, Formula, Metric, RequestExtensions, Software, TuningFlags};
+pub use software::{Exporter, Formula, Knob, Metric, RequestExtensions, Software};
+pub use spec::{SpecKind, StoredSpec};
 pub use store::{FolderLock, ReadError, RunWriter, WriteError, is_run_file, names_a_run};
 pub use sweep::{Axis, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
 pub use time::{Nanos, RunTime};

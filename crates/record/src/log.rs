@@ -36,6 +36,10 @@ pub enum Entry {
         first: u64,
         end: u64,
     },
+    /// In pooled rounds, the requests from number `first` on began again on an idle server.
+    Round {
+        first: u64,
+    },
     Worker(WorkerSample),
     Server(Box<ServerSample>),
     Served(ServedRequest),

@@ -8,11 +8,13 @@ use serde_json::{Map, Value};
 
 use crate::{DatasetFormat, TraceFormat};
 use crate::{
-    Engine, Lengths, Merged, Nanos, Partition, Prediction, Shard, Slo, Software, TextHash,
+    Engine, Lengths, Merged, Nanos, Partition, Prediction, Shard, Slo, Software, StoredSpec,
+    TextHash,
 };
 
 /// The version of the run folder that this build writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+pub const USUAL_ATTAINMENT: f64 = 0.99;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -21,9 +23,9 @@ pub struct Manifest {
     pub tokentime: String,
     /// The wall-clock time, in RFC 3339, at which the run's clock read zero.
     pub started_at: String,
-    /// The command line, with secrets hidden.
-    pub command: Vec<String>,
-    /// The working directory, which the command's relative paths start from.
+    /// Absent if a program recorded its own engine.
+    pub spec: Option<StoredSpec>,
+    /// The working directory, which the relative paths in `spec` start from.
     pub directory: Option<String>,
     pub seed: u64,
     pub server: Server,
@@ -37,6 +39,9 @@ pub struct Manifest {
     pub notes: Vec<String>,
     #[serde(default)]
     pub slos: Vec<Slo>,
+    /// The share of requests that must meet them, if the user chose it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attainment: Option<f64>,
     /// The user's own names and values, such as a commit or a GPU.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
@@ -44,6 +49,9 @@ pub struct Manifest {
     pub price_per_hour: Option<f64>,
     /// A recent run beside this one that sent the same prompts to the same server.
     pub repeats_run: Option<String>,
+    /// Of the files that its workload was made from, if it is one of a series that must share them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_hash: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,6 +70,10 @@ impl Manifest {
             started_at: humantime::format_rfc3339_nanos(zero).to_string(),
             ..Self::default()
         }
+    }
+
+    pub fn required_attainment(&self) -> f64 {
+        self.attainment.unwrap_or(USUAL_ATTAINMENT)
     }
 
     pub fn partition(&self) -> Partition {

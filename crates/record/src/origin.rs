@@ -40,6 +40,12 @@ pub struct Origin {
     /// Its summary shows that most replies came in one piece, so its TPOT and ITL are not the engine's.
     #[serde(skip)]
     pub came_whole: bool,
+    /// The mean length that its settings asked of a reply.
+    #[serde(skip)]
+    pub asked_output_tokens: Option<f64>,
+    /// The usual latency, in ms, of the same requests at the lowest rate in the same file.
+    #[serde(skip)]
+    pub lightest_e2e_ms: Option<f64>,
     pub stated: Stated,
 }
 

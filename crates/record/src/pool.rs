@@ -7,7 +7,7 @@ use crate::{Ending, Entry, ReadError, Request, Run, RunTime, ServerSample};
 /// The time between rounds is cut out, and their warm-ups are left out. `None` without rounds.
 ///
 /// The manifest is the first round's, with the bound on requests of all the rounds together. Its
-/// command still describes one round, and is the caller's to replace.
+/// spec still describes one round, and is the caller's to replace.
 pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
     let (Some(first), Some(last)) = (rounds.first(), rounds.last()) else { return Ok(None) };
     let mut pooled = Pooled { end: FIRST_START, ..Pooled::default() };
@@ -55,6 +55,7 @@ impl Pooled {
 
     fn add_requests(&mut self, requests: Vec<Request>, shift: impl Fn(RunTime) -> RunTime + Copy) {
         let first_index = self.requests.iter().map(|request| request.index + 1).max().unwrap_or(0);
+        self.log.push(Entry::Round { first: first_index });
         let last_wave = self.requests.iter().filter_map(|request| request.wave).max();
         let first_wave = last_wave.map_or(0, |wave| wave + 1);
         for mut request in requests {
@@ -102,10 +103,10 @@ impl Pooled {
 }
 
 #[test]
-fn a_pooled_run_counts_every_round_and_leaves_the_command_alone() {
-    let manifest = crate::Manifest { command: vec!["one round".into()], ..Default::default() };
+fn a_pooled_run_counts_every_round_and_keeps_the_first_manifest() {
+    let manifest = crate::Manifest { seed: 7, ..Default::default() };
     let round = || Run::new(manifest.clone(), Vec::new(), vec![Request::default()]);
     let pooled = pool(&[round(), round()]).unwrap().unwrap().manifest;
     assert_eq!(pooled.workload.bound.requests, Some(2));
-    assert_eq!(pooled.command, ["one round"]);
+    assert_eq!(pooled.seed, 7);
 }

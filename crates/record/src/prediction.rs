@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Software;
+use crate::{Server, Software};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -74,16 +74,20 @@ impl Tunable {
     pub fn most(self) -> u64 {
         if self == Self::Replicas { Self::MAX_REPLICAS } else { u32::MAX.into() }
     }
+}
 
-    /// As that server's flag, or in words if it has none.
-    pub fn as_flag(self, value: u64, software: Option<&Software>) -> String {
-        let flags = Software::tuning_flags(software);
-        let (flag, words) = match self {
-            Self::MaxNumSeqs => (flags.slots, "slots"),
-            Self::MaxNumBatchedTokens => (flags.token_budget, "tokens in a step"),
-            Self::KvTokens => (flags.kv_tokens, "tokens of KV cache"),
-            Self::Replicas => (None, "replicas"),
+impl Prediction {
+    /// What was supposed, as the flags of `server`, or in words where it has none.
+    pub fn changes_as_flags(&self, server: &Server) -> String {
+        let as_flags = |(&tunable, &value): (&Tunable, &u64)| {
+            let words = match tunable {
+                Tunable::MaxNumSeqs => "slots",
+                Tunable::MaxNumBatchedTokens => "tokens in a step",
+                Tunable::KvTokens => "tokens of KV cache",
+                Tunable::Replicas => "replicas",
+            };
+            Software::flags(server, tunable, value).unwrap_or(format!("({words}: {value})"))
         };
-        flag.map_or_else(|| format!("({words}: {value})"), |flag| format!("{flag} {value}"))
+        Vec::from_iter(self.changed.iter().map(as_flags)).join(" ")
     }
 }

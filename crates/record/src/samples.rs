@@ -22,10 +22,12 @@ pub struct ServerSample {
     /// The processes that have answered, once their start times show that they run side by side.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
-    /// The most ranks that repeated one series, which was counted once. Runs that lack this
-    /// added the ranks up.
+    /// The most ranks that repeated one series, which was counted once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<u32>,
+    /// The run did not store its ranks, so their number comes from its counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ranks_are_inferred: bool,
     #[serde(flatten)]
     pub counts: ServerCounts,
     /// For each position, the increase in drafts that were accepted at least that far.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::store::read_document;
-use crate::{Prediction, ReadError, WriteError};
+use crate::{Prediction, ReadError, StoredSpec, WriteError};
 
 const PLAN: &str = "sweep.json";
 const POINTS: &str = "points.jsonl";
@@ -25,7 +25,7 @@ pub type PointSetting = Map<String, Value>;
 pub struct SweepPlan {
     pub format: u32,
     /// As in a run's manifest.
-    pub command: Vec<String>,
+    pub spec: Option<StoredSpec>,
     pub directory: Option<String>,
     pub seed: u64,
     /// The share of requests that must meet the SLOs.

@@ -126,3 +126,33 @@ fn a_locked_folder_is_refused_though_it_is_still_empty() {
     drop(lock);
     assert!(!folder.exists());
 }
+
+#[test]
+fn a_command_of_format_1_becomes_the_settings_that_it_gave() {
+    use serde_json::json;
+    let cases = [
+        (
+            "tokentime run a --rate=2 b --top-k -1",
+            json!({"url": ["a", "b"], "rate": ["2"], "top_k": ["-1"]}),
+        ),
+        ("tokentime run --http2 a --out x --no-progress", json!({"http2": [], "url": ["a"]})),
+        (
+            "tokentime sweep --slo a=1 --slo=b=2 -- --c",
+            json!({"slo": ["a=1", "b=2"], "url": ["--c"]}),
+        ),
+        ("tokentime predict p --format json", json!({"source": ["p"]})),
+        ("tokentime ab a b", json!(null)),
+        ("tokentime run --rate", json!(null)),
+    ];
+    let dir = tempfile::tempdir().unwrap();
+    for (command, want) in cases {
+        let mut stored = json!(Manifest { format: 1, ..manifest() });
+        stored["command"] = command.split(' ').collect();
+        fs::write(dir.path().join("manifest.json"), stored.to_string()).unwrap();
+        assert_eq!(
+            json!(Run::manifest_of(dir.path()).unwrap().spec)["settings"],
+            want,
+            "{command}"
+        );
+    }
+}

@@ -23,6 +23,7 @@ pub(crate) fn label(metric: Metric) -> &'static str {
         Metric::ItlP99 => "ITL p99, ms",
         Metric::E2eP99 => "End to end p99, ms",
         Metric::Attainment => "SLOs met, %",
+        Metric::Failures => "Failed, %",
     }
 }
 
@@ -40,13 +41,14 @@ pub(crate) fn name(metric: Metric) -> &'static str {
         Metric::ItlP99 => "p99 ITL",
         Metric::E2eP99 => "p99 end-to-end time",
         Metric::Attainment => "SLO attainment",
+        Metric::Failures => "failed requests",
     }
 }
 
 /// In the unit of its label.
 pub(crate) fn shown(metric: Metric, value: f64) -> String {
     match metric {
-        Metric::Attainment => percent(value).trim_end_matches('%').into(),
+        _ if metric.is_share() => percent(value).trim_end_matches('%').into(),
         _ => number(value),
     }
 }
@@ -54,7 +56,7 @@ pub(crate) fn shown(metric: Metric, value: f64) -> String {
 /// Such as `p99 TTFT (+12.5%)`.
 pub(crate) fn describe_change(metric: Metric, change: &Change) -> String {
     let size = match (metric, change.ratio) {
-        (Metric::Attainment, _) => {
+        _ if metric.is_share() => {
             format!("from {} to {}", percent(change.base), percent(change.new))
         }
         (_, ratio @ 2.0..) => format!("{ratio:.1}×"),
@@ -105,9 +107,12 @@ impl Page {
                 change.verdict.to_string(),
             ]
         };
+        let has_figures = |(metric, change): &(&Metric, &Change)| {
+            **metric != Metric::Failures || change.base.max(change.new) > 0.0
+        };
         self.table(
             ["Mean, or tail", "base", "new", "ratio", "95% CI", "verdict"],
-            comparison.metrics.iter().map(row),
+            comparison.metrics.iter().filter(has_figures).map(row),
         );
         if let Some(pair) = &comparison.slo {
             self.sentence("SLOs, base", slo::result(&pair.base));
@@ -252,10 +257,22 @@ pub(crate) fn verdict_on(subject: &str, comparison: &Comparison) -> String {
             joined(named.map(|(&metric, change)| Some(describe_change(metric, change))), ", ");
         (!names.is_empty()).then(|| format!("{lead} {names}."))
     };
+    let failures = comparison.metrics.get(&Metric::Failures);
+    let better = match failures.is_some_and(|change| change.new > change.base) {
+        true => "Counting only the requests that succeeded, it is better in".into(),
+        false => format!("{subject} is better in"),
+    };
+    let far_worse = comparison.metrics.iter().filter(|(_, change)| change.is_far_worse);
+    let far_worse =
+        joined(far_worse.map(|(&metric, change)| Some(describe_change(metric, change))), ", ");
     let sentences = [
+        (!comparison.is_sound).then(|| "One of the runs is partial, or must not be quoted.".into()),
+        failed_requests(subject, comparison),
         comparison.slo.as_ref().and_then(|pair| crossed_slos(subject, pair)),
         group(Verdict::Worse, format!("{subject} is worse in")),
-        group(Verdict::Better, format!("{subject} is better in")),
+        (!far_worse.is_empty())
+            .then(|| format!("{subject} looks far worse in {far_worse}, though the runs are too short to be sure.")),
+        group(Verdict::Better, better),
         group(Verdict::Same, "The same in".into()),
         group(Verdict::Unclear, "Unclear in".into()),
     ];
@@ -264,9 +281,25 @@ pub(crate) fn verdict_on(subject: &str, comparison: &Comparison) -> String {
         .unwrap_or("The runs have no figure in common.".into())
 }
 
+fn failed_requests(subject: &str, comparison: &Comparison) -> Option<String> {
+    let change = comparison.metrics.get(&Metric::Failures)?;
+    let (base, new) = (comparison.base_failed?, comparison.new_failed?);
+    (base + new > 0).then(|| {
+        format!(
+            "{subject} failed {} ({}), and the base {} ({}).",
+            counted(new, "request"),
+            percent(change.new),
+            whole(base as f64),
+            percent(change.base)
+        )
+    })
+}
+
 /// A tail is named only if it tells more than its mean does.
 fn is_worth_naming(metric: Metric, change: &Change, comparison: &Comparison) -> bool {
     let mean = match metric {
+        _ if change.is_far_worse => return false,
+        Metric::Failures => return matches!(change.verdict, Verdict::Better | Verdict::Worse),
         Metric::TtftP50 | Metric::TtftP99 => Metric::Ttft,
         Metric::TpotP99 | Metric::ItlP99 => Metric::Tpot,
         Metric::E2eP99 => Metric::E2e,
@@ -299,7 +332,11 @@ fn crossed_slos(subject: &str, pair: &SloPair) -> Option<String> {
             slo::figure(base)?
         ))
     });
-    Some(joined(sentences, " ")).filter(|text| !text.is_empty())
+    let of_whole = || {
+        let why = slo::why_unmet(&pair.new).filter(|_| pair.is_newly_missed())?;
+        Some(format!("{subject} misses the SLOs, which the base meets: {why}."))
+    };
+    Some(joined(sentences, " ")).filter(|text| !text.is_empty()).or_else(of_whole)
 }
 
 fn method(comparison: &Comparison) -> String {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{History, Listed, Metric, Verdict};
+use tokentime_analysis::{History, Listed, Metric, Shifted, Verdict};
 
 use crate::comparison::{describe_change, shown};
 use crate::format::{counted, joined};
@@ -114,6 +114,13 @@ pub(crate) fn changes(history: &History, page: &mut Page) {
                 &format!("At {}{}: {text}.", run.name, labels.unwrap_or_default()),
             );
         }
+    }
+    let is_worse = |one: &&Shifted| one.change.verdict == Verdict::Worse || one.change.is_far_worse;
+    let worse = Vec::from_iter(history.newest.iter().filter(is_worse));
+    if let Some(Shifted { run, since, .. }) = worse.first() {
+        let alike = worse.iter().filter(|one| one.since == *since);
+        let names = joined(alike.map(|one| Some(describe_change(one.metric, &one.change))), ", ");
+        page.field("Newest", &format!("{run} is worse than {since} in {names}."));
     }
 }
 

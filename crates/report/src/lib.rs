@@ -33,6 +33,7 @@ pub use page::Page;
 pub use preview::{Planned, Preview};
 pub use profile::{describe_caps, describe_probe, write_profile};
 pub use rows::{Values, columns};
+pub use slo::why_unmet;
 pub use sweep::{describe_point, write_sweeps};
 pub use text::explanation_only;
 

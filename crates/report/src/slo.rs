@@ -1,6 +1,6 @@
 //! SLOs and their results, in words.
 
-use tokentime_analysis::{Objective, SloResult};
+use tokentime_analysis::{Objective, SloResult, Unmet};
 use tokentime_record::{Slo, SloMetric};
 
 use crate::format::{joined, percent, time};
@@ -32,29 +32,71 @@ pub(crate) fn figure(objective: &Objective) -> Option<String> {
     }
 }
 
-/// Whether any request or any statistic is over its limit.
-pub(crate) fn has_miss(result: &SloResult) -> bool {
-    result.attainment.is_some_and(|share| share < 1.0)
-        || result.missed_statistics().next().is_some()
+/// The verdict in a word or two.
+pub(crate) fn word(result: &SloResult) -> &'static str {
+    result.met.map_or("Not judged", |met| if met { "Met" } else { "MISSED" })
 }
 
-/// The misses come first.
+/// Why the verdict is not that they were met, as a clause.
+pub fn why_unmet(result: &SloResult) -> Option<String> {
+    Some(match result.reason? {
+        Unmet::Statistic => format!("the run missed {}", statistics(result, Some(false))),
+        Unmet::Attainment => match result.attainment {
+            Some(share) if share < result.required_attainment => format!(
+                "{} of requests met the SLOs, and {} had to",
+                percent(share),
+                percent(result.required_attainment)
+            ),
+            _ => format!(
+                "under {} of the requests that ended were good",
+                percent(result.required_attainment)
+            ),
+        },
+        Unmet::QueueGrows => {
+            "the server does not keep up with this load, so a longer run would miss them".into()
+        }
+        Unmet::NotMeasured => "this run did not measure what the SLOs limit".into(),
+        Unmet::Invalid => "this run must not be quoted".into(),
+        Unmet::Partial => "this run is partial".into(),
+        Unmet::Inconclusive => "this point cannot tell whether its load meets them".into(),
+    })
+}
+
+/// The verdict comes first.
 pub(crate) fn result(result: &SloResult) -> String {
-    let with = |met: Option<bool>, lead: &str| {
-        let chosen =
-            result.objectives.iter().filter(|one| one.statistic.is_some() && one.met == met);
-        let list = joined(chosen.map(|one| Some(with_figure(one))), ", ");
-        (!list.is_empty()).then(|| format!("{lead}: {list}."))
+    let listed = |met: Option<bool>, lead: &str| {
+        Some(statistics(result, met))
+            .filter(|list| !list.is_empty())
+            .map(|list| format!("{lead}: {list}."))
     };
-    joined(
-        [
-            with(Some(false), "MISSED"),
-            of_each_request(result),
-            with(Some(true), "Met"),
-            with(None, "Not measured"),
-        ],
-        " ",
-    )
+    let each = of_each_request(result);
+    let lead = match result.reason {
+        None | Some(Unmet::Statistic) => None,
+        Some(Unmet::Attainment)
+            if result.attainment < Some(result.required_attainment) && each.is_some() =>
+        {
+            Some(format!(
+                "MISSED, since {} of requests must meet them.",
+                percent(result.required_attainment)
+            ))
+        }
+        Some(_) => why_unmet(result).map(|why| format!("{}: {why}.", word(result))),
+    };
+    let within = if result.met == Some(true) { "Met" } else { "Within the limit" };
+    let over = if result.met == Some(false) { "MISSED" } else { "Over the limit" };
+    let parts = [
+        lead,
+        listed(Some(false), over),
+        each,
+        listed(Some(true), within),
+        listed(None, "Not measured"),
+    ];
+    joined(parts, " ")
+}
+
+fn statistics(result: &SloResult, met: Option<bool>) -> String {
+    let chosen = result.objectives.iter().filter(|one| one.statistic.is_some() && one.met == met);
+    joined(chosen.map(|one| Some(with_figure(one))), ", ")
 }
 
 fn with_figure(objective: &Objective) -> String {
@@ -69,6 +111,10 @@ fn of_each_request(result: &SloResult) -> Option<String> {
     let limits = list(|one| describe(&one.slo));
     Some(match (result.attainment, each.len()) {
         (_, 0) => return None,
+        // The share that met them all then counts that limit too.
+        _ if result.missed_statistics().next().is_some() => {
+            format!("The share of requests within each other limit: {}.", list(with_figure))
+        }
         (None, _) => format!("Not measured in every request: {limits}."),
         (Some(1.0), _) => format!("100% of requests met {limits}."),
         (Some(share), 1) => {

@@ -100,7 +100,7 @@ fn verdict(sweep: &Sweep) -> String {
     let has_slos = sweep.points.iter().any(|point| point.summary.slo.is_some());
     let none = (has_slos && sweep.points.iter().all(|point| point.passes != Some(true)))
         .then(|| "No load was shown to meet the SLOs.".into());
-    let sentences = joined([capacity(sweep), none, knee], " ");
+    let sentences = joined([capacity(sweep), tie(sweep), none, knee], " ");
     match sweep.axis {
         _ if !sentences.is_empty() => sentences,
         Some(_) if sweep.points.len() > 1 && sweep.points.iter().all(|point| !point.is_knee) => {
@@ -111,6 +111,13 @@ fn verdict(sweep: &Sweep) -> String {
             format!("{verb} {}.", counted(sweep.points.len() as u64, "point"))
         }
     }
+}
+
+fn tie(sweep: &Sweep) -> Option<String> {
+    let tied = sweep.points.iter().filter(|point| sweep.tied.contains(&point.setting));
+    let labels = joined(tied.map(|point| Some(point.label())), "; ");
+    (!labels.is_empty())
+        .then(|| format!("No setting is best. These tie in throughput and latency: {labels}."))
 }
 
 fn capacity(sweep: &Sweep) -> Option<String> {
@@ -211,6 +218,7 @@ pub(crate) fn outcome(point: &Point) -> Option<&'static str> {
         Some(Shortfall::TooClose) => "too close",
         Some(Shortfall::NotMeasured) => "not measured",
         Some(Shortfall::ClientLimited) => "client limit",
+        Some(Shortfall::ServerDown) => "server down",
         None if point.is_confirming => "confirms",
         None => return point.passes.map(|_| "passes"),
     })

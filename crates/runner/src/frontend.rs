@@ -8,18 +8,10 @@ use tokentime_engine::Progress;
 use tokentime_model::{Caps, Probe};
 use tokentime_record::{Manifest, RunTime};
 
-use crate::Result;
 use crate::ab::Round;
-use crate::settings::Values;
 use crate::sweep::Estimate;
 
 pub trait Frontend {
-    /// The command to store for these settings of `run` or of `sweep`. They hold no secret.
-    fn write_command(&self, name: &str, values: &Values) -> Vec<String>;
-
-    /// The settings of a stored command.
-    fn read_command(&self, command: &[String]) -> Result<Values>;
-
     /// Spells the settings that a text mentions.
     fn spell(&self, text: &str) -> String;
 

@@ -11,12 +11,12 @@ pub mod open;
 pub mod predict;
 mod preview;
 pub mod profile;
-pub mod repeat;
 mod run;
 mod secrecy;
 pub mod settings;
 mod setup;
 pub mod spec;
+pub mod stored;
 pub mod suggestion;
 pub mod sweep;
 mod waiting;
@@ -25,7 +25,7 @@ pub use frontend::{Event, Frontend};
 pub use offline::{Offline, OwnEngine};
 pub use preview::preview;
 pub use run::{Outcome, dated_folder, measure};
-pub use setup::{dataset_size, read_extra_body};
+pub use setup::{dataset_size, key_variables, read_extra_body};
 pub use spec::RunSpec;
 
 /// One line that names the cause and the fix. It may mention settings, for the front end to spell.

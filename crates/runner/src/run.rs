@@ -8,10 +8,10 @@ use std::time::SystemTime;
 use tokentime_analysis::{Decision, PointLength, Watcher};
 use tokentime_engine::{Finished, Phase, Plan, Progress, Stop};
 use tokentime_net::{Clock, KernelStamps};
-use tokentime_record::{Ending, Entry, Manifest, Nanos, RunWriter};
+use tokentime_record::{Ending, Entry, Manifest, Nanos, RunWriter, inputs};
 
-use crate::setup::{Setup, earlier, stored_command, wait_for_servers};
-use crate::{Error, Event, Frontend, Result, RunSpec, waiting};
+use crate::setup::{Setup, earlier, sameness, wait_for_servers};
+use crate::{Error, Event, Frontend, Result, RunSpec, stored, waiting};
 
 /// How a run, a sweep or an `ab` ended. In each case, what was measured has been stored.
 pub enum Outcome {
@@ -23,14 +23,31 @@ pub enum Outcome {
     Broken(Error),
 }
 
+/// Whether a run is one of several that are read together.
+#[derive(Clone, Default)]
+pub(crate) enum Series {
+    #[default]
+    Alone,
+    First,
+    /// It is refused unless it has the server and the files of this earlier run.
+    After(Box<Manifest>),
+}
+
+impl Series {
+    pub(crate) fn after(earlier: Option<&Manifest>) -> Self {
+        earlier.map_or(Self::First, |run| Self::After(run.clone().into()))
+    }
+}
+
 /// What a sweep asks of a run, beyond its spec.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RunOptions {
+    pub(crate) series: Series,
     /// Wait up to this long for the server to finish what it has.
     pub(crate) drain_limit: Option<Nanos>,
     pub(crate) warmup_limit: Option<Nanos>,
     pub(crate) length: Option<PointLength>,
-    /// These replace the spec's, but are not stored in the run's command.
+    /// These replace the spec's, but are not stored in the run's spec.
     pub(crate) duration: Option<Nanos>,
     pub(crate) grace: Option<Nanos>,
 }
@@ -53,9 +70,23 @@ pub(crate) fn measure_with(
     let mut bounded = spec.clone();
     bounded.load.duration = options.duration.or(spec.load.duration);
     bounded.load.grace = options.grace.or(spec.load.grace);
+    let (setup, files) =
+        inputs::opened_by(|| Setup::new(&bounded, options.warmup_limit, clock, frontend));
     let Setup { mut manifest, mut plan, mut phases, obstacle, adviser, simulator: _simulator } =
-        Setup::new(&bounded, options.warmup_limit, clock, frontend)?;
-    manifest.command = stored_command(spec, frontend);
+        setup?;
+    manifest.spec = Some(stored::store_run(spec));
+    if !matches!(options.series, Series::Alone) {
+        manifest.files_hash = sameness::files_hash(&files);
+    }
+    if let Series::After(earlier) = &options.series
+        && let Some(change) = sameness::change(earlier, &manifest)
+    {
+        let remedy = "put it back as it was, or start again in a new folder";
+        return Err(format!(
+            "{change}, so this run cannot stand beside the earlier ones; {remedy}"
+        )
+        .into());
+    }
     if spec.load.seed.is_some() {
         manifest.repeats_run = earlier::with_same_prompts(folder, &manifest);
     }

@@ -5,7 +5,7 @@ use tokentime_engine::{Address, HIDDEN, Secrets};
 use tokentime_record::{Manifest, Server};
 
 use crate::RunSpec;
-use crate::settings::{Content, Setting, Settings, Values, find};
+use crate::settings::{Content, Setting, Settings, find};
 use crate::setup::KEY_VARIABLES;
 
 /// A shorter key is a placeholder such as `EMPTY`, and may well be part of a model's name.
@@ -68,16 +68,6 @@ pub(crate) fn keys(spec: &RunSpec) -> Secrets {
 
 pub(crate) fn content_of(table: &[Setting], name: &str) -> Content {
     find(table, name).map(|setting| setting.content).unwrap_or_default()
-}
-
-pub(crate) fn redact_values(mut values: Values, keys: &Secrets) -> Values {
-    values.edit(|name, text| {
-        let content = content_of(RunSpec::table(), name);
-        let lossy = text.to_string_lossy();
-        let redacted = content.redact_with(&lossy, keys);
-        Some(if redacted == lossy { text } else { redacted.into() })
-    });
-    values
 }
 
 /// Hides `keys` in every text that came from the user or from a server.

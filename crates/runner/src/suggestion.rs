@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value};
 use tokentime_analysis::{Suggestion, TextKind};
-use tokentime_record::Lengths;
+use tokentime_record::{Lengths, Workload};
 
 use crate::settings::{Settings, find, remove_displaced, remove_unmet};
-use crate::spec::BUILTIN_DATASET;
+use crate::spec::{BUILTIN_DATASET, LoadSpec};
 use crate::{Result, RunSpec};
 
 /// The settings that the suggestion gives a value.
@@ -31,10 +31,15 @@ pub fn changes(suggestion: Suggestion) -> RunSpec {
 }
 
 /// A new run like `spec`, with the suggestion's changes and without what contradicts them.
-pub fn apply(suggestion: Suggestion, spec: &RunSpec) -> Result<RunSpec> {
-    let table = RunSpec::table();
+///
+/// `spec` may be anyone's, so no file of it is opened. `workload` is what it came to.
+pub fn apply(suggestion: Suggestion, spec: &RunSpec, workload: &Workload) -> Result<RunSpec> {
+    let table = &match workload.replays_times() {
+        true => LoadSpec::with_timed_trace(RunSpec::table()),
+        false => RunSpec::table().to_vec(),
+    };
     let changes = changes(suggestion).values();
-    let mut values = without_obstacles(suggestion, spec.clone()).values();
+    let mut values = without_obstacles(suggestion, spec.clone(), workload).values();
     values.retain(|name| find(table, name).is_some_and(|setting| !setting.is_not_suggested));
     remove_displaced(table, &mut values, &changes);
     values.extend(changes);
@@ -45,13 +50,13 @@ pub fn apply(suggestion: Suggestion, spec: &RunSpec) -> Result<RunSpec> {
 }
 
 /// Removes the settings that are allowed beside the changes, but would defeat their purpose.
-fn without_obstacles(suggestion: Suggestion, mut spec: RunSpec) -> RunSpec {
+fn without_obstacles(suggestion: Suggestion, mut spec: RunSpec, workload: &Workload) -> RunSpec {
     let load = &mut spec.load;
     // Only a suggestion about the rate depends on the run having exactly that rate.
     load.exact_rate &= matches!(suggestion, Suggestion::Rate(_));
     match suggestion {
         Suggestion::Concurrency(_) => {
-            let trace = load.trace.clone().filter(|_| !load.replays_times());
+            let trace = load.trace.clone().filter(|_| !workload.replays_times());
             (load.rate, load.ramp, load.trace) = (None, None, trace);
         }
         Suggestion::Rate(rate) if load.ramp_from >= Some(rate) => {

@@ -20,7 +20,7 @@ mod unused_fields;
 
 pub use agent::{AGENT_SYSTEM_TOKENS, agent_system_prompt, agent_tools};
 pub use arrivals::{RequestRamp, Schedule, arrival_times, openings, ramped, stretched};
-pub use chat_template::ChatTemplate;
+pub use chat_template::{ChatTemplate, SANDBOX_COMMAND, serve_sandbox, set_sandbox_program};
 pub use columns::{Filter, PromptFormat};
 pub use dataset::{
     Columns, Dataset, DatasetError, Limits, Replay, Selection, Supply, Usage, is_media_file,

@@ -40,7 +40,6 @@ fn the_unit_and_block_size_follow_the_evidence() {
         (mooncake_keys(&[0.0, 61.0], 1).replace("[0]", "[0.0]"), 61, Some(512), "Mooncake"),
         (bailian, 61_000, None, "Bailian"),
         (mooncake_keys(&[0.0, 61.0], 1), 61, Some(512), "Mooncake"),
-        (mooncake_keys(&[0.0, 61.0], 8), 61, Some(64), "could be seconds"),
         (mooncake_keys(&[1.7e9, 1.7e9 + 2.0], 1), 2_000, Some(512), "Unix time"),
         (mooncake_keys(&[1.7e12, 1.7e12 + 2.0], 0), 2, None, "Unix time"),
         (vidur.into(), 4_314, None, "Vidur"),
@@ -64,6 +63,10 @@ fn a_window_counts_in_the_unit_that_was_inferred() {
 fn what_the_file_does_not_show_is_asked_for() {
     for (text, want) in [
         (mooncake_keys(&[0.0, 61.114], 0).as_str(), TraceSetting::TimeUnit),
+        (mooncake_keys(&[0.0, 10.0, 60.0], 0).as_str(), TraceSetting::TimeUnit),
+        (mooncake_keys(&[0.0, 61.0], 8).as_str(), TraceSetting::TimeUnit),
+        // Ten ids for 1,000 tokens are blocks of 100, which no known trace has.
+        (mooncake_keys(&[1.7e9], 10).replace("502", "1000").as_str(), TraceSetting::BlockSize),
         ("TIMESTAMP,ContextTokens,GeneratedTokens\n45293.4,1,1\n", TraceSetting::TimeUnit),
         ("timestamp,in,out\n0,1,1\n", TraceSetting::Columns),
     ] {
@@ -98,7 +101,7 @@ fn shared_tokens(trace: Trace) -> Vec<u32> {
 #[test]
 fn a_block_is_shared_only_after_the_same_prefix() {
     let row =
-        |ids| json!({"timestamp": 0, "input_length": 48, "output_length": 1, "hash_ids": ids});
+        |ids| json!({"timestamp": 1.7e9, "input_length": 48, "output_length": 1, "hash_ids": ids});
     let text = [[1, 2, 3], [2, 3, 4], [1, 3, 2], [1, 2, 9]].map(|ids| row(ids).to_string());
     assert_eq!(shared_tokens(open(&text.join("\n")).unwrap()), [0, 0, 16, 32]);
 }

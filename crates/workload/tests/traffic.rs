@@ -44,7 +44,7 @@ fn replayed(trace: Trace) -> Vec<(u64, u32, u32)> {
 #[test]
 fn every_layout_and_spelling_gives_the_same_requests() {
     for text in [
-        "{\"timestamp\": 6500, \"input_length\": 1200, \"output_length\": 4}\n{\"timestamp\": 5000, \"input_length\": 10, \"output_length\": 3}",
+        "{\"timestamp\": 1700000006500, \"input_length\": 1200, \"output_length\": 4}\n{\"timestamp\": 1700000005000, \"input_length\": 10, \"output_length\": 3}",
         "TIMESTAMP,ContextTokens,GeneratedTokens\r\n2023-11-16 23:59:59.0000000,10,3\r\n2023-11-17 00:00:00.5000000,1200,4\r\n",
         "\u{feff}Export\n\ntimestamp;context tokens;generated tokens\n16.11.2023 23:59:59;10;3\n;;\n17.11.2023 00:00:00,5;1.200;4\n",
         "TIMESTAMP,ContextTokens,GeneratedTokens\n11/12/2023 11:59:59 PM,10,3\n11/13/2023 12:00:00.5 AM,\"1,200\",4\n",

@@ -28,6 +28,12 @@ pub struct Comparison {
     /// Successes; absent for a file that does not count them.
     pub base_requests: Option<u64>,
     pub new_requests: Option<u64>,
+    /// Failures; absent for a file that does not count them.
+    pub base_failed: Option<u64>,
+    pub new_failed: Option<u64>,
+    /// Both runs are whole, and may be quoted.
+    #[serde(skip)]
+    pub is_sound: bool,
     /// Those that both runs measured.
     pub metrics: BTreeMap<Metric, Change>,
     /// Present when both sides were judged by the same SLOs.
@@ -43,6 +49,12 @@ pub struct Comparison {
 pub struct SloPair {
     pub base: SloResult,
     pub new: SloResult,
+}
+
+impl SloPair {
+    pub fn is_newly_missed(&self) -> bool {
+        (self.base.met, self.new.met) == (Some(true), Some(false))
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -74,6 +86,9 @@ pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
         threshold,
         base_requests: base.summary.requests.successes(),
         new_requests: new.summary.requests.successes(),
+        base_failed: base.summary.requests.failures(),
+        new_failed: new.summary.requests.failures(),
+        is_sound: [base, new].iter().all(|side| side.summary.complete && side.summary.is_valid()),
         metrics: metrics.filter_map(change).collect(),
         slo,
         speculation,

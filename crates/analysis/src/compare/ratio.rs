@@ -13,6 +13,12 @@ const MIN_HALF_WIDTH_SHARE: f64 = 0.25;
 const MIN_HALF_WIDTH: f64 = 1e-3;
 /// From 99% to 97% triples the misses, so attainment may change by at most one point as noise.
 const MAX_ATTAINMENT_NOISE: f64 = 0.01;
+/// One request in a thousand.
+const MAX_FAILURE_NOISE: f64 = 0.001;
+/// A change is large from this factor past the worst that the base shows by chance. A share is from
+/// this many points.
+const LARGE_FACTOR: f64 = 2.0;
+const LARGE_SHARE: f64 = 0.25;
 /// The waits that two paired runs missed are at most this many times the lower mean. With no bound,
 /// no run near saturation could show that every request got slower.
 const MAX_UNSEEN_FACTOR: f64 = 2.0;
@@ -44,6 +50,8 @@ pub struct Change {
     pub paired: bool,
     /// About how many more requests on each side would settle an `unclear`, if the ratio holds.
     pub more_requests: Option<u64>,
+    /// It is `unclear`, but so much worse that a gate must not let it pass.
+    pub is_far_worse: bool,
     /// Whether the interval leaves room for it to be better, and to be worse.
     #[serde(skip)]
     room: [bool; 2],
@@ -81,8 +89,10 @@ impl Change {
         // Pairing can only add to what the two runs show by themselves.
         let narrower = |one: [f64; 2], other: [f64; 2]| [0, 1].map(|end| one[end].min(other[end]));
         let widths = paired.into_iter().chain(unpaired_widths(base, new)).reduce(narrower);
-        let (shift, interval) = if metric == Metric::Attainment {
-            let noise = threshold.min(MAX_ATTAINMENT_NOISE);
+        let (shift, interval) = if metric.is_share() {
+            let most =
+                if metric == Metric::Failures { MAX_FAILURE_NOISE } else { MAX_ATTAINMENT_NOISE };
+            let noise = threshold.min(most);
             let ends = widths.filter(|_| base.value > 0.0).map(|[below, above]| {
                 [(new.value - below).max(0.0), new.value + above].map(|end| end / base.value)
             });
@@ -91,9 +101,10 @@ impl Change {
             let ends = widths.map(|[below, above]| [ratio / below.exp(), ratio * above.exp()]);
             (Shift { by: ratio.ln(), widths, noise: threshold.ln_1p() }, ends)
         };
-        let verdict = shift.verdict(metric);
+        let has_no_failure = metric == Metric::Failures && base.value.max(new.value) == 0.0;
+        let verdict = if has_no_failure { Verdict::Same } else { shift.verdict(metric) };
         let fewest = base.count.min(new.count);
-        let mut room = shift.room();
+        let mut room = if has_no_failure { [false; 2] } else { shift.room() };
         if metric.is_higher_better() {
             room.reverse();
         }
@@ -106,8 +117,15 @@ impl Change {
             paired: paired.is_some(),
             more_requests: (verdict == Verdict::Unclear && fewest > 0)
                 .then(|| shift.more_requests(fewest)),
+            is_far_worse: verdict == Verdict::Unclear && is_far_worse(metric, base, new, threshold),
             room,
         }
+    }
+
+    /// For a change that is no larger than those that a machine shows from day to day.
+    pub(crate) fn within_noise(self) -> Self {
+        let verdict = if self.verdict == Verdict::Same { Verdict::Same } else { Verdict::Unclear };
+        Self { verdict, is_far_worse: false, ..self }
     }
 
     /// Whether more requests might show it to be `Better` or `Worse`.
@@ -117,6 +135,16 @@ impl Change {
             Verdict::Worse => self.room[1],
             _ => false,
         }
+    }
+}
+
+fn is_far_worse(metric: Metric, base: &Estimate, new: &Estimate, threshold: f64) -> bool {
+    let factor = LARGE_FACTOR.max(1.0 + threshold);
+    match metric {
+        Metric::Failures => new.value >= base.value + LARGE_SHARE,
+        Metric::Attainment => new.value <= base.worst_by_chance - LARGE_SHARE,
+        Metric::OutputTokensPerS => new.value * factor <= base.worst_by_chance,
+        _ => new.value >= base.worst_by_chance * factor,
     }
 }
 

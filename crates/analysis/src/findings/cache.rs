@@ -1,6 +1,6 @@
 //! Whether sessions lost their contexts from the prefix cache, and why.
 
-use tokentime_record::{Load, Software};
+use tokentime_record::{Knob, Load};
 
 use super::evidence::MissCause;
 use super::limit::setting;
@@ -203,8 +203,8 @@ impl Case<'_> {
 
     fn eviction(&self) -> String {
         let remedy = format!(
-            "Give the cache more memory ({}), offload it, or run fewer sessions.",
-            setting(self.summary, Software::kv_cache_setting)
+            "Give the cache more memory{}, offload it, or run fewer sessions.",
+            setting(self.summary, Knob::PrefixCache)
         );
         let needed = tokens(self.sessions.working_set_tokens.unwrap_or(0) as f64);
         let pause = |is_miss| {

@@ -1,6 +1,6 @@
 //! What the engine's steps show: prefill among the decoding, pauses, and unequal replicas.
 
-use tokentime_record::Software;
+use tokentime_record::Knob;
 
 use super::limit::setting;
 use super::{Code, Evidence, Finding, duration, percent};
@@ -49,22 +49,22 @@ pub(super) fn prefill_interference(summary: &Summary, _: &Scan) -> Option<Findin
 
 /// How to shorten the steps that carry prompts. It never advises chunks where they are seen.
 fn chunk_advice(summary: &Summary, steps: &Steps) -> String {
-    let budget = setting(summary, Software::token_budget_setting);
+    let budget = setting(summary, Knob::TokenBudget);
     if steps.prefill_first == Some(true) {
         return format!(
-            "This engine decodes nothing while it reads prompts. For shorter stalls, let the two share steps ({}), and then lower the token budget ({budget}).",
-            setting(summary, Software::mixed_steps_setting)
+            "This engine decodes nothing while it reads prompts. For shorter stalls, let the two share steps{}, and then lower the token budget{budget}.",
+            setting(summary, Knob::MixedSteps)
         );
     }
     match steps.prefill_chunk_tokens {
         Some(tokens) if tokens <= SMALL_BUDGET => format!(
-            "Prompts already go in chunks of only {tokens} tokens, so a lower token budget ({budget}) would gain little."
+            "Prompts already go in chunks of only {tokens} tokens, so a lower token budget{budget} would gain little."
         ),
         Some(tokens) => format!(
-            "Prompts already go in chunks of about {tokens} tokens. A lower token budget ({budget}) shortens each stall, and lengthens TTFT."
+            "Prompts already go in chunks of about {tokens} tokens. A lower token budget{budget} shortens each stall, and lengthens TTFT."
         ),
         None => format!(
-            "A lower token budget for a step ({budget}) shortens each stall, and lengthens TTFT."
+            "A lower token budget for a step{budget} shortens each stall, and lengthens TTFT."
         ),
     }
 }
@@ -92,8 +92,8 @@ pub(super) fn cause_of_stalls(summary: &Summary, threshold_ms: f64) -> String {
         "The engine went on with other streams and preempted none, so look at the network and at any proxy.".into()
     } else {
         format!(
-            "The engine went on with other streams, as when it preempts a request for a full KV cache ({}).",
-            setting(summary, Software::kv_cache_setting)
+            "The engine went on with other streams, as when it preempts a request for a full KV cache{}.",
+            setting(summary, Knob::KvCache)
         )
     }
 }

@@ -9,6 +9,7 @@ use crate::{Row, Summary};
 
 /// A mean length may differ from the one asked for by this share, as tokenizers differ.
 const TOLERANCE: f64 = 0.1;
+const FAR_SHORT_SHARE: f64 = 0.5;
 /// A chat template, with its default system prompt, may add this many tokens.
 const TEMPLATE_TOKENS: f64 = 100.0;
 /// Very short texts may also be off by a start or a stop token.
@@ -32,10 +33,19 @@ pub(super) fn short_outputs(summary: &Summary, scan: &Scan) -> Option<Finding> {
     if summary.run.workload.api == Api::Transcription {
         return None;
     }
-    let (got, asked) =
-        means(scan, outputs).filter(|&(got, asked)| got < asked * (1.0 - TOLERANCE))?;
+    let stated = || {
+        summary.tokens.output_per_request.zip(summary.imported.as_ref()?.origin.asked_output_tokens)
+    };
+    let (got, asked) = means(scan, outputs)
+        .or_else(stated)
+        .filter(|&(got, asked)| got < asked * (1.0 - TOLERANCE))?;
     let ignore_eos = summary.run.workload.ignore_eos;
+    // Another tool's file does not say whether the model could stop early.
+    let matters = ignore_eos || (summary.imported.is_some() && got < asked * FAR_SHORT_SHARE);
     let usual_cause = match (ignore_eos, summary.conduct.dropped("ignore_eos")) {
+        _ if summary.imported.is_some() => {
+            "The model stopped early, or the server cut the replies short."
+        }
         (false, _) => "The model was allowed to stop early.",
         (true, true) => "The server refused ignore_eos.",
         (true, false) => "The server ignores ignore_eos, or its context was full.",
@@ -46,7 +56,7 @@ pub(super) fn short_outputs(summary: &Summary, scan: &Scan) -> Option<Finding> {
         percent(got / asked)
     );
     let evidence = Evidence::ShortOutputs { output_tokens: got, asked };
-    Some(Finding::warning(Code::ShortOutputs, message, evidence).info_unless(ignore_eos))
+    Some(Finding::warning(Code::ShortOutputs, message, evidence).info_unless(matters))
 }
 
 /// What ended most of the short replies, if it was not the model's own stop or a limit.

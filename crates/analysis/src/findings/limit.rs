@@ -1,6 +1,6 @@
 //! Words for what requests waited for, and for the setting that lifts it.
 
-use tokentime_record::{Lengths, Software};
+use tokentime_record::{Knob, Lengths, Software};
 
 use super::{Suggestion, TextKind, percent, requests};
 use crate::{Limit, LimitKind, Summary};
@@ -8,29 +8,27 @@ use crate::{Limit, LimitKind, Summary};
 /// Prompts down to this part of their length make a full cache hold more requests than slots would.
 const SHORTEST_PROMPT_DIVISOR: u32 = 4;
 
-/// One of the server's settings, by its own name.
-pub(super) fn setting(
-    summary: &Summary,
-    name: fn(Option<&Software>, bool) -> &'static str,
-) -> &'static str {
+/// The server's own name for a setting, in brackets after a space. Nothing if it has none.
+pub(super) fn setting(summary: &Summary, knob: Knob) -> String {
     let server = &summary.run.server;
-    name(server.software.as_ref(), server.in_process)
+    let name = Software::setting(server.software.as_ref(), knob, server.in_process);
+    name.map_or(String::new(), |name| format!(" ({name})"))
 }
 
 /// The cause and its remedy, in whole sentences.
 pub(super) fn account(summary: &Summary, limit: &Limit) -> String {
     let running = requests(limit.most_running);
-    let slots = setting(summary, Software::concurrency_setting);
-    let cache = setting(summary, Software::kv_cache_setting);
+    let slots = setting(summary, Knob::Slots);
+    let cache = setting(summary, Knob::KvCache);
     match limit.kind {
         LimitKind::Slots => {
-            format!("The server ran {running} at a time: let it run more at once ({slots}).")
+            format!("The server ran {running} at a time: let it run more at once{slots}.")
         }
         LimitKind::KvCache => {
             let tokens =
                 limit.most_tokens.map_or(String::new(), |most| format!(" at about {most} tokens"));
             format!(
-                "The KV cache was full{tokens}, with up to {running} running. Give it more memory ({cache}), or send fewer or shorter requests."
+                "The KV cache was full{tokens}, with up to {running} running. Give it more memory{cache}, or send fewer or shorter requests."
             )
         }
         LimitKind::Prefill => {
@@ -44,11 +42,11 @@ pub(super) fn account(summary: &Summary, limit: &Limit) -> String {
             )
         }
         LimitKind::FrontEnd => format!(
-            "The engine's own queue was empty, so they waited in front of it: in the HTTP server, the tokenizer or a proxy. Add workers there ({}).",
-            setting(summary, Software::front_end_setting)
+            "The engine's own queue was empty, so they waited in front of it: in the HTTP server, the tokenizer or a proxy. Add workers there{}.",
+            setting(summary, Knob::FrontEnd)
         ),
         LimitKind::Unknown if limit.slots().is_some() => format!(
-            "The server ran {running} at a time. With such equal lengths, that fits both a limit on running requests ({slots}) and a full KV cache ({cache}). A run with mixed ‹input_tokens› tells them apart."
+            "The server ran {running} at a time. With such equal lengths, that fits both a limit on running requests{slots} and a full KV cache{cache}. A run with mixed ‹input_tokens› tells them apart."
         ),
         LimitKind::Unknown => format!(
             "The token times fit neither a limit on running requests nor a full KV cache. The wait may be in the server's front end, or for other clients. {}",

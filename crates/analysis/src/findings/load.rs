@@ -7,7 +7,7 @@ use tokentime_record::{Load, RunTime};
 use super::{Code, Evidence, Finding, Suggestion, duration, percent, requests, round_rate};
 use crate::distribution::{median, ratio};
 use crate::scan::Scan;
-use crate::{Row, Summary};
+use crate::{Row, Summary, growth};
 
 /// The rate is met if this share of it went out.
 const MIN_RATE_SHARE: f64 = 0.9;
@@ -128,7 +128,13 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     let workload = &summary.run.workload;
     let asked = if workload.replays_times() { round_rate(asked) } else { asked };
     let rising = if workload.ramp.is_some() { "a ramp up to " } else { "" };
-    let [(start, first), (_, second), (_, third), (end, last)] = waits_by_quarter(&scan.rows)?;
+    let rounds = scan.rounds();
+    // A round that starts on an idle server always fills up at first, so several need a stricter test.
+    if rounds.len() > 1 && !growth::queue_grows(&rounds) {
+        return None;
+    }
+    let waits = waits(&rounds);
+    let [(start, first), (_, second), (_, third), (end, last)] = by_quarter(&waits)?;
     let is_growing = first < second.max(third)
         && second < third
         && third < last
@@ -140,12 +146,18 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     // Counting only finished requests would leave out the work done on those cut off.
     let by_tokens =
         || ratio(summary.throughput.output_tokens_per_s?, summary.tokens.output_per_request?);
-    let served = by_tokens().or(summary.throughput.requests_per_s)?;
+    // Between the middles of the first and the last quarter. First tokens took longer by what the wait grew.
+    let count = 0.75 * waits.len() as f64 / rounds.len() as f64;
+    let arrived = ratio(count, end.past(start).secs())?;
+    let by_wait = ratio(count, end.past(start).secs() + (last - first) / 1e3)?;
+    let served = by_tokens().or(summary.throughput.requests_per_s)?.min(by_wait);
+    // By chance, more can arrive than were asked for.
+    let arrived = if round_rate(served) < asked { asked } else { (arrived * 10.0).ceil() / 10.0 };
     let cause = summary
         .limit
         .map_or(String::new(), |limit| format!(" {}", super::limit::account(summary, &limit)));
     let message = format!(
-        "The server did not keep up: {rising}{asked} requests/s arrived and it served about {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower ‹rate›.{cause}",
+        "The server did not keep up: {rising}{arrived} requests/s arrived and it served about {}. The wait for a first token grew from {} to {}, and would go on growing, so these latencies depend on how long the run was. Lower ‹rate›.{cause}",
         round_rate(served),
         duration(first),
         duration(last),
@@ -159,11 +171,17 @@ fn growing_wait(summary: &Summary, scan: &Scan) -> Option<Finding> {
     Some(Finding::warning(Code::Overload, message, evidence).with_suggestion(suggestion))
 }
 
-/// For each quarter of the requests: when its middle one was sent, and its median TTFT in ms.
-fn waits_by_quarter(rows: &[Row]) -> Option<[(RunTime, f64); 4]> {
+/// When in its round each request was sent, and its TTFT in ms.
+fn waits(rounds: &[&[Row]]) -> Vec<(RunTime, f64)> {
     // A request that was cut off before its first token is left out: its real wait is unknown.
-    let wait = |row: &Row| Some((row.sent?, row.ttft().or(row.e2e())?.millis()));
-    let waits: Vec<_> = rows.iter().filter(|row| row.is_first_turn()).filter_map(wait).collect();
+    let wait = |(due, row): (RunTime, &Row)| {
+        Some((due + row.sent?.past(row.due), row.ttft().or(row.e2e())?.millis()))
+    };
+    growth::overlaid(rounds).into_iter().filter_map(wait).collect()
+}
+
+/// For each quarter of the requests: when its middle one was sent, and its median TTFT in ms.
+fn by_quarter(waits: &[(RunTime, f64)]) -> Option<[(RunTime, f64); 4]> {
     if waits.len() < MIN_REQUESTS_FOR_A_TREND {
         return None;
     }

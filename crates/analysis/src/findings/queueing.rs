@@ -1,6 +1,6 @@
 //! Waiting inside the server.
 
-use tokentime_record::Software;
+use tokentime_record::Knob;
 
 use super::{Code, Evidence, Finding, Suggestion, duration, limit, percent, requests};
 use crate::scan::Scan;
@@ -87,9 +87,9 @@ fn out_of_slots(summary: &Summary, slots: u64, sent: u64, rest: &str) -> String 
         format!("Without the wait it would be {rest}")
     };
     format!(
-        "The server ran {} at a time and you sent {sent}. {without_queue}: measure that with ‹concurrency={slots}›, or let the server run more at once ({}).",
+        "The server ran {} at a time and you sent {sent}. {without_queue}: measure that with ‹concurrency={slots}›, or let the server run more at once{}.",
         requests(slots),
-        limit::setting(summary, Software::concurrency_setting)
+        limit::setting(summary, Knob::Slots)
     )
 }
 
@@ -120,8 +120,8 @@ pub(super) fn preemption(summary: &Summary, _: &Scan) -> Option<Finding> {
     let count = server.preemptions.filter(|&count| count > 0.0)?;
     let at_least = if server.caveat.is_some_and(Caveat::loses_counts) { "at least " } else { "" };
     let message = format!(
-        "The server's KV cache was full, and its count of preemptions rose by {at_least}{count}. Each pauses a stream and repeats its work. Lower the load or the lengths, or give the server a larger KV cache ({}).",
-        limit::setting(summary, Software::kv_cache_setting)
+        "The server's KV cache was full, and its count of preemptions rose by {at_least}{count}. Each pauses a stream and repeats its work. Lower the load or the lengths, or give the server a larger KV cache{}.",
+        limit::setting(summary, Knob::KvCache)
     );
     let evidence = Evidence::Preemptions {
         preemptions: count,

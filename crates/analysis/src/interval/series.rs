@@ -14,6 +14,7 @@ pub(crate) const MIN_VALUES: usize = 5;
 const MAX_POINTS: usize = 256;
 /// Student's t at 97.5%, for each number of cosines. More would mistake slow waves for none.
 const STUDENT: [(usize, f64); 5] = [(4, 2.776), (5, 2.571), (6, 2.447), (7, 2.365), (8, 2.306)];
+pub(super) const LEAST_T: f64 = STUDENT[STUDENT.len() - 1].1;
 /// Correlation is judged between this many blocks. Between single values, their noise would hide a slow drift.
 const BLOCKS: usize = 16;
 /// A short series shows too little correlation (Kendall, Biometrika 41, 1954) and too little skew.

@@ -2,12 +2,14 @@
 //! Graubard, Survey Methodology 24, 1998).
 
 use super::Series;
+use super::series::LEAST_T;
 use crate::distribution::mean;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Proportion {
     share: f64,
-    outcomes: Series,
+    /// Absent where requests are taken to be independent.
+    outcomes: Option<Series>,
     /// What it is worth in independent requests.
     size: f64,
 }
@@ -20,20 +22,26 @@ impl Proportion {
         let efficiency = latencies.map(|one| one.efficiency()).fold(series.efficiency(), f64::min);
         Some(Self {
             share: mean(outcomes.iter().copied())?,
-            outcomes: series,
+            outcomes: Some(series),
             size: (outcomes.len() as f64 * efficiency).max(1.0),
         })
     }
 
+    /// For failures. A burst of them is no more excusable than as many single ones.
+    pub(crate) fn of_count(share: f64, requests: u64) -> Self {
+        Self { share, outcomes: None, size: requests as f64 }
+    }
+
     /// How far below and above its share the truth may lie.
     pub(crate) fn widths(&self) -> [f64; 2] {
-        wilson(self.share, self.size, self.outcomes.t())
+        wilson(self.share, self.size, self.outcomes.as_ref().map_or(LEAST_T, Series::t))
     }
 
     /// The same, for a run that is compared with `other`.
     pub(crate) fn widths_beside(&self, other: &Self) -> [f64; 2] {
-        let (borrowed, [below, above]) =
-            (self.outcomes.borrowed_width(&other.outcomes), self.widths());
+        let both = self.outcomes.as_ref().zip(other.outcomes.as_ref());
+        let borrowed = both.map_or(0.0, |(own, other)| own.borrowed_width(other));
+        let [below, above] = self.widths();
         [below.max(borrowed.min(self.share)), above.max(borrowed.min(1.0 - self.share))]
     }
 }

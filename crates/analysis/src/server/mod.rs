@@ -3,7 +3,6 @@
 
 mod caveat;
 mod freshness;
-mod ranks;
 mod replicas;
 mod traffic;
 
@@ -87,9 +86,8 @@ impl ServerView {
             Entry::Server(sample) => Some((**sample).clone()),
             _ => None,
         });
-        let mut samples: Vec<ServerSample> = samples.collect();
+        let samples: Vec<ServerSample> = samples.collect();
         let traffic = Traffic::of(run, scan)?;
-        let ranks = ranks::count_once(&mut samples, &scan.rows, traffic.completeness);
         let [first, .., last] = &samples[..] else { return None };
         let caveat = Caveat::of(&samples, &traffic);
         let mut fresh_samples = match caveat {
@@ -139,8 +137,12 @@ impl ServerView {
             caveat,
             caveat_message: caveat.map(|caveat| caveat.message(last.replicas)),
             replicas: last.replicas,
-            ranks: Some(ranks).filter(|&ranks| ranks > 1),
-            ranks_are_inferred: ranks > 1 && last.ranks.is_none(),
+            ranks: samples
+                .iter()
+                .filter_map(|sample| sample.ranks)
+                .max()
+                .filter(|&ranks| ranks > 1),
+            ranks_are_inferred: last.ranks_are_inferred,
             own: if are_ours { OwnCounters { drafts, ..scraped } } else { OwnCounters::default() },
             cache: cache.map(|hits| CacheCounts { hits, queries }),
             scrapes_with_waiting: waiting().filter(|&waiting| waiting > 0.0).count() as u64,

@@ -58,10 +58,7 @@ pub(super) fn of(run: &Manifest, rows: &[Row]) -> Vec<Turn> {
         let contexts = latest.len();
         let previous: Option<usize> = latest.insert((session, row.subagent), turns.len());
         let before = previous.map(|at| (turns[at].input, &rows[turns[at].row]));
-        // The first release did not store what a conversation's turn shared.
-        let history =
-            || before.and_then(|(_, row)| Some(row.asked_input_tokens? + row.output_tokens?));
-        let shared = f64::from(row.shared_tokens.or_else(history).unwrap_or(0));
+        let shared = f64::from(row.shared_tokens.unwrap_or(0));
         let asked = row.asked_input_tokens.map_or(input, f64::from);
         let asked_before =
             before.and_then(|(input, row)| Some((input, f64::from(row.asked_input_tokens?))));

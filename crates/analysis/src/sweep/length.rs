@@ -10,11 +10,12 @@ use tokentime_record::{
     Arrival, Load, Manifest, Nanos, PointSetting, Request, RunTime, Slo, SweepPlan, Workload,
 };
 
-use super::growth::{self, Wait};
-use super::point::{BUILD_UP_LATENCIES, Point};
+use super::point::Point;
 use super::target::{MIN_REQUESTS, Target};
 use crate::Row;
 use crate::distribution::mean;
+use crate::growth::BUILD_UP_LATENCIES;
+use crate::growth::{self, Wait};
 use crate::slo::latency_ms;
 
 /// Without SLOs, this many requests give the rates and the medians.

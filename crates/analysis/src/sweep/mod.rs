@@ -1,7 +1,6 @@
 //! A series of runs: which of them meet the SLOs, where the knee is, and the highest load that does.
 
 mod falling;
-mod growth;
 mod length;
 mod point;
 mod search;
@@ -10,7 +9,7 @@ mod tuning;
 
 use serde::Serialize;
 use serde_json::Value;
-use tokentime_record::{PointSetting, Prediction, Search, Slo, SweepPlan};
+use tokentime_record::{PointSetting, Prediction, Search, Slo, SloMetric, SweepPlan};
 
 use crate::{Code, Evidence, Finding, Severity};
 pub use length::{Decision, PointLength, Watcher};
@@ -19,18 +18,6 @@ pub use search::{aimed_setting, next_setting};
 
 /// The settings that make a load heavier, the likeliest axis first.
 const LOADS: [&str; 4] = ["rate", "trace_speed", "concurrency", "batch"];
-/// The findings that say why a server missed its SLOs.
-const CAUSES: [Code; 8] = [
-    Code::Overload,
-    Code::ServerQueueing,
-    Code::Preemption,
-    Code::UnevenReplicas,
-    Code::ServerPauses,
-    Code::PrefillInterference,
-    Code::OpeningBurst,
-    Code::RateNotMet,
-];
-
 /// Among loads that lie closer together than this factor, chance would place the knee.
 const MIN_KNEE_SPAN: f64 = 1.5;
 
@@ -51,6 +38,8 @@ pub struct Sweep {
     pub best: Option<PointSetting>,
     /// Where a prediction tried several settings of the server, the best as that server's flags.
     pub best_flags: Option<String>,
+    /// Settings of the server that are equally good. There is then no best.
+    pub tied: Vec<PointSetting>,
     /// The highest load known to pass, and the lowest known to fail. Either may be absent.
     pub best_range: Option<[Option<Value>; 2]>,
     /// The SLO that the lowest failing load missed by the most. Absent if only its queue grew.
@@ -89,6 +78,7 @@ impl Sweep {
             simulated: points.iter().any(|point| point.summary.simulated),
             prediction: plan.prediction.clone(),
             best_flags: None,
+            tied: Vec::new(),
             attainment: plan.attainment,
             command: String::new(),
             axis,
@@ -141,7 +131,7 @@ impl Sweep {
         };
         for point in self.points.iter_mut().filter(|point| point.passes.is_some()) {
             if point.load(search.axis.name()).is_some_and(|load| passed < load && load < failed) {
-                (point.passes, point.shortfall) = (None, Some(Shortfall::TooClose));
+                point.set_shortfall(Some(Shortfall::TooClose));
             }
         }
     }
@@ -209,7 +199,9 @@ impl Sweep {
         let Some(point) = self.lowest_failing_point() else { return };
         let tightest = point.tightest.filter(|_| point.shortfall == Some(Shortfall::MissesSlos));
         // They are in order, with the most severe first and causes before their symptoms.
-        let cause = point.summary.findings.iter().find(|finding| CAUSES.contains(&finding.code));
+        let explains =
+            |finding: &&Finding| can_cause(finding.code, tightest.map(|(slo, _)| slo.metric));
+        let cause = point.summary.findings.iter().find(explains);
         let cause = cause.map(|finding| finding.labelled(&format!("At {}", point.label())));
         (self.binding_slo, self.cause) = (tightest.map(|(slo, _)| slo), cause);
     }
@@ -280,11 +272,31 @@ impl Sweep {
     }
 }
 
+/// Whether a finding can be why a limit on `metric` was missed. Without one, the queue grew.
+fn can_cause(code: Code, metric: Option<SloMetric>) -> bool {
+    let is_after_first_token = matches!(metric, Some(SloMetric::Tpot | SloMetric::Itl));
+    match code {
+        Code::Preemption | Code::UnevenReplicas | Code::ServerPauses => true,
+        Code::PrefillInterference => {
+            !matches!(metric, Some(SloMetric::Ttft | SloMetric::FirstAnswer))
+        }
+        // These are waits before the first token.
+        Code::Overload | Code::ServerQueueing | Code::OpeningBurst | Code::RateNotMet => {
+            !is_after_first_token
+        }
+        _ => false,
+    }
+}
+
 fn why_stopped(cause: Shortfall) -> (Code, String) {
     let (code, message) = match cause {
         Shortfall::ClientLimited => (
             Code::ClientLimited,
             "The search stopped because the client became the limit, so no maximum was found. Give tokentime more cores or a quieter machine, or measure single loads with `run ‹shard›`.",
+        ),
+        Shortfall::ServerDown => (
+            Code::SloNotMet,
+            "The search stopped because the server went down in each try of one load, so no maximum was found. Look in its log: the load itself may bring it down.",
         ),
         Shortfall::TooShort => (
             Code::FewSamples,

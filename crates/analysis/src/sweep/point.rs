@@ -1,19 +1,14 @@
 //! One point of a sweep: whether it passes, and if not, why.
 
 use serde::Serialize;
-use tokentime_record::{Arrival, Ending, Load, Nanos, PointSetting, Slo, StartedPoint, Status};
+use tokentime_record::{Arrival, Ending, Load, Nanos, PointSetting, Slo, StartedPoint};
 
-use super::growth;
 use super::target::{MIN_REQUESTS, Target};
-use crate::client_error::NOTABLE_SHARE;
 use crate::distribution::{median, ratio};
-use crate::slo::{latency_ms, meets};
-use crate::{Analysis, Code, Cost, Figure, Row, Severity, Summary, Throughput};
+use crate::growth::BUILD_UP_LATENCIES;
+use crate::slo::latency_ms;
+use crate::{Analysis, Code, Cost, Figure, Row, Severity, Summary, Throughput, Unmet, verdict};
 
-/// Keeps a share such as 99 of 100 from falling short of 0.99 by rounding.
-const ROUNDING: f64 = 1e-12;
-/// An open loop's backlog builds up for about this many times a request's time.
-pub(super) const BUILD_UP_LATENCIES: f64 = 2.0;
 /// Requests that the client held up also wait for each other, which may double its error.
 const KNOCK_ON_FACTOR: f64 = 2.0;
 
@@ -48,25 +43,22 @@ pub enum Shortfall {
     TooClose,
     NotMeasured,
     ClientLimited,
+    /// The server was down, or restarted, for a part of it.
+    ServerDown,
 }
 
 /// A point's requests, as its verdict sees them.
 struct Judge<'a> {
     analysis: &'a Analysis,
     summary: &'a Summary,
-    attainment: f64,
     /// The measured requests, without those that were cut off before they had missed a limit.
     decided: Vec<&'a Row>,
 }
 
 impl<'a> Judge<'a> {
-    fn new(analysis: &'a Analysis, attainment: f64) -> Self {
+    fn new(analysis: &'a Analysis) -> Self {
         let summary = &analysis.summary;
-        let has_missed =
-            |row: &Row| summary.run.slos.iter().any(|&slo| meets(row, slo) == Some(false));
-        let is_decided = |row: &&Row| row.status != Status::Unfinished || has_missed(row);
-        let decided = analysis.measured_rows().iter().filter(is_decided).collect();
-        Self { analysis, summary, attainment, decided }
+        Self { analysis, summary, decided: verdict::decided(summary, analysis.measured_rows()) }
     }
 
     fn has(&self, code: Code, severity: Severity) -> bool {
@@ -74,7 +66,7 @@ impl<'a> Judge<'a> {
     }
 
     fn targets(&self) -> Vec<Target> {
-        Target::all(&self.summary.run.slos, self.attainment)
+        Target::all(&self.summary.run.slos, self.summary.run.required_attainment())
     }
 
     fn values(&self, target: Target) -> Vec<f64> {
@@ -91,32 +83,12 @@ impl<'a> Judge<'a> {
     }
 
     fn falls_short(&self, share: Option<f64>) -> bool {
-        share.is_some_and(|share| share < self.attainment - ROUNDING)
-    }
-
-    /// The requests that neither failed nor missed a limit on each request.
-    fn good_requests(&self) -> f64 {
-        let is_good = |row: &&&Row| row.is_counted() && row.meets_slos != Some(false);
-        self.decided.iter().filter(is_good).count() as f64
-    }
-
-    fn misses(&self) -> bool {
-        self.summary.slo.as_ref().is_some_and(|result| {
-            self.falls_short(result.attainment)
-                || self.falls_short(ratio(self.good_requests(), self.decided.len() as f64))
-                || result.missed_statistics().next().is_some()
-        })
+        self.summary.slo.as_ref().is_some_and(|result| result.falls_short(share))
     }
 
     /// The requests up to the last that was measured.
     fn rows_so_far(&self) -> &[Row] {
         self.analysis.rows.get(..self.analysis.measured.end).unwrap_or_default()
-    }
-
-    fn queue_grows(&self) -> bool {
-        matches!(self.summary.run.workload.load, Load::Open { .. })
-            && (self.has(Code::Overload, Severity::Warning)
-                || growth::queue_grows(self.rows_so_far()))
     }
 
     /// Whether an open loop went on for long enough to fill the server.
@@ -136,22 +108,18 @@ impl<'a> Judge<'a> {
         }
         self.summary.conduct.ending == Some(Ending::SloUnreachable)
             || self.decided.len() < MIN_REQUESTS
-            || self.falls_short(ratio(self.good_requests(), requests.total as f64))
+            || self.falls_short(ratio(verdict::good_requests(&self.decided), requests.total as f64))
             || !self.has_built_up()
             || !self.targets().into_iter().all(|target| target.can_be_judged(&self.values(target)))
     }
 
     /// Whether the client's own error could have decided the verdict.
-    fn is_spoiled(&self, misses: bool, grows: bool) -> bool {
+    fn is_spoiled(&self, misses: bool) -> bool {
         let summary = self.summary;
         let Some(timing) = summary.timing.as_ref() else { return false };
         let figure = |slo: &Slo| Figure::limited_by(slo.metric);
         if self.has(Code::ClientLimited, Severity::Invalid) {
-            let may_hide_a_miss = |slo: &Slo| {
-                figure(slo).read_error_ms(summary, timing) > NOTABLE_SHARE * slo.limit.millis()
-            };
-            let slos = &summary.run.slos;
-            return misses || grows || slos.is_empty() || slos.iter().any(may_hide_a_miss);
+            return true;
         }
         let is_within_error = |(slo, ms): &(Slo, f64)| {
             ms - slo.limit.millis()
@@ -168,15 +136,20 @@ impl<'a> Judge<'a> {
     }
 
     fn shortfall(&self) -> Option<Shortfall> {
-        let (misses, grows) = (self.misses(), self.queue_grows());
-        if self.is_spoiled(misses, grows) {
+        let reason = self.summary.slo.as_ref().and_then(|result| result.reason);
+        let misses = matches!(reason, Some(Unmet::Statistic | Unmet::Attainment));
+        let grows =
+            self.summary.queue_grows && matches!(self.summary.run.workload.load, Load::Open { .. });
+        if self.summary.had_outage() {
+            Some(Shortfall::ServerDown)
+        } else if self.is_spoiled(misses) {
             Some(Shortfall::ClientLimited)
         } else if misses {
             Some(Shortfall::MissesSlos)
         } else if grows {
             Some(Shortfall::QueueGrows)
         } else if self.summary.requests.ok > 0
-            && self.summary.slo.as_ref().is_some_and(|result| !result.is_measured())
+            && matches!(reason, Some(Unmet::NotMeasured | Unmet::Invalid))
         {
             Some(Shortfall::NotMeasured)
         } else if self.is_too_short() {
@@ -193,26 +166,37 @@ impl<'a> Judge<'a> {
 }
 
 impl Point {
-    pub fn new(begun: StartedPoint, analysis: Analysis, attainment: f64) -> Self {
-        let judge = Judge::new(&analysis, attainment);
+    pub fn new(begun: StartedPoint, analysis: Analysis) -> Self {
+        let judge = Judge::new(&analysis);
         let (shortfall, tightest) = (judge.shortfall(), judge.tightest());
         let mut summary = analysis.summary;
-        let passes = match shortfall {
-            None => Some(true),
-            Some(Shortfall::MissesSlos | Shortfall::QueueGrows) => Some(false),
-            Some(_) => None,
-        };
         use_steady_rates(&mut summary);
-        Self {
+        let mut point = Self {
             setting: begun.setting,
             folder: begun.folder,
-            passes: passes.filter(|_| summary.complete && summary.slo.is_some()),
-            shortfall: shortfall.filter(|_| summary.complete),
+            passes: None,
+            shortfall: None,
             is_knee: false,
             is_confirming: false,
             tightest,
             sent_requests: analysis.rows.len() as u64,
             summary,
+        };
+        point.set_shortfall(shortfall);
+        point
+    }
+
+    /// A sweep asks more of a point than the SLOs do, so this may withdraw its run's verdict.
+    pub(super) fn set_shortfall(&mut self, shortfall: Option<Shortfall>) {
+        let is_whole = self.summary.complete;
+        self.shortfall = shortfall.filter(|_| is_whole);
+        let is_judged =
+            matches!(shortfall, None | Some(Shortfall::MissesSlos | Shortfall::QueueGrows));
+        if let Some(result) = &mut self.summary.slo {
+            if result.met.is_some() && !(is_judged && is_whole) {
+                result.decide(Some(if is_whole { Unmet::Inconclusive } else { Unmet::Partial }));
+            }
+            self.passes = result.met;
         }
     }
 

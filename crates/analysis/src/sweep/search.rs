@@ -26,7 +26,7 @@ const SHARP_AIM: f64 = 1.02;
 const MAX_INTERPOLATED_GAP: f64 = 1.6;
 /// Chance could keep a noisy search going.
 const MAX_NOISY_POINTS: usize = 16;
-/// A point that the client spoils this often is left so.
+/// A point that the client or an outage spoils this often is left so.
 const MAX_ATTEMPTS: usize = 3;
 
 /// `None` when the sweep is done. Only complete points count.
@@ -103,7 +103,7 @@ fn setting_at(search: Search, load: f64) -> PointSetting {
 }
 
 pub(super) fn is_spoiled(point: &Point) -> bool {
-    point.shortfall == Some(Shortfall::ClientLimited)
+    matches!(point.shortfall, Some(Shortfall::ClientLimited | Shortfall::ServerDown))
 }
 
 /// The point that a finished search gives as its best.

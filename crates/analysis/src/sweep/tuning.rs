@@ -4,7 +4,7 @@ use tokentime_record::Tunable;
 
 use super::{Point, Sweep};
 
-/// Throughputs within this share are a tie, which the lower latency wins.
+/// Among throughputs within this share the lower latency wins, and latencies within it are a tie.
 const TIE: f64 = 0.02;
 
 impl Point {
@@ -44,13 +44,24 @@ impl Sweep {
         let latency =
             |point: &Point| point.summary.latency_ms.e2e_from_due.map_or(f64::MAX, |e2e| e2e.mean);
         let leaders = sound().filter(|point| point.throughput_per_replica() >= most * (1.0 - TIE));
-        let Some(best) = leaders.min_by(|a, b| latency(a).total_cmp(&latency(b))) else { return };
-        let software = best.summary.run.server.software.as_ref();
-        let flags = Vec::from_iter(
-            best.tunables().map(|(tunable, value)| tunable.as_flag(value, software)),
-        );
+        let quickest = leaders.clone().map(latency).fold(f64::MAX, f64::min);
+        let leaders =
+            Vec::from_iter(leaders.filter(|point| latency(point) <= quickest * (1.0 + TIE)));
+        let Some(best) = leaders.iter().min_by(|a, b| latency(a).total_cmp(&latency(b))) else {
+            return;
+        };
+        let is_tie = leaders.iter().any(|other| !other.tunables().eq(best.tunables()));
+        let tied = Vec::from_iter(leaders.iter().map(|point| point.setting.clone()));
+        let flags = best
+            .summary
+            .prediction
+            .as_ref()
+            .map(|own| own.changes_as_flags(&best.summary.run.server));
         let replicas = best.replicas();
-        (self.best, self.best_flags) = (Some(best.setting.clone()), Some(flags.join(" ")));
+        (self.best, self.best_flags) = (Some(best.setting.clone()), flags);
         self.replicas = self.axis.and_then(|axis| self.needed_replicas(axis)).or(replicas);
+        if is_tie {
+            (self.best, self.best_flags, self.tied) = (None, None, tied);
+        }
     }
 }

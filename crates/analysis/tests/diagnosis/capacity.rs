@@ -181,7 +181,6 @@ fn judged(mut played: Played, slos: &[Slo]) -> Point {
     Point::new(
         StartedPoint { folder: String::new(), setting: PointSetting::new() },
         played.analysis(),
-        0.99,
     )
 }
 
@@ -191,7 +190,7 @@ fn the_clients_error_voids_a_point_only_if_it_could_change_the_verdict() {
     for (limit_ms, want) in [(2000, Some(true)), (1000, None), (50, None)] {
         let mut played = closed(4, 4.0).play();
         for request in &mut played.requests {
-            request.reads = Reads { count: 1, send_slack: MS(150), ..Reads::default() };
+            request.reads = Reads { count: 11, send_slack: MS(150), ..Reads::default() };
         }
         assert_eq!(judged(played, &[slo(SloMetric::Ttft, limit_ms)]).passes, want);
     }

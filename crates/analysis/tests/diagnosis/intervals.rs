@@ -8,19 +8,19 @@ use tokentime_sim::{Costs, Timing};
 
 use crate::world::*;
 
-const LOADS: [f64; 3] = [0.1, 0.5, 0.9];
-const SIZES: [usize; 4] = [20, 100, 400, 2000];
+pub(crate) const LOADS: [f64; 3] = [0.1, 0.5, 0.9];
+pub(crate) const SIZES: [usize; 4] = [20, 100, 400, 2000];
 /// Positions in `SIZES`.
 const PAIRS: [(usize, usize); 7] = [(0, 0), (1, 1), (2, 2), (3, 3), (0, 2), (0, 3), (1, 3)];
-const RUNS: usize = 200;
+pub(crate) const RUNS: usize = 200;
 /// 5% of the runs, and two standard deviations of that count.
 const MAX_FALSE_ALARMS: usize = 16;
 /// 90% of the runs, less the same allowance. It is for a run's own interval, whose truth is estimated too.
 const MIN_HELD_ALONE: usize = 172;
-const THRESHOLD: f64 = 0.03;
+pub(crate) const THRESHOLD: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Server {
+pub(crate) enum Server {
     /// Services of 20, 30 or 40 ms: an M/G/1 queue, with a first token after 10 ms.
     OneSlot,
     /// Eight slots whose steps slow with the batch. It can finish about 36 requests per second.
@@ -28,7 +28,7 @@ enum Server {
 }
 
 impl Server {
-    fn play(self, load: f64, requests: usize, slowdown: f64, seed: u64) -> Played {
+    pub(crate) fn play(self, load: f64, requests: usize, slowdown: f64, seed: u64) -> Played {
         let cost = |millis: f64| Nanos::new((millis * 1e6 * slowdown) as u64);
         let costs = Costs {
             step: cost(15.0),

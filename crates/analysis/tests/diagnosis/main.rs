@@ -3,6 +3,7 @@
 mod capacity;
 mod causes;
 mod comparing;
+mod gates;
 mod intervals;
 mod plots;
 mod point;
@@ -13,4 +14,5 @@ mod steps;
 mod study;
 mod suggestions;
 mod token_times;
+mod verdicts;
 mod world;

@@ -42,7 +42,8 @@ impl Sweeper<'_> {
             let mut played = self.play(&setting, &points);
             alter(points.len(), &mut played);
             let begun = StartedPoint { folder: String::new(), setting };
-            points.push(Point::new(begun, played.analysis(), self.plan.attainment));
+            played.manifest.attainment = Some(self.plan.attainment);
+            points.push(Point::new(begun, played.analysis()));
         }
         Sweep::new(&self.plan, points)
     }

@@ -291,7 +291,17 @@ fn a_stored_run_that_added_up_its_ranks_is_corrected() {
             }
         }
     }
-    let got = played.summary();
+    let folder = tempfile::tempdir().unwrap();
+    tokentime_record::RunWriter::store(folder.path(), &played.run()).unwrap();
+    let manifest = folder.path().join("manifest.json");
+    let as_format_1 =
+        std::fs::read_to_string(&manifest).unwrap().replace(r#""format": 2"#, r#""format": 1"#);
+    std::fs::write(manifest, as_format_1).unwrap();
+    let got = serde_json::json!(
+        tokentime_analysis::analyse(&tokentime_record::Run::open(folder.path()).unwrap())
+            .unwrap()
+            .summary
+    );
     assert_eq!(
         ["preemptions", "ranks", "peak_running"].map(|key| got["server"][key].as_f64().unwrap()),
         [10.0, 8.0, 1.0]

@@ -40,13 +40,6 @@ fn each_cause_suggests_the_setting_that_removes_it() {
 }
 
 #[test]
-fn a_run_without_a_command_keeps_its_suggestion() {
-    let mut played = five_on_one_slot().play();
-    played.manifest.command.clear();
-    assert_eq!(find(&played, Code::ServerQueueing).suggestion, Some(Suggestion::Concurrency(1)));
-}
-
-#[test]
 fn a_comparison_repeats_each_runs_warning_without_its_suggestion() {
     let run = analyse(&five_on_one_slot().play().run()).unwrap();
     let findings = compare(&run, &run, 0.03).findings;

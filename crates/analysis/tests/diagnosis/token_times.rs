@@ -270,7 +270,7 @@ fn a_sweep_says_when_throughput_falls_and_not_when_it_levels_off() {
         let point = |(users, gap): (u32, f64)| {
             let setting = PointSetting::from_iter([("concurrency".to_string(), json!(users))]);
             let run = rounds(users, 10, |_, _, at| reply(at, gap, &[gap; 9]));
-            Point::new(StartedPoint { folder: String::new(), setting }, analysis(run), 0.99)
+            Point::new(StartedPoint { folder: String::new(), setting }, analysis(run))
         };
         let sweep =
             Sweep::new(&SweepPlan::default(), [2, 4, 8].into_iter().zip(gaps).map(point).collect());

@@ -177,11 +177,7 @@ impl World {
         self.observe(&mut requests, &tokens, middle);
         let workload =
             Workload { load: self.load, stream: true, ignore_eos: true, ..Workload::default() };
-        let manifest = Manifest {
-            workload,
-            command: ["tokentime", "run", "URL"].map(String::from).into(),
-            ..Manifest::default()
-        };
+        let manifest = Manifest { workload, ..Manifest::default() };
         Played {
             manifest,
             log,

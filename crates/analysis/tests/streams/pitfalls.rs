@@ -228,7 +228,7 @@ fn five_requests_on_one_slot_give_the_calculated_figures() {
     let queued =
         |n: u64| streamed(b().into_iter().map(|(at, bytes)| (at + n * 200, bytes)).collect());
     let got = serde_json::to_value(analysed((0..5).map(queued).collect()).summary).unwrap();
-    let rates = json!({"requests_per_s": 5.0, "output_tokens_per_s": 55.0, "total_tokens_per_s": 215.0, "peak_output_tokens_per_s": 55.0});
+    let rates = json!({"requests_per_s": 5.0, "output_tokens_per_s": 55.0, "total_tokens_per_s": 215.0, "peak_output_tokens_per_s": 55.0, "held_requests_per_s": null});
     assert_eq!((&got["duration_s"], &got["throughput"]), (&json!(1.0), &rates));
     assert_eq!(got["concurrency"], json!({"mean": 3.0, "peak": 5}));
     assert_eq!(got["latency_ms"]["ttft"]["p90"], 820.0);

@@ -14,10 +14,10 @@ use tokentime_formats::Measured;
 use tokentime_record::{Bound, Nanos, Run};
 use tokentime_runner::Result;
 use tokentime_runner::RunSpec;
-use tokentime_runner::settings::{Settings, Values};
+use tokentime_runner::settings::Values;
 
 use crate::config::Given;
-use crate::destination::{Files, Output};
+use crate::destination::{self, Output};
 use crate::exit::Exit;
 use crate::output::deliver_text;
 use crate::signals::Signals;
@@ -114,7 +114,7 @@ fn stand_in(
     finish: &dyn Fn(&Measured, &Summary) -> Result<String>,
 ) -> Result<Exit> {
     let folder = spec.folder();
-    Files { inputs: &spec.inputs(), outputs, run_folder: Some(&folder) }.check()?;
+    destination::reserve(outputs, Some(&folder))?;
     let report = |run: Run| {
         let analysis = explain::analysed(&run)?;
         let theirs = finish(&Measured::new(&run, &analysis), &analysis.summary)?;
@@ -122,14 +122,14 @@ fn stand_in(
             None,
             &format!("{theirs}\n{}", tokentime_report::explanation_only(&analysis)),
         )?;
-        Ok(if analysis.summary.requests.ok == 0 { Exit::Failed } else { Exit::Done })
+        Ok(Exit::of_runs([&analysis.summary].into_iter()))
     };
     let mut display = Values::default();
     if !shows_progress {
         display.add("no_progress", None::<String>);
     }
-    let given = Given::of_values(Measuring::Run, display)?;
-    let mut terminal = Terminal::new(&given, spec.values(), Signals::install()?);
+    let given = Given::new(Measuring::Run, display)?;
+    let mut terminal = Terminal::new(&given, Signals::install()?);
     run::measure_and_report(spec, &folder, &mut terminal, &report)
 }
 

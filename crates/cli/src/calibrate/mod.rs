@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: &Args, program: &[std::ffi::OsString]) -> Result<Exit> {
-    check_output(args.output.as_deref(), &[], None)?;
+    check_output(args.output.as_deref(), None)?;
     let signals = Signals::install()?;
     let interrupt = signals.defer();
     let cores = tokentime_record::Client::here().cores;

@@ -45,7 +45,6 @@ pub(super) fn measure(streams: u32, program: &[OsString]) -> Result<CalibrationS
         .arg("--out")
         .arg(&folder);
     let ran = command
-        .env("no_proxy", "*")
         .env_remove("OPENAI_API_KEY")
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

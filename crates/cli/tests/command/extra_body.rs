@@ -47,7 +47,7 @@ fn a_dry_run_shows_the_fields_without_the_secrets() {
 fn a_repeat_finds_the_file_from_any_folder() {
     let (tool, mock) = (tool_with_body(), Mock::new(fine));
     tool.run(&mock.url, "--requests 1 --warmup 0 --extra-body @job/body.json");
-    let ran = Tool::new().call(&format!("run --repeat '{}'", tool.path("run").display()));
+    let ran = tool.call_from_elsewhere(&format!("run --repeat '{}'", tool.path("run").display()));
     assert_eq!(ran.code, Some(0), "{}", ran.err);
     let seen = mock.seen();
     assert_eq!((seen.len(), &seen[0].body), (2, &seen[1].body));

@@ -3,6 +3,7 @@
 use serde_json::json;
 use tokentime_record::*;
 
+use crate::mock::{Mock, fine, status};
 use crate::tool::*;
 
 /// Stores a run of one request at a time, each with 11 tokens. `times` gives a request's TTFT and gap in ms.
@@ -69,7 +70,7 @@ fn each_metric_has_a_gate_that_trips() {
 }
 
 #[test]
-fn a_bare_gate_leaves_the_tails_alone_and_the_verdict_says_both() {
+fn a_bare_gate_fails_on_a_tail_though_the_mean_is_better() {
     let tool = Tool::new();
     store(&tool, "base", 1000, |_| (100, 10));
     store(&tool, "new", 1000, |index| (if index % 25 == 24 { 500 } else { 50 }, 10));
@@ -84,7 +85,7 @@ fn a_bare_gate_leaves_the_tails_alone_and_the_verdict_says_both() {
     }
     assert_eq!(
         (ran.code, tool.call("compare base new --fail-if ttft_p99=worse").code),
-        (Some(0), Some(1))
+        (Some(1), Some(1))
     );
 }
 
@@ -148,4 +149,82 @@ fn several_runs_give_one_table_with_the_best_marked() {
         [&got["metrics"]["ttft"]["ratio"], &got["comparisons"][1]["metrics"]["tpot"]["ratio"]],
         [&json!(0.5), &json!(0.4)]
     );
+}
+
+fn words(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+#[test]
+fn a_bare_gate_fails_on_a_rare_slow_request_and_on_a_large_change_in_few() {
+    let tool = Tool::new();
+    store(&tool, "base", 1000, |_| (40, 10));
+    store(&tool, "tail", 1000, |index| (if index % 50 == 49 { 300 } else { 35 }, 10));
+    store(&tool, "few", 4, |_| (20, 10));
+    store(&tool, "far", 4, |_| (200, 10));
+    let code = |runs| tool.call(&format!("compare {runs} --fail-if worse")).code.unwrap();
+    assert_eq!(["base tail", "few far", "few few", "far few"].map(code), [1, 1, 0, 0]);
+}
+
+#[test]
+fn failures_are_in_the_verdict_and_trip_the_gate() {
+    let (tool, sound) = (Tool::new(), Mock::new(fine));
+    let failing = Mock::new(|seen| match seen.number % 27 {
+        26 => status(500, json!({"error": "oops"})),
+        _ => fine(seen),
+    });
+    let flags = "--concurrency 1 --requests 192 --warmup 0 --out ab --fail-if failures=worse";
+    let ran = tool.call(&format!("ab {} {} {flags}", sound.url, failing.url));
+    assert!(words(&ran.out).contains("7 of 192"), "{}", ran.out);
+    assert!(ran.code == Some(1) && ran.err.contains("failures is worse"), "{}", ran.err);
+    let got = tool.call("compare ab/concurrency-1/A ab/concurrency-1/B --format json").json();
+    assert_eq!([&got["base_failed"], &got["new_failed"]], [0, 7]);
+}
+
+#[test]
+fn a_missed_statistic_is_a_miss_in_every_form() {
+    let tool = Tool::new();
+    store(&tool, "run", 100, |_| (50, 10));
+    let report =
+        |flags: &str| tool.call(&format!("report run --slo ttft:p99=10ms --slo tpot=50ms {flags}"));
+    let slo = &report("--format json").json()["slo"];
+    assert_eq!(
+        [&slo["met"], &slo["reason"], &slo["goodput_requests_per_s"]],
+        [&json!(false), &json!("statistic"), &json!(0.0)]
+    );
+    for format in ["text", "markdown", "html"] {
+        let page = report(&format!("--format {format}")).out;
+        assert!(page.to_lowercase().contains("missed") && !page.contains("100% met"), "{page}");
+    }
+    assert_eq!(report("--fail-under 99%").code, Some(1));
+}
+
+/// One run for each night, whose gaps between tokens take so many ms.
+fn store_nights(tool: &Tool, gaps: impl IntoIterator<Item = u64>) {
+    for (night, gap) in gaps.into_iter().enumerate() {
+        let day = std::time::UNIX_EPOCH + std::time::Duration::from_secs(86_400 * night as u64);
+        let dated = |run: &mut Manifest| run.started_at = Manifest::starting_at(day).started_at;
+        store_with(tool, &format!("nights/{night:02}"), 100, |_| (100, gap), dated);
+    }
+}
+
+#[test]
+fn a_history_names_a_change_and_its_undoing() {
+    let tool = Tool::new();
+    store_nights(&tool, [8, 8, 12, 12, 8]);
+    let got = tool.call("report nights --format json").json();
+    let of_tpot = got["changes"].as_array().unwrap().iter().filter(|one| one["metric"] == "tpot");
+    let changes = Vec::from_iter(of_tpot.map(|one| json!([one["run"], one["verdict"]])));
+    assert_eq!(changes, [json!(["02", "worse"]), json!(["04", "better"])]);
+    assert_eq!(tool.call("report nights --fail-if worse").code, Some(0));
+}
+
+#[test]
+fn a_history_fails_its_gate_on_a_slow_creep() {
+    for (nights, growth, want) in [(3, 1.025, 1), (12, 1.025, 1), (12, 1.0, 0), (12, 0.975, 0)] {
+        let tool = Tool::new();
+        store_nights(&tool, (0..nights).map(|night| (1000.0 * f64::powi(growth, night)) as u64));
+        let ran = tool.call("report nights --fail-if worse");
+        assert_eq!(ran.code, Some(want), "{nights} at {growth}: {}", ran.err);
+    }
 }

@@ -204,7 +204,7 @@ fn an_azure_deployment_is_measured_and_can_be_repeated() {
             (&got["requests"]["ok"], &got["run"]["server"]["model"], &got["conduct"]["notes"]),
             (&json!(1), &json!("d"), &json!([]))
         );
-        assert_eq!(got["run"]["command"][2], url);
+        assert_eq!(got["run"]["spec"]["settings"]["url"][0], url);
     }
     let ran = run_with_keys(&Tool::new(), &format!("{}/openai/deployments/d", mock.url), "");
     assert!(ran.code == Some(1) && ran.err.contains("add ?api-version="), "{}", ran.err);
@@ -234,4 +234,23 @@ fn system_messages_are_sent_whole_in_every_api() {
     assert_eq!(anthropic["system"], json!([text("First."), cached, text("Third.")]));
     assert_eq!(anthropic["messages"], json!([messages[2]]));
     assert_eq!(body("ollama")["messages"][1], json!({"role": "system", "content": "Third."}));
+}
+
+#[test]
+fn sessions_ask_anthropic_to_cache_and_single_prompts_do_not() {
+    for (flags, marks) in [("--preset agent --turns 2", 2), ("--turns 2", 1), ("--system S", 0)] {
+        let reply = json!({"type": "message", "content": [{"type": "text", "text": "a"}], "stop_reason": "end_turn"});
+        let mock = Mock::with_routes(move |seen| match seen.head.contains("/v1/messages ") {
+            true => status(200, reply.clone()),
+            false => status(404, json!({})),
+        });
+        let line = format!("--api anthropic --model m --no-stream --requests 1 --warmup 0 {flags}");
+        Tool::new().run(&mock.url, &line);
+        let sent = mock.seen().pop().unwrap().body.to_string();
+        assert_eq!(
+            sent.matches(r#""cache_control":{"type":"ephemeral"}"#).count(),
+            marks,
+            "{flags}"
+        );
+    }
 }

@@ -347,3 +347,32 @@ fn a_split_is_read_from_all_its_files_but_a_trace_takes_one() {
     assert_has(&output, "as in hf:o/n/en/test");
     assert_has(&hub.preview(&tool, "o/n/en/test", &[]), "Gamma");
 }
+
+#[test]
+fn a_long_listing_is_read_from_every_page_of_the_tree() {
+    let mock = Mock::with_routes(|seen| {
+        let tree = format!("/api/datasets/o/n/tree/{FIRST_COMMIT}?");
+        let page = |path: &str| {
+            json!([{"type": "directory", "path": "d"}, {"type": "file", "path": path}]).to_string()
+        };
+        match seen.head.split(' ').nth(1).unwrap() {
+            "/api/datasets/o/n" => {
+                let cut_short =
+                    Vec::from_iter((0..1000).map(|n| json!({"rfilename": format!("{n}.md")})));
+                status(200, json!({"sha": FIRST_COMMIT, "siblings": cut_short}))
+            }
+            path if path == format!("{tree}recursive=true") => {
+                let link = "Link: <https://hub.invalid/other?cursor=a%3D>; rel=\"next\"\r\n";
+                reply(seen, 200, link, &page("README.md"))
+            }
+            path if path == format!("{tree}cursor=a%3D") => {
+                reply(seen, 200, "", &page("train.jsonl"))
+            }
+            _ => reply(seen, 200, "", &row("on the last page")),
+        }
+    });
+    let tool = Tool::new();
+    for variables in [&[][..], &[("HF_HUB_OFFLINE", "1")]] {
+        assert_has(&preview(&tool, &mock.url, "o/n", variables), "on the last page");
+    }
+}

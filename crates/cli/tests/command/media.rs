@@ -150,7 +150,7 @@ fn media_that_cannot_be_sent_is_refused_before_any_request() {
     let (tool, mock) = (clips(), Mock::with_routes(any_api));
     tool.write("gone.jsonl", r#"{"prompt": "a", "image": "gone.png"}"#);
     for (flags, want) in [
-        ("--dataset gone.jsonl --media-column image", "cannot read gone.png"),
+        ("--dataset gone.jsonl --media-column image", "names gone.png"),
         ("--dataset clips --api completions", "takes no images, audio or video"),
         ("--api transcription", "give --dataset a sound file"),
         ("--api transcription --dataset gone.jsonl", "no sound file to upload"),

@@ -6,20 +6,20 @@ use serde_json::{Value, json};
 use crate::tool::*;
 
 /// Alone, such a request has its first token after 20 ms, and ends after 130.
-const SHORT: &str = "--input-tokens 100 --output-tokens 11";
+pub(crate) const SHORT: &str = "--input-tokens 100 --output-tokens 11";
 
-fn with_model() -> Tool {
+pub(crate) fn with_model() -> Tool {
     let tool = Tool::new();
     copy_folder(&fixture("runs/format-1-model"), &tool.path("model"));
     tool
 }
 
-fn predict(tool: &Tool, flags: &str) -> Value {
+pub(crate) fn predict(tool: &Tool, flags: &str) -> Value {
     tool.call(&format!("predict model --format json {flags}")).json()
 }
 
 #[track_caller]
-fn assert_near(got: &Value, want: f64, share: f64) {
+pub(crate) fn assert_near(got: &Value, want: f64, share: f64) {
     assert!((got.as_f64().unwrap() / want - 1.0).abs() <= share, "{got} for {want}");
 }
 
@@ -169,7 +169,7 @@ fn every_report_says_that_it_is_predicted() {
 }
 
 /// Stores a prediction as if it had been measured.
-fn store_as_measured(tool: &Tool, name: &str, flags: &str) {
+pub(crate) fn store_as_measured(tool: &Tool, name: &str, flags: &str) {
     predict(tool, &format!("{flags} --seed 1 --out {name}"));
     let file = format!("{name}/manifest.json");
     let mut manifest: Value = tool.read(&file).parse().unwrap();

@@ -65,3 +65,22 @@ fn the_description_says_how_each_limit_is_known() {
         assert!(text.contains(want), "{text}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_server_that_dies_in_a_later_load_leaves_no_model() {
+    let tool = Tool::new();
+    let server = tool.simulator("--step 5ms");
+    let profile =
+        tool.command(&format!("profile {} --duration 20s --out out", server.url)).spawn().unwrap();
+    wait_until("the fourth load", || {
+        let is_of_it = |file: &std::path::PathBuf| {
+            file.to_string_lossy().contains("/04-") && file.ends_with("requests.jsonl")
+        };
+        files_under(&tool.path("out")).iter().any(is_of_it)
+    });
+    drop(server);
+    let ran = Ran::from(profile.wait_with_output().unwrap());
+    assert!(ran.code == Some(1) && ran.err.contains("the server went down"), "{}", ran.err);
+    assert!(!tool.path("out/model.json").exists());
+}

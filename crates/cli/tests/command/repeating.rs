@@ -1,79 +1,74 @@
-//! `--repeat` and `--resume` send no key and no local file to a server that the user did not name.
-//!
-//! A stored run or sweep is the user's own if it is unedited, and was written on this machine by
-//! this user when it says it was. Its URL then counts as named.
+//! Only the user's own stored run, which their secret has signed, may choose a server or a file.
 
-use std::fs::{self, File};
+use std::fs;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 use crate::mock::{Mock, fine, status};
-use crate::tool::{Ran, Tool, copy_folder, files_under};
+use crate::tool::{Ran, Tool, copy_folder, fixture};
 
 const KEY: &str = "sk-of-the-environment";
 const REPEAT: &str = "run --repeat stored";
 const DRY_RUN: &str = "run --repeat stored --dry-run";
 const RESUME: &str = "sweep --resume stored";
 const FILES: &str = "--system @system.txt --dataset prompts.txt";
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-/// A file's times advance in steps, so a change within one step of its writing cannot be seen.
-const FILE_CLOCK_TICK: Duration = Duration::from_millis(20);
+const SECRET: &str = ".config/tokentime/signing-key";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Origin {
-    Own,
-    /// Made a year ago, and copied here today.
-    Copied,
-    /// The same, but its files have the times of a year ago, as `tar` leaves them.
-    Unpacked,
-    /// Made here, but its command has another URL now.
-    Edited,
-}
-
-const NOT_OWN: [Origin; 3] = [Origin::Copied, Origin::Unpacked, Origin::Edited];
-
-/// A run or an unfinished sweep in the folder `stored`, and the server that its command names.
+/// A run or an unfinished sweep in the folder `stored`, and the server that it names.
 struct Stored {
     tool: Tool,
     server: Mock,
+    file: &'static str,
     /// The head and body of each request since it was stored, to any route.
     received: Arc<Mutex<String>>,
+    model: Arc<Mutex<&'static str>>,
 }
 
 impl Stored {
     /// `command` is the one that will open it.
-    fn new(command: &str, origin: Origin, flags: &str) -> Self {
+    fn new(command: &str, flags: &str) -> Self {
         let (tool, received) = (Tool::with_input_files(), Arc::<Mutex<String>>::default());
-        let log = received.clone();
+        let model = Arc::new(Mutex::new("m"));
+        let (log, listed) = (received.clone(), model.clone());
         let server = Mock::with_routes(move |seen| {
             *log.lock().unwrap() += &format!("{}{}\n", seen.head, seen.body);
             match seen.head.split(' ').nth(1).unwrap() {
-                "/v1/models" => status(200, json!({"data": [{"id": "m"}]})),
-                // This stops a sweep at its first point.
-                _ if seen.head.contains("sk-expired") => status(401, json!({"error": "no"})),
+                "/v1/models" => status(200, json!({"data": [{"id": *listed.lock().unwrap()}]})),
+                // This stops a sweep at its second point.
+                _ if seen.head.contains("sk-expiring") && seen.number >= 4 => {
+                    status(401, json!({"error": "no"}))
+                }
                 "/v1/chat/completions" => fine(seen),
                 _ => status(404, json!({})),
             }
         });
         let (start, key, file) = match command {
-            RESUME => ("sweep --concurrency 1,2", "sk-expired", "stored/sweep.json"),
+            RESUME => ("sweep --concurrency 1,2,3", "sk-expiring", "stored/sweep.json"),
             _ => ("run", "", "stored/manifest.json"),
         };
-        // The same server under another path, so that the edit below has something to change.
-        let url = format!("{}{}", server.url, if origin == Origin::Edited { "/v1" } else { "" });
-        let ran =
-            tool.call_with_key(key, &format!("{start} {url} --requests 4 {flags} --out stored"));
+        let line = format!("{start} {} --requests 4 --warmup 0 {flags} --out stored", server.url);
+        let ran = tool.call_with_key(key, &line);
         assert!(tool.path(file).exists(), "{flags}: {}", ran.err);
-        std::thread::sleep(FILE_CLOCK_TICK);
-        match origin {
-            Origin::Own => {}
-            Origin::Edited => tool.write(file, &tool.read(file).replacen(&url, &server.url, 1)),
-            Origin::Copied | Origin::Unpacked => replace_with_old_copy(&tool, origin),
-        }
         received.lock().unwrap().clear();
-        Self { tool, server, received }
+        Self { tool, server, file, received, model }
+    }
+
+    /// As if it had come from another user.
+    fn foreign(self) -> Self {
+        fs::remove_file(self.tool.path(SECRET)).unwrap();
+        self
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Value)) {
+        let mut json = serde_json::from_str(&self.tool.read(self.file)).unwrap();
+        change(&mut json);
+        self.tool.write(self.file, &json.to_string());
+    }
+
+    /// As release 0.1.0 stored it, which had no signature.
+    fn set_command(&self, words: &[&str]) {
+        self.edit(|json| (json["format"], json["command"]) = (1.into(), json!(words)));
     }
 
     fn call(&self, line: &str) -> Ran {
@@ -93,122 +88,136 @@ impl Stored {
     }
 
     #[track_caller]
-    fn assert_asks_for_the_url(&self, line: &str, case: &str) {
+    fn assert_refused(&self, line: &str, message: &str) {
         let connections = self.server.connections();
         let ran = self.call(line);
-        assert!(ran.code == Some(2) && ran.err.contains("URL"), "{line}, {case}: {}", ran.err);
-        assert_eq!(self.server.connections(), connections, "{line}, {case}");
-    }
-}
-
-fn replace_with_copy(tool: &Tool) {
-    fs::rename(tool.path("stored"), tool.path("original")).unwrap();
-    copy_folder(&tool.path("original"), &tool.path("stored"));
-}
-
-fn replace_with_old_copy(tool: &Tool, origin: Origin) {
-    let then = SystemTime::now() - YEAR;
-    for file in files_under(&tool.path("stored")) {
-        let mut json = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap_or(Value::Null);
-        if let Some(time) = json.get_mut("started_at") {
-            *time = humantime::format_rfc3339_nanos(then).to_string().into();
-            fs::write(file, format!("{json:#}")).unwrap();
-        }
-    }
-    replace_with_copy(tool);
-    if origin == Origin::Unpacked {
-        for file in files_under(&tool.path("stored")) {
-            File::options().write(true).open(file).unwrap().set_modified(then).unwrap();
-        }
+        assert!(ran.code == Some(2) && ran.err.contains(message), "{line}: {}", ran.err);
+        assert_eq!(self.server.connections(), connections, "{line}");
     }
 }
 
 #[test]
-fn ones_own_run_or_sweep_gets_its_key_and_files() {
+fn ones_own_run_or_sweep_gets_its_key_and_files_though_it_was_copied() {
     for command in [REPEAT, RESUME] {
-        let stored = Stored::new(command, Origin::Own, FILES);
+        let stored = Stored::new(command, FILES);
+        fs::rename(stored.tool.path("stored"), stored.tool.path("original")).unwrap();
+        copy_folder(&stored.tool.path("original"), &stored.tool.path("stored"));
         stored.assert_sends_key_and_files(command);
     }
 }
 
+#[cfg(unix)]
 #[test]
-fn any_other_gets_no_key_from_the_environment() {
-    for origin in NOT_OWN {
-        for command in [REPEAT, DRY_RUN, RESUME] {
-            let stored = Stored::new(command, origin, "");
-            let ran = stored.call(command);
-            let says_so = ran.err.contains("environment") || ran.err.contains("OPENAI_API_KEY");
-            assert!(ran.code == Some(0) && says_so, "{command}, {origin:?}: {}", ran.err);
-            assert!(stored.was_sent("HTTP/1.1") && !stored.was_sent(KEY), "{command}, {origin:?}");
-        }
-    }
+fn only_its_owner_can_read_the_secret() {
+    use std::os::unix::fs::PermissionsExt;
+    let stored = Stored::new(REPEAT, "");
+    assert_eq!(fs::metadata(stored.tool.path(SECRET)).unwrap().permissions().mode() & 0o077, 0);
 }
 
 #[test]
-fn a_copy_made_right_after_the_run_is_not_ones_own() {
-    for command in [REPEAT, RESUME] {
-        let stored = Stored::new(command, Origin::Own, FILES);
-        replace_with_copy(&stored.tool);
-        stored.assert_asks_for_the_url(command, "a new copy");
-    }
-}
-
-#[test]
-fn any_other_that_names_a_local_file_needs_the_url() {
-    let cases = [
-        (Origin::Copied, "--dataset prompts.txt"),
-        (Origin::Unpacked, "--dataset prompts.txt"),
-        (Origin::Edited, "--dataset prompts.txt"),
-        (Origin::Copied, "--trace trace.jsonl"),
-        (Origin::Copied, "--system @system.txt"),
-    ];
-    for (origin, flags) in cases {
-        for command in [REPEAT, DRY_RUN, RESUME] {
-            let stored = Stored::new(command, origin, flags);
-            stored.tool.write("system.txt", "Not what the run was made with.");
-            stored.assert_asks_for_the_url(command, &format!("{origin:?} with {flags}"));
-        }
-    }
-}
-
-#[test]
-fn a_typed_file_key_or_header_needs_the_url_too() {
-    let secrets = ["--api-key sk-typed", "--header 'X-Team: blue'"];
-    let files = ["--dataset prompts.txt", "--system @system.txt", "--extra-body @body.json"];
+fn anyone_elses_needs_its_server_and_files_typed() {
     for command in [REPEAT, DRY_RUN, RESUME] {
-        let stored = Stored::new(command, Origin::Copied, "");
-        stored.tool.write("body.json", "{}");
-        // A sweep cannot go on with other prompts, whoever made it.
-        let files: &[&str] = if command == RESUME { &[] } else { &files };
-        for typed in secrets.iter().chain(files) {
-            stored.assert_asks_for_the_url(&format!("{command} {typed}"), "a copy");
+        let stored = Stored::new(command, FILES).foreign();
+        let url = &stored.server.url;
+        stored.assert_refused(command, &format!("URL {url}"));
+        stored.assert_refused(
+            &format!("{command} {url}"),
+            "--system @system.txt, --dataset prompts.txt",
+        );
+        if command != DRY_RUN {
+            stored.assert_sends_key_and_files(&format!("{command} {url} {FILES}"));
         }
     }
 }
 
 #[test]
-fn a_system_prompt_with_the_stored_hash_is_sent_without_the_url() {
-    let stored = Stored::new(REPEAT, Origin::Copied, "--system @system.txt");
-    let ran = stored.call(REPEAT);
-    assert_eq!(ran.code, Some(0), "{}", ran.err);
-    assert!(stored.was_sent("Be brief.") && !stored.was_sent(KEY));
+fn an_edited_run_is_not_ones_own() {
+    for command in [REPEAT, RESUME] {
+        let stored = Stored::new(command, "");
+        stored.edit(|json| json["spec"]["settings"]["system"] = json!(["@system.txt"]));
+        stored.assert_refused(command, "--system @system.txt");
+
+        let stored = Stored::new(command, FILES);
+        stored.edit(|json| json["directory"] = "/elsewhere".into());
+        stored.assert_refused(command, "not signed");
+    }
 }
 
 #[test]
-fn with_the_url_typed_any_run_or_sweep_gets_the_key_and_files() {
-    for origin in NOT_OWN {
-        for command in [REPEAT, RESUME] {
-            let stored = Stored::new(command, origin, FILES);
-            stored.assert_sends_key_and_files(&format!("{command} {}", stored.server.url));
-        }
+fn each_way_to_name_a_host_or_a_file_must_be_typed() {
+    let stored = Stored::new(REPEAT, "");
+    let url = &stored.server.url;
+    let flags = "--metrics-url URL/m, --dcgm-url URL/d, --trace trace.jsonl, --lengths-from trace.jsonl, \
+        --corpus system.txt, --image system.txt, --extra-body @system.txt, --tokenizer system.txt, \
+        --chat-template system.txt, --ca-cert system.txt, --system @system.txt, --insecure";
+    for flag in flags.replace("URL", url).split(", ") {
+        stored
+            .set_command(&Vec::from_iter(["tokentime", "run"].into_iter().chain(flag.split(' '))));
+        stored.assert_refused(&format!("{REPEAT} {url}"), flag);
     }
+}
+
+#[test]
+fn no_stored_command_is_run() {
+    let stored = Stored::new(REPEAT, "");
+    let arm = "touch x # --port {port}";
+    stored.set_command(&["tokentime", "ab", arm, &stored.server.url]);
+    stored.assert_refused("ab --config stored", "no settings");
+    stored.edit(|json| {
+        json["format"] = 2.into();
+        json["spec"] = json!({"kind": "run", "settings": {"arms": [arm, arm]}});
+    });
+    stored.assert_refused("ab --config stored", "tokentime run");
+    assert!(!stored.tool.path("x").exists());
+}
+
+#[test]
+fn a_report_opens_nothing_that_the_run_names() {
+    let tool = Tool::new();
+    let hub = Mock::with_routes(|_| status(404, json!({})));
+    copy_folder(&fixture("runs/format-1"), &tool.path("r"));
+    let named =
+        tool.read("r/manifest.json").replacen(r#""run","#, r#""run", "--trace=hf:a/b/c.json","#, 1);
+    tool.write("r/manifest.json", &named);
+    let ran = Ran::from(
+        tool.command("report r --format json").env("HF_ENDPOINT", &hub.url).output().unwrap(),
+    );
+    assert!(ran.out.contains("hf:a/b/c.json"), "{}", ran.out);
+    assert_eq!(hub.connections(), 0);
+}
+
+#[test]
+fn a_run_of_format_1_repeats_with_its_seed() {
+    let tool = Tool::new();
+    copy_folder(&fixture("runs/format-1-counted"), &tool.path("r"));
+    let got = tool.call("run --repeat r --format json").json();
+    let figures = [&got["run"]["seed"], &got["requests"]["ok"], &got["tokens"]["output"]];
+    assert_eq!(figures, [1, 5, 15]);
+}
+
+#[test]
+fn a_sweep_does_not_go_on_with_another_model_or_other_prompts() {
+    let stored = Stored::new(RESUME, FILES);
+    let assert_stops = |cause: &str| {
+        let requests = stored.server.seen().len();
+        let ran = stored.call(RESUME);
+        assert!(ran.code == Some(2) && ran.err.contains(cause), "{}", ran.err);
+        assert_eq!(stored.server.seen().len(), requests);
+    };
+    *stored.model.lock().unwrap() = "other";
+    assert_stops(r#"model was "m", and is now "other""#);
+    *stored.model.lock().unwrap() = "m";
+    let prompts = stored.tool.read("prompts.txt");
+    stored.tool.write("prompts.txt", &prompts.replace("two", "six"));
+    assert_stops("a file that the prompts are made from has changed");
+    stored.tool.write("prompts.txt", &prompts);
+    stored.assert_sends_key_and_files(RESUME);
 }
 
 #[test]
 fn a_hidden_field_is_named_and_the_rest_of_the_body_is_sent() {
     for command in [REPEAT, RESUME] {
-        let body = r#"--extra-body '{"min_p":0.1,"prompt_cache_key":"a"}'"#;
-        let stored = Stored::new(command, Origin::Own, body);
+        let stored = Stored::new(command, r#"--extra-body '{"min_p":0.1,"prompt_cache_key":"a"}'"#);
         let ran = stored.call(command);
         assert!(ran.code == Some(0) && ran.err.contains("prompt_cache_key"), "{}", ran.err);
         assert!(stored.was_sent(r#""min_p":0.1"#) && !stored.was_sent("[hidden]"), "{command}");

@@ -58,31 +58,20 @@ fn the_systems_roots_are_trusted() {
 
 #[test]
 fn plain_requests_go_to_the_proxy_and_the_report_names_it() {
-    let (tool, server, proxy) = (Tool::new(), Mock::new(fine), Mock::new(fine));
-    let run = |exempt| {
-        let mut command = tool.command(&format!("run {} {SHORT} --format json", server.url));
-        Ran::from(
-            command
-                .env("HTTP_PROXY", proxy.url.replace("//", "//me:pass@"))
-                .env("NO_PROXY", exempt)
-                .output()
-                .unwrap(),
-        )
-        .json()
-    };
-    let through = &run("")["run"]["server"];
+    let (tool, proxy) = (Tool::new(), Mock::new(fine));
+    let mut command = tool.command(&format!("run http://llm.invalid {SHORT} --format json"));
+    command.env("HTTP_PROXY", proxy.url.replace("//", "//me:pass@"));
+    let through = &Ran::from(command.output().unwrap()).json()["run"]["server"];
     assert_eq!(through["proxy"], format!("{} (from HTTP_PROXY)", proxy.url));
     assert!(through["round_trip_ns"].is_null());
     let head = proxy.seen().remove(0).head;
     assert!(
-        head.starts_with(&format!("POST {}/v1/", server.url))
+        head.starts_with("POST http://llm.invalid/v1/")
             && head.contains("Proxy-Authorization: Basic bWU6cGFzcw==")
     );
-    assert_eq!(run("127.0.0.1")["run"]["server"]["proxy"], json!(null));
-    assert_eq!((proxy.seen().len(), server.seen().len()), (7, 7));
 }
 
-/// A proxy that opens tunnels to `target` alone.
+/// A proxy that opens tunnels to llm.invalid alone, which it finds at `target`.
 fn tunnel_to(target: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -91,7 +80,7 @@ fn tunnel_to(target: String) -> String {
             assert!(
                 read_head(&mut BufReader::new(&client))
                     .unwrap()
-                    .starts_with(&format!("CONNECT {target} "))
+                    .starts_with("CONNECT llm.invalid:443 ")
             );
             let server = TcpStream::connect(&target).unwrap();
             client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
@@ -109,9 +98,9 @@ fn tunnel_to(target: String) -> String {
 #[test]
 fn https_goes_through_a_tunnel() {
     let tool = Tool::new();
-    let sim = secure_simulator(&tool, "127.0.0.1", IsCa::NoCa);
+    let sim = secure_simulator(&tool, "llm.invalid", IsCa::NoCa);
     let mut command =
-        tool.command(&format!("run {} {SHORT} --ca-cert cert.pem --format json", sim.url));
+        tool.command(&format!("run https://llm.invalid {SHORT} --ca-cert cert.pem --format json"));
     let got = Ran::from(
         command.env("https_proxy", tunnel_to(sim.url.replace("https://", ""))).output().unwrap(),
     )

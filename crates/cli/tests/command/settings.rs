@@ -69,10 +69,11 @@ fn a_file_holds_a_sweep_or_an_ab() {
 
 #[test]
 fn a_stored_run_is_repeated_from_anywhere_with_the_same_prompts() {
-    let (tool, elsewhere, mock) = (Tool::new(), Tool::new(), Mock::new(fine));
+    let (tool, mock) = (Tool::new(), Mock::new(fine));
     fs::write(tool.path("s.txt"), "Be brief.").unwrap();
     tool.run(&mock.url, "--requests 3 --input-tokens 5-50 --system @s.txt --header X-Key:hush");
-    let ran = elsewhere.call(&format!("run --repeat {}", tool.path("run/manifest.json").display()));
+    let ran = tool
+        .call_from_elsewhere(&format!("run --repeat {}", tool.path("run/manifest.json").display()));
     assert!(ran.err.contains("never stored"), "{}", ran.err);
     let bodies = Vec::from_iter(mock.seen().into_iter().map(|seen| seen.body));
     assert_eq!((bodies.len(), &bodies[..4]), (8, &bodies[4..]));

@@ -187,3 +187,21 @@ fn a_split_that_cannot_work_is_refused() {
         assert!(ran.code == Some(2) && ran.err.contains(want), "{line}: {}", ran.err);
     }
 }
+
+#[test]
+fn a_merge_that_lacks_a_shard_never_exits_with_0() {
+    let tool = Tool::new();
+    let server = tool.simulator(QUICK);
+    shards(
+        &tool,
+        2,
+        &format!("{} --concurrency 2 --requests 4 --output-tokens 2 --seed 1", server.url),
+    );
+    let lines = [
+        "merge s0 --out half",
+        "report half",
+        "report half --format json",
+        "compare half half --fail-if worse",
+    ];
+    assert_eq!(lines.map(|line| tool.call(line).code), [Some(1); 4]);
+}

@@ -11,7 +11,10 @@ fn the_first_line_is_the_slo_result() {
     let tool = Tool::new();
     store(&tool, "run", 100, |index| (if index * 7 % 100 < 56 { 100 } else { 300 }, 10));
     for (slo, want) in [
-        ("ttft=200ms", "SLOs         56% of requests met TTFT ≤ 200ms; the rest missed it."),
+        (
+            "ttft=200ms",
+            "SLOs         MISSED, since 99% of requests must meet them. 56% of requests met",
+        ),
         ("ttft:p99=200ms", "SLOs         MISSED: p99 TTFT ≤ 200ms (300 ms)."),
     ] {
         let text = tool.call(&format!("report run --slo {slo}")).out;

@@ -44,10 +44,10 @@ impl Tool {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// Its folder holds the small datasets, trace and settings of `tests/released/files`.
+    /// Its folder holds the small datasets, trace and settings of `tests/files`.
     pub(crate) fn with_input_files() -> Self {
         let tool = Self::new();
-        copy_folder(&fixture("released/files"), &tool.path(""));
+        copy_folder(&fixture("files"), &tool.path(""));
         tool
     }
 
@@ -83,6 +83,12 @@ impl Tool {
         let mut command = self.program(BINARY);
         command.args(shlex::split(line).unwrap());
         command
+    }
+
+    /// The same user, in another folder.
+    pub(crate) fn call_from_elsewhere(&self, line: &str) -> Ran {
+        let elsewhere = tempfile::tempdir().unwrap();
+        self.command(line).current_dir(&elsewhere).output().unwrap().into()
     }
 
     pub(crate) fn call(&self, line: &str) -> Ran {

@@ -167,7 +167,7 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("--sampler_options beams.yml", "line 2: `use_beam_search` is not supported"),
         ("--sampler_options list.yml", "line 1: write one option on each line"),
         ("--sampler_options absent.yml", "--sampler_options absent.yml: "),
-        ("--sampler_options fine.yml --report_json fine.yml", "which is being read"),
+        ("--sampler_options fine.yml --report_json fine.yml", "a file that was read"),
     ];
     for command in ["throughput", "latency"] {
         for (flags, reason) in cases {

@@ -253,7 +253,7 @@ fn endless_and_huge_inputs_are_refused_within_a_gigabyte() {
         ("--image /dev/zero", "limit of 20 MiB"),
         ("--tokenizer /dev/zero", "limit of 64 MiB"),
         ("--dataset d.jsonl.gz", "limit of 256 MiB"),
-        ("--trace t.csv", "limit of 64 million"),
+        ("--trace t.csv --trace-time-unit s", "limit of 64 million"),
     ] {
         let script = format!("ulimit -d 1000000 && exec \"$0\" run --dry-run {flags}");
         let output = tool.program("/bin/sh").args(["-c", &script, crate::tool::BINARY]).output();

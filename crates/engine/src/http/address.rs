@@ -122,6 +122,19 @@ impl Address {
                 .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified())
     }
 
+    pub fn host(&self) -> String {
+        self.host.to_lowercase()
+    }
+
+    /// Whether its host is `domain` or lies under it.
+    pub fn is_in_domain(&self, domain: &str) -> bool {
+        self.host().strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.secure
+    }
+
     pub fn origin(&self) -> String {
         format!("{}://{}", if self.secure { "https" } else { "http" }, self.authority)
     }

@@ -4,12 +4,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::Address;
 
-const DOMAINS: [&str; 5] = [
-    ".openai.azure.com",
-    ".openai.azure.us",
-    ".cognitiveservices.azure.com",
-    ".services.ai.azure.com",
-    ".api.cognitive.microsoft.com",
+/// Microsoft runs every server under these.
+const DOMAINS: [&str; 10] = [
+    "openai.azure.com",
+    "openai.azure.us",
+    "openai.azure.cn",
+    "cognitiveservices.azure.com",
+    "cognitiveservices.azure.us",
+    "cognitiveservices.azure.cn",
+    "services.ai.azure.com",
+    "services.ai.azure.us",
+    "services.ai.azure.cn",
+    "api.cognitive.microsoft.com",
 ];
 const DEPLOYMENTS: &str = "/openai/deployments/";
 /// The endpoints that each deployment has. The others, such as `responses`, are the resource's.
@@ -22,9 +28,8 @@ impl Address {
         self.is_azure_host() || self.deployment().is_some() || self.api_version().is_some()
     }
 
-    fn is_azure_host(&self) -> bool {
-        let host = self.host.to_lowercase();
-        DOMAINS.iter().any(|domain| host.ends_with(domain))
+    pub fn is_azure_host(&self) -> bool {
+        DOMAINS.iter().any(|domain| self.is_in_domain(domain))
     }
 
     /// Whether its list of models is Azure's catalogue, which does not say what is deployed.

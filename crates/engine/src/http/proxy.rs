@@ -1,4 +1,4 @@
-//! Chooses a proxy from the environment, by the conventions of curl.
+//! Chooses a proxy from the environment, by the conventions of curl. Loopback is always direct.
 
 use std::net::IpAddr;
 
@@ -28,9 +28,10 @@ impl Proxy {
             };
             set(name.into()).or_else(|| set(name.to_uppercase()))
         };
-        if setting("no_proxy")
-            .is_some_and(|(_, list)| list.split([',', ' ']).any(|item| exempts(item, server)))
-        {
+        let is_exempt = setting("no_proxy")
+            .is_some_and(|(_, list)| list.split([',', ' ']).any(|item| exempts(item, server)));
+        // A proxy's own loopback is another machine's, and it would see keys that are for this one.
+        if is_exempt || server.is_loopback() {
             return Ok(None);
         }
         let own = if server.secure { "https_proxy" } else { "http_proxy" };
@@ -65,8 +66,10 @@ fn the_proxy_is_chosen_from_the_environment_as_curl_does() {
         ("https://a.test", "all_proxy=p:1;https_proxy=p:2", Some("https_proxy")),
         ("http://b.a.test", "http_proxy=p:1;NO_PROXY=x, .A.test", None),
         ("http://ba.test", "http_proxy=p:1;no_proxy=a.test,", Some("http_proxy")),
-        ("http://127.0.0.2:80", "http_proxy=p:1;no_proxy=127.0.0.0/8", None),
-        ("http://[::1]:9", "http_proxy=p:1;no_proxy=[::1]:9", None),
+        ("http://10.0.0.2:80", "http_proxy=p:1;no_proxy=10.0.0.0/8", None),
+        ("http://[fd00::1]:9", "http_proxy=p:1;no_proxy=[fd00::1]:9", None),
+        ("http://127.0.0.2", "http_proxy=p:1", None),
+        ("https://[::1]", "all_proxy=p:1", None),
         ("http://a.test", "http_proxy=p:1;no_proxy=*", None),
     ];
     for (url, environment, want) in cases {

@@ -176,6 +176,8 @@ pub(crate) fn read_summary(file: &Value) -> Option<ImportedRun> {
     let config = &file["input_config"];
     imported.origin.model = name(&config["endpoint"]["model_names"][0]);
     imported.origin.load = load(&config["loadgen"]);
+    imported.origin.asked_output_tokens =
+        positive(&config["input"]["prompt"]["output_tokens"]["mean"]);
     let failed = total(mean("error_request_count"));
     let reasoning = total(mean("total_reasoning_tokens")).unwrap_or(0);
     imported.origin.stated = Stated {

@@ -91,6 +91,8 @@ fn run(header: &Header, row: &Record) -> Option<ImportedRun> {
         },
     }));
     imported.origin.model = name(&parsed(header.cell(row, "Run Info", "Backend"))["model"]);
+    imported.origin.asked_output_tokens =
+        super::asked_output_tokens(&parsed(header.cell(row, "Run Info", "Requests"))["data"]);
     imported.add_note(SUMMARY_NOTE);
     let used = [positions.latency, positions.ttft, positions.tpot, positions.output];
     let is_unread = |at: usize| !row.text(at).is_empty() && distribution(row, at, ok).is_none();

@@ -27,12 +27,20 @@ pub(crate) fn read(file: &Value, budget: &Budget) -> Vec<ImportedRun> {
         .collect()
 }
 
+/// `data` is such as `prompt_tokens=256,output_tokens=128`.
+fn asked_output_tokens(data: &Value) -> Option<f64> {
+    let (_, rest) = data.as_str()?.split_once("output_tokens=")?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
 fn from_summary(run: &Value) -> ImportedRun {
     let mut imported = ImportedRun::new("GuideLLM benchmark");
     let origin = &mut imported.origin;
     origin.model = name(first_present(run, &["/config/backend/model", "/worker/backend_model"]));
     origin.load = load(first_present(run, &["/config/strategy", "/args/strategy"]));
     origin.stated = stated(run);
+    origin.asked_output_tokens =
+        asked_output_tokens(first_present(run, &["/config/requests/data", "/request_loader/data"]));
     origin.percentiles = PercentileRule::Cumulative;
     imported.add_note("Its inter_token_latency is our TPOT. Its time_per_output_token is another figure, and is not used.");
     imported

@@ -107,6 +107,8 @@ pub(crate) fn read_console(text: &str, skipped: &mut Skipped, budget: &Budget) -
             close(opened.replace(number), &mut result);
         } else if line.contains(&rule) {
             close(opened.take(), &mut result);
+        } else if opened.is_none() && line.contains("Namespace(") {
+            read_arguments(&line, &mut result);
         } else if line.contains(':')
             && (opened.is_none() || budget.reserve(FIGURE_BYTES + line.len()))
             && let Err(why) = read_line(line, opened.is_some(), &mut result)
@@ -119,6 +121,22 @@ pub(crate) fn read_console(text: &str, skipped: &mut Skipped, budget: &Budget) -
     }
     close(opened, &mut result);
     imported
+}
+
+/// The client first prints all its arguments. These tell how long replies were meant to be.
+fn read_arguments(line: &str, result: &mut Value) {
+    const KEYS: [&str; 5] = [
+        "dataset_name",
+        "output_len",
+        "random_output_len",
+        "random_range_ratio",
+        "sharegpt_output_len",
+    ];
+    for (key, text) in line.split([',', '(', ')']).filter_map(|pair| pair.trim().split_once('=')) {
+        if KEYS.contains(&key) {
+            result[key] = value(text.trim_matches('\''));
+        }
+    }
 }
 
 /// Figures have two decimals, so one request in 66.55 s is printed as 0.01 or 0.02 a second. Where

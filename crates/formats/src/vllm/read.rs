@@ -33,6 +33,7 @@ pub(crate) fn read_result(
     read_engine_settings(&mut origin.engine, server);
     origin.load = load(result);
     origin.stated = stated(result);
+    origin.asked_output_tokens = asked_output_tokens(result, is_sglang);
     if origin.stated.failed.is_none() {
         origin.counts = Counts::Successes;
     }
@@ -46,6 +47,18 @@ pub(crate) fn read_result(
     requests::add(result, lists, &mut imported, budget);
     add_notes(result, is_sglang, &mut imported);
     Some(imported)
+}
+
+fn asked_output_tokens(result: &Value, is_sglang: bool) -> Option<f64> {
+    let length = |key: &str| positive(&result[key]).or_else(|| result[key].as_str()?.parse().ok());
+    let is_random = result["dataset_name"].as_str().is_none_or(|name| name.starts_with("random"));
+    // SGLang draws from this share of the length up to all of it. vLLM draws around the length.
+    let least = number(&result["random_range_ratio"]).filter(|_| is_sglang).unwrap_or(1.0);
+    let random = length("random_output_len").filter(|_| is_random);
+    random
+        .map(|most| most * least.midpoint(1.0))
+        .or(length("sharegpt_output_len"))
+        .or(length("output_len"))
 }
 
 fn is_infinite(value: &Value) -> bool {

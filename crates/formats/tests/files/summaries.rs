@@ -96,3 +96,34 @@ fn a_known_file_without_a_reader_is_named() {
     let refusal = try_read("Type,Run Id,Id,Name,Start Time\n").err().unwrap();
     assert!(refusal.to_string().contains("GuideLLM before 0.4"), "{refusal}");
 }
+
+fn warnings(run: &tokentime_record::Run) -> Vec<String> {
+    let summary = tokentime_analysis::analyse(run).unwrap().summary;
+    summary.warnings().map(|finding| finding.code.to_string()).collect()
+}
+
+#[test]
+fn replies_far_shorter_than_asked_for_are_named() {
+    for (tokens, want) in [(1, true), (2000, false)] {
+        let file = json!({"dataset_name": "random", "random_output_len": 2000, "completed": 100, "duration": 50.0,
+            "total_output_tokens": 100 * tokens, "mean_ttft_ms": 40.0});
+        assert_eq!(warnings(&read(file)[0]).contains(&"short-outputs".into()), want);
+    }
+}
+
+#[test]
+fn the_rates_of_a_console_log_that_were_not_served_are_an_overload() {
+    // The server admits every request and serves 5 a second, so its TPOT grows and its TTFT does not.
+    let block = |(rate, seconds, tpot): (u32, f64, f64)| {
+        format!(
+            "Traffic request rate: {rate}\n============ Serving Benchmark Result ============\nSuccessful requests: 400\n\
+             Benchmark duration (s): {seconds}\nTotal generated tokens: 40000\nRequest throughput (req/s): {}\n\
+             Mean TTFT (ms): 60\nMean TPOT (ms): {tpot}\n==================================================\n",
+            400.0 / seconds
+        )
+    };
+    let runs = read([(1, 402.0, 20.0), (4, 103.0, 30.0), (16, 80.0, 400.0)].map(block).concat());
+    let overloads =
+        Vec::from_iter(runs.iter().map(|run| warnings(run).contains(&"overload".into())));
+    assert_eq!(overloads, [false, false, true]);
+}

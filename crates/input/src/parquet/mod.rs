@@ -27,7 +27,7 @@ pub(crate) fn for_each(
     path: &Path,
     visit: &mut dyn FnMut(u64, Value) -> Result<(), RowError>,
 ) -> Result<(), RowError> {
-    let reader = catch_panic(|| SerializedFileReader::new(File::open(path)?))?;
+    let reader = catch_panic(|| SerializedFileReader::new(tokentime_record::inputs::open(path)?))?;
     catch_panic(|| Ok(check_sizes(path, reader.metadata())))??;
     // A batch keeps alive every page that its values came from.
     let mut rows = reader.into_iter().with_batch_size(1);
@@ -56,7 +56,7 @@ struct Sizes {
 }
 
 fn check_sizes(path: &Path, metadata: &ParquetMetaData) -> io::Result<()> {
-    let mut file = BufReader::new(File::open(path)?);
+    let mut file = BufReader::new(tokentime_record::inputs::open(path)?);
     let file_bytes = file.get_ref().metadata()?.len();
     let mut expanded = 0;
     for group in metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {

@@ -12,6 +12,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::{Engine, Server, Tunable};
 pub use metrics::{Exporter, Formula, Metric};
 use profiles::{
     FLEXFLOW, LLAMA_CPP, LMDEPLOY, OLLAMA, SGLANG, TENSORRT_LLM, TRANSFORMERS, UNKNOWN, VLLM,
@@ -59,45 +60,34 @@ struct Profile {
     translate_settings: fn(Value) -> Value,
     /// Pairs of a field of `Engine` and this software's name for it. Result files use these too.
     setting_aliases: &'static [(&'static str, &'static str)],
-    concurrency_setting: SettingName,
-    token_budget_setting: SettingName,
-    mixed_steps_setting: SettingName,
-    kv_cache_setting: SettingName,
-    front_end_setting: SettingName,
-    tuning_flags: TuningFlags,
+    /// The name of a setting in its server, in words that fit into advice.
+    settings: &'static [(Knob, &'static str)],
+    /// The same for an engine in the measuring program, where the names differ.
+    in_process_settings: Option<&'static [(Knob, &'static str)]>,
+    /// The flags that set a limit, on a server that has these other settings.
+    flags: fn(Tunable, u64, &Engine) -> Option<String>,
+    /// It does not start with a token budget below its slots.
+    needs_budget_for_slots: bool,
     /// By default, it decodes nothing while a prompt can be prefilled.
     prefills_first: bool,
     speculation_report: SpeculationReport,
 }
 
-/// The flags that take a limit as a plain number, where there are such.
-#[derive(Clone, Copy, Debug)]
-pub struct TuningFlags {
-    pub slots: Option<&'static str>,
-    pub token_budget: Option<&'static str>,
-    pub kv_tokens: Option<&'static str>,
-}
-
-/// A setting, in words that fit into advice after "raise" or "lower".
-#[derive(Clone, Copy)]
-struct SettingName {
-    server: &'static str,
-    /// For an engine in the measuring program.
-    in_process: &'static str,
-}
-
-impl SettingName {
-    const fn new(name: &'static str) -> Self {
-        Self { server: name, in_process: name }
-    }
-
-    const fn or_in_process(self, in_process: &'static str) -> Self {
-        Self { in_process, ..self }
-    }
-
-    fn get(self, in_process: bool) -> &'static str {
-        if in_process { self.in_process } else { self.server }
-    }
+/// What advice may ask the user to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Knob {
+    /// How many requests run together.
+    Slots,
+    /// The tokens of one step, and so the size of a prefill chunk.
+    TokenBudget,
+    /// Whether prompts share steps with decoding.
+    MixedSteps,
+    /// The room for running requests.
+    KvCache,
+    /// The room for contexts between their turns.
+    PrefixCache,
+    /// The workers that take in requests.
+    FrontEnd,
 }
 
 /// The request fields and headers outside OpenAI's API that a server is known to understand.
@@ -184,33 +174,21 @@ impl Software {
         pairs.filter(move |(ours, _)| *ours == field).map(|(_, theirs)| *theirs)
     }
 
-    /// The setting that limits how many requests run together, in words that fit into advice.
-    pub fn concurrency_setting(software: Option<&Self>, in_process: bool) -> &'static str {
-        Self::profile_of(software).concurrency_setting.get(in_process)
+    /// In words that fit into advice. `None` if it has no such setting.
+    pub fn setting(software: Option<&Self>, knob: Knob, in_process: bool) -> Option<&'static str> {
+        let own = Self::profile_of(software);
+        let names = own.in_process_settings.filter(|_| in_process).unwrap_or(own.settings);
+        let name = |knob| names.iter().find(|(named, _)| *named == knob).map(|(_, name)| *name);
+        name(knob).or(name(Knob::KvCache).filter(|_| knob == Knob::PrefixCache))
     }
 
-    /// The setting that limits the tokens of one step, and so the size of a prefill chunk.
-    pub fn token_budget_setting(software: Option<&Self>, in_process: bool) -> &'static str {
-        Self::profile_of(software).token_budget_setting.get(in_process)
+    /// The flags that give `server` this limit, if it has such.
+    pub(crate) fn flags(server: &Server, tunable: Tunable, value: u64) -> Option<String> {
+        (Self::profile_of(server.software.as_ref()).flags)(tunable, value, &server.engine)
     }
 
-    /// The setting that lets prompts share steps with decoding.
-    pub fn mixed_steps_setting(software: Option<&Self>, in_process: bool) -> &'static str {
-        Self::profile_of(software).mixed_steps_setting.get(in_process)
-    }
-
-    /// The setting that makes the KV cache larger.
-    pub fn kv_cache_setting(software: Option<&Self>, in_process: bool) -> &'static str {
-        Self::profile_of(software).kv_cache_setting.get(in_process)
-    }
-
-    /// The setting that adds workers for HTTP, tokenizing and streaming.
-    pub fn front_end_setting(software: Option<&Self>, in_process: bool) -> &'static str {
-        Self::profile_of(software).front_end_setting.get(in_process)
-    }
-
-    pub fn tuning_flags(software: Option<&Self>) -> TuningFlags {
-        Self::profile_of(software).tuning_flags
+    pub fn needs_budget_for_slots(software: Option<&Self>) -> bool {
+        Self::profile_of(software).needs_budget_for_slots
     }
 
     pub fn prefills_first(software: Option<&Self>) -> bool {
@@ -303,6 +281,41 @@ mod tests {
             engine.update_from(&software.translate_settings(answer.clone()));
             let got = (engine.max_batch_size, engine.max_num_tokens, engine.kv_cache_tokens);
             assert_eq!(got, want, "{answer}");
+        }
+    }
+
+    #[test]
+    fn advice_names_only_settings_that_have_the_effect() {
+        use Software::{LlamaCpp, Sglang, TensorRtLlm, Transformers, Vllm};
+        for (software, knob, want) in [
+            (LlamaCpp, Knob::Slots, Some("--ctx-size")),
+            (LlamaCpp, Knob::PrefixCache, Some("--cache-ram")),
+            (Vllm, Knob::PrefixCache, Some("--gpu-memory-utilization")),
+            (Vllm, Knob::MixedSteps, None),
+            (TensorRtLlm, Knob::MixedSteps, None),
+            (TensorRtLlm, Knob::TokenBudget, Some("--enable_chunked_prefill")),
+            (TensorRtLlm, Knob::FrontEnd, Some("--num_serve_frontends")),
+            (Transformers, Knob::Slots, Some("--continuous-batching")),
+        ] {
+            let got = Software::setting(Some(&software), knob, false);
+            assert_eq!(got.map(|name| name.contains(want.unwrap())), want.map(|_| true), "{got:?}");
+        }
+        assert_eq!(Software::setting(Some(&Transformers), Knob::KvCache, true), None);
+
+        let engine = Engine { max_sequence_length: Some(4096), ..Engine::default() };
+        for (software, tunable, want) in [
+            (LlamaCpp, Tunable::MaxNumSeqs, Some("--parallel 8 --ctx-size 32768")),
+            (LlamaCpp, Tunable::KvTokens, None),
+            (Sglang, Tunable::KvTokens, None),
+            (
+                TensorRtLlm,
+                Tunable::MaxNumBatchedTokens,
+                Some("--max_num_tokens 8 --enable_chunked_prefill"),
+            ),
+        ] {
+            let server =
+                Server { software: Some(software), engine: engine.clone(), ..Server::default() };
+            assert_eq!(Software::flags(&server, tunable, 8).as_deref(), want);
         }
     }
 

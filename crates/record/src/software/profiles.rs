@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::{Profile, RequestExtensions, SettingName, SpeculationReport, TuningFlags};
+use super::Knob::{self, FrontEnd, KvCache, MixedSteps, PrefixCache, Slots, TokenBudget};
+use super::{Profile, RequestExtensions, SpeculationReport};
+use crate::Tunable::{MaxNumBatchedTokens, MaxNumSeqs};
 
 const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
     continuous_usage: false,
@@ -13,7 +15,8 @@ const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
 };
 
 /// For software whose front end has no setting.
-const MORE_SERVERS: SettingName = SettingName::new("the number of server processes");
+const MORE_SERVERS: (Knob, &str) = (FrontEnd, "the number of server processes");
+const MORE_FEEDERS: (Knob, &str) = (FrontEnd, "the number of processes that feed the engine");
 
 /// What we assume of a server that we do not know.
 pub(super) const UNKNOWN: Profile = Profile {
@@ -25,13 +28,21 @@ pub(super) const UNKNOWN: Profile = Profile {
     has_cache_size_metric: false,
     translate_settings: std::convert::identity,
     setting_aliases: &[],
-    concurrency_setting: SettingName::new("in vLLM, --max-num-seqs"),
-    token_budget_setting: SettingName::new("in vLLM, --max-num-batched-tokens"),
-    mixed_steps_setting: SettingName::new("in SGLang, --enable-mixed-chunk"),
-    kv_cache_setting: SettingName::new("in vLLM, --gpu-memory-utilization"),
-    front_end_setting: SettingName::new("in vLLM, --api-server-count")
-        .or_in_process("the number of processes that feed the engine"),
-    tuning_flags: TuningFlags { slots: None, token_budget: None, kv_tokens: None },
+    settings: &[
+        (Slots, "in vLLM, --max-num-seqs"),
+        (TokenBudget, "in vLLM, --max-num-batched-tokens"),
+        (MixedSteps, "in SGLang, --enable-mixed-chunk"),
+        (KvCache, "in vLLM, --gpu-memory-utilization"),
+        (FrontEnd, "in vLLM, --api-server-count"),
+    ],
+    in_process_settings: Some(&[
+        (Slots, "in vLLM, max_num_seqs"),
+        (TokenBudget, "in vLLM, max_num_batched_tokens"),
+        (KvCache, "in vLLM, gpu_memory_utilization"),
+        MORE_FEEDERS,
+    ]),
+    flags: |_, _, _| None,
+    needs_budget_for_slots: false,
     prefills_first: false,
     speculation_report: SpeculationReport::Nowhere,
 };
@@ -42,20 +53,24 @@ pub(super) const VLLM: Profile = Profile {
     extensions: RequestExtensions { continuous_usage: true, ..NO_EXTENSIONS },
     settings_paths: &["version"],
     has_cache_size_metric: true,
-    concurrency_setting: SettingName::new("its --max-num-seqs").or_in_process("its max_num_seqs"),
-    token_budget_setting: SettingName::new("its --max-num-batched-tokens")
-        .or_in_process("its max_num_batched_tokens"),
-    mixed_steps_setting: SettingName::new("its --enable-chunked-prefill")
-        .or_in_process("its enable_chunked_prefill"),
-    kv_cache_setting: SettingName::new("its --gpu-memory-utilization")
-        .or_in_process("its gpu_memory_utilization"),
-    front_end_setting: SettingName::new("its --api-server-count")
-        .or_in_process("the number of processes that feed the engine"),
-    tuning_flags: TuningFlags {
-        slots: Some("--max-num-seqs"),
-        token_budget: Some("--max-num-batched-tokens"),
-        kv_tokens: None,
+    settings: &[
+        (Slots, "its --max-num-seqs"),
+        (TokenBudget, "its --max-num-batched-tokens, which must not be below --max-num-seqs"),
+        (KvCache, "its --gpu-memory-utilization"),
+        (FrontEnd, "its --api-server-count"),
+    ],
+    in_process_settings: Some(&[
+        (Slots, "its max_num_seqs"),
+        (TokenBudget, "its max_num_batched_tokens, which must not be below max_num_seqs"),
+        (KvCache, "its gpu_memory_utilization"),
+        MORE_FEEDERS,
+    ]),
+    flags: |tunable, value, _| match tunable {
+        MaxNumSeqs => Some(format!("--max-num-seqs {value}")),
+        MaxNumBatchedTokens => Some(format!("--max-num-batched-tokens {value}")),
+        _ => None,
     },
+    needs_budget_for_slots: true,
     speculation_report: SpeculationReport::InMetrics,
     ..UNKNOWN
 };
@@ -85,15 +100,19 @@ pub(super) const SGLANG: Profile = Profile {
         ("scheduling_policy", "schedule_policy"),
         ("decoding_mode", "speculative_algorithm"),
     ],
-    concurrency_setting: SettingName::new("its --max-running-requests"),
-    token_budget_setting: SettingName::new("its --chunked-prefill-size"),
-    mixed_steps_setting: SettingName::new("its --enable-mixed-chunk"),
-    kv_cache_setting: SettingName::new("its --mem-fraction-static"),
-    front_end_setting: SettingName::new("its --tokenizer-worker-num"),
-    tuning_flags: TuningFlags {
-        slots: Some("--max-running-requests"),
-        token_budget: Some("--chunked-prefill-size"),
-        kv_tokens: Some("--max-total-tokens"),
+    settings: &[
+        (Slots, "its --max-running-requests"),
+        (TokenBudget, "its --chunked-prefill-size, a multiple of --page-size"),
+        (MixedSteps, "its --enable-mixed-chunk"),
+        (KvCache, "its --mem-fraction-static"),
+        (FrontEnd, "its --tokenizer-worker-num"),
+    ],
+    in_process_settings: None,
+    // Its --max-total-tokens can only make the cache smaller.
+    flags: |tunable, value, _| match tunable {
+        MaxNumSeqs => Some(format!("--max-running-requests {value}")),
+        MaxNumBatchedTokens => Some(format!("--chunked-prefill-size {value}")),
+        _ => None,
     },
     prefills_first: true,
     ..UNKNOWN
@@ -109,14 +128,23 @@ pub(super) const TENSORRT_LLM: Profile = Profile {
     // Its `/metrics` is JSON, and reading it would empty it for the server's owner.
     metrics_paths: &["prometheus/metrics"],
     settings_paths: &["version"],
-    concurrency_setting: SettingName::new("its --max_batch_size"),
-    token_budget_setting: SettingName::new("its --max_num_tokens"),
-    kv_cache_setting: SettingName::new("its --kv_cache_free_gpu_memory_fraction"),
-    front_end_setting: SettingName::new("its --num_postprocess_workers"),
-    tuning_flags: TuningFlags {
-        slots: Some("--max_batch_size"),
-        token_budget: Some("--max_num_tokens"),
-        kv_tokens: None,
+    settings: &[
+        (Slots, "its --max_batch_size"),
+        (TokenBudget, "its --max_num_tokens, with --enable_chunked_prefill"),
+        (KvCache, "its --kv_cache_free_gpu_memory_fraction"),
+        (FrontEnd, "its --num_serve_frontends where it has that, or more server processes"),
+    ],
+    in_process_settings: Some(&[
+        (Slots, "its max_batch_size"),
+        (TokenBudget, "its max_num_tokens, with enable_chunked_prefill"),
+        (KvCache, "its kv_cache_config.free_gpu_memory_fraction"),
+        MORE_FEEDERS,
+    ]),
+    // Without chunks, it refuses a prompt that is longer than the budget.
+    flags: |tunable, value, _| match tunable {
+        MaxNumSeqs => Some(format!("--max_batch_size {value}")),
+        MaxNumBatchedTokens => Some(format!("--max_num_tokens {value} --enable_chunked_prefill")),
+        _ => None,
     },
     ..UNKNOWN
 };
@@ -137,15 +165,22 @@ pub(super) const LLAMA_CPP: Profile = Profile {
             "kv_cache_tokens": (props["total_slots"] == 1).then_some(context),
         })
     },
-    concurrency_setting: SettingName::new("its --parallel"),
-    token_budget_setting: SettingName::new("its --batch-size"),
-    mixed_steps_setting: SettingName::new("its --cont-batching"),
-    kv_cache_setting: SettingName::new("its --ctx-size"),
-    front_end_setting: SettingName::new("its --threads-http"),
-    tuning_flags: TuningFlags {
-        slots: Some("--parallel"),
-        token_budget: Some("--batch-size"),
-        kv_tokens: Some("--ctx-size"),
+    settings: &[
+        (Slots, "its --parallel, with --ctx-size raised in proportion"),
+        (TokenBudget, "its --batch-size"),
+        (KvCache, "its --ctx-size"),
+        (PrefixCache, "its --cache-ram"),
+        MORE_SERVERS,
+    ],
+    in_process_settings: None,
+    flags: |tunable, value, engine| match tunable {
+        // The slots share out the context, so more of them would each take shorter requests.
+        MaxNumSeqs => {
+            let context = value * u64::from(engine.max_sequence_length?);
+            Some(format!("--parallel {value} --ctx-size {context}"))
+        }
+        MaxNumBatchedTokens => Some(format!("--batch-size {value}")),
+        _ => None,
     },
     speculation_report: SpeculationReport::InReplies,
     ..UNKNOWN
@@ -154,14 +189,17 @@ pub(super) const LLAMA_CPP: Profile = Profile {
 pub(super) const LMDEPLOY: Profile = Profile {
     name: "LMDeploy",
     owner: Some("lmdeploy"),
-    concurrency_setting: SettingName::new("its --max-batch-size"),
-    token_budget_setting: SettingName::new("its --max-prefill-token-num"),
-    kv_cache_setting: SettingName::new("its --cache-max-entry-count"),
-    front_end_setting: MORE_SERVERS,
-    tuning_flags: TuningFlags {
-        slots: Some("--max-batch-size"),
-        token_budget: Some("--max-prefill-token-num"),
-        kv_tokens: None,
+    settings: &[
+        (Slots, "its --max-batch-size"),
+        (TokenBudget, "its --max-prefill-token-num"),
+        (KvCache, "its --cache-max-entry-count"),
+        MORE_SERVERS,
+    ],
+    in_process_settings: None,
+    flags: |tunable, value, _| match tunable {
+        MaxNumSeqs => Some(format!("--max-batch-size {value}")),
+        MaxNumBatchedTokens => Some(format!("--max-prefill-token-num {value}")),
+        _ => None,
     },
     ..UNKNOWN
 };
@@ -170,27 +208,38 @@ pub(super) const OLLAMA: Profile = Profile {
     name: "Ollama",
     owner: Some("library"),
     settings_paths: &["api/version"],
-    concurrency_setting: SettingName::new("OLLAMA_NUM_PARALLEL"),
-    token_budget_setting: SettingName::new("the model's num_batch"),
-    kv_cache_setting: SettingName::new("the model's num_ctx"),
-    front_end_setting: MORE_SERVERS,
+    settings: &[
+        (Slots, "OLLAMA_NUM_PARALLEL"),
+        (TokenBudget, "the model's num_batch"),
+        (KvCache, "the model's num_ctx, which is for each request"),
+        (PrefixCache, "OLLAMA_NUM_PARALLEL, as each slot keeps one context"),
+        MORE_SERVERS,
+    ],
+    in_process_settings: None,
     ..UNKNOWN
 };
 
 pub(super) const FLEXFLOW: Profile = Profile {
     name: "FlexFlow",
-    concurrency_setting: SettingName::new("its max_requests_per_batch"),
-    token_budget_setting: SettingName::new("its max_tokens_per_batch"),
-    kv_cache_setting: SettingName::new("the memory for its KV cache"),
-    front_end_setting: MORE_SERVERS,
+    settings: &[
+        (Slots, "its max_requests_per_batch"),
+        (TokenBudget, "its max_tokens_per_batch"),
+        (KvCache, "its num_kv_cache_slots"),
+        MORE_SERVERS,
+    ],
+    in_process_settings: None,
     ..UNKNOWN
 };
 
 pub(super) const TRANSFORMERS: Profile = Profile {
     name: "transformers",
-    concurrency_setting: UNKNOWN.concurrency_setting.or_in_process("a larger batch"),
-    token_budget_setting: SettingName::new("its max_batch_tokens"),
-    kv_cache_setting: SettingName::new("its num_blocks"),
-    front_end_setting: MORE_SERVERS,
+    settings: &[
+        (Slots, "its --continuous-batching"),
+        (TokenBudget, "its --cb-max-batch-tokens"),
+        (KvCache, "its --cb-max-memory-percent"),
+        (FrontEnd, "its --api-server-count"),
+    ],
+    // The adapter calls `generate`, which has no token budget and no cache of a set size.
+    in_process_settings: Some(&[(Slots, "a larger batch, and the adapter's max_batch")]),
     ..UNKNOWN
 };

@@ -1,6 +1,6 @@
 //! A stored run may come from anywhere, so reading one is bounded. docs/limits.md lists the limits.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub(super) const MAX_DAMAGED_BYTES: u64 = 256 << 20;
 /// For what is kept in memory: the log, and the requests that a killed run left running.
 pub(super) const MAX_LOG_MEMORY: usize = 512 << 20;
 pub(super) const MAX_JOURNAL_MEMORY: usize = 256 << 20;
-/// For a file that is read whole. A command line, the bulk of a manifest, is at most a few MiB.
+/// For a file that is read whole. The settings, the bulk of a manifest, are at most a few MiB.
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 /// A JSON value of two bytes can take 360 in memory. This leaves room to list every shard.
 pub(super) const MAX_DOCUMENT_VALUES: usize = 250_000;
@@ -42,7 +42,7 @@ pub(crate) fn read_document(path: &Path) -> Result<Vec<u8>, ReadError> {
         return Err(ReadError::over_limit(path, format!("{} MiB", MAX_DOCUMENT_BYTES >> 20)));
     }
     let mut bytes = Vec::new();
-    File::open(path)
+    crate::inputs::open(path)
         .and_then(|file| file.take(size).read_to_end(&mut bytes))
         .map_err(|source| ReadError::io(path, source))?;
     if has_too_many_values(&bytes, MAX_DOCUMENT_VALUES) {

@@ -203,7 +203,7 @@ impl Lines {
     }
 
     fn read_from(&self, start: u64) -> io::Result<Take<File>> {
-        let mut file = File::open(&self.path)?;
+        let mut file = crate::inputs::open(&self.path)?;
         file.seek(SeekFrom::Start(start))?;
         Ok(file.take(self.len - start))
     }

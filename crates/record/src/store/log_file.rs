@@ -1,11 +1,11 @@
 //! The lines of `log.jsonl`. Each has its number, and the last also counts `requests.jsonl`.
 
-use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::format_1::UnnumberedLines;
 use super::limits::{MAX_DOCUMENT_VALUES, MAX_LOG_MEMORY, has_too_many_values};
 use super::number_set::NumberSet;
 use super::{Lines, ReadError};
@@ -14,7 +14,7 @@ use crate::{Damage, Entry};
 /// What a line costs beside its entry: its share of the lists and sets that hold it.
 const LINE_OVERHEAD_BYTES: usize = 48;
 
-/// The keys that the writer adds to an entry. The first release wrote neither.
+/// The keys that the writer adds to an entry.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Counts {
     /// From 1.
@@ -111,9 +111,7 @@ struct Seen {
     numbers: NumberSet,
     highest_number: u64,
     end_number: Option<u64>,
-    /// The hashes of the lines that have no number.
-    hashes: HashSet<u64>,
-    has_ended: bool,
+    unnumbered: UnnumberedLines,
 }
 
 impl Seen {
@@ -124,18 +122,11 @@ impl Seen {
                 self.highest_number = self.highest_number.max(number);
                 self.numbers.insert(number)
             }
-            None => self.hashes.insert(line.hash) || (!self.has_ended && may_repeat(&line.entry)),
+            None => self.unnumbered.insert(&line.entry, line.hash),
         };
         if matches!(line.entry, Entry::End { .. }) {
-            self.has_ended = true;
             self.end_number = self.end_number.or(line.counts.line);
         }
         is_new
     }
-}
-
-/// Whether a whole log can hold this entry twice: a note may be given twice, and pooled rounds
-/// can have the same sample where one ends and the next begins.
-fn may_repeat(entry: &Entry) -> bool {
-    !matches!(entry, Entry::Start { .. } | Entry::Worker(_))
 }

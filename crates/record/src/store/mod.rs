@@ -1,5 +1,6 @@
 //! The run folder: a manifest and append-only JSON Lines. docs/run-format.md describes it.
 
+mod format_1;
 mod journal;
 mod limits;
 mod lines;

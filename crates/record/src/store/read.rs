@@ -5,8 +5,11 @@ use std::{fs, io};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::{LOG, Lines, MANIFEST, REQUESTS, RequestsFile, journal, log_file, read_document};
+use super::{
+    LOG, Lines, MANIFEST, REQUESTS, RequestsFile, format_1, journal, log_file, read_document,
+};
 use crate::{FORMAT_VERSION, MAX_SHARDS, Manifest, Run};
 
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +49,10 @@ pub(crate) fn open(path: &Path) -> Result<Run, ReadError> {
     let log = log_file::read(&folder.join(LOG))?;
     let lines = Lines::open(&folder.join(REQUESTS))?;
     let held = journal::unfinished(&folder, &lines)?;
-    let stored = Some(RequestsFile::new(lines, &manifest, &log));
-    Ok(Run { manifest, log: log.entries, log_damage: log.damage, origin: None, stored, held })
+    let stored = Some(RequestsFile { lines, written: log.request_lines, upgrade: None });
+    let run =
+        Run { manifest, log: log.entries, log_damage: log.damage, origin: None, stored, held };
+    if run.manifest.format == 1 { format_1::upgrade_run(run) } else { Ok(run) }
 }
 
 fn folder_of(path: &Path) -> Result<PathBuf, ReadError> {
@@ -77,11 +82,15 @@ pub(crate) fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, Read
     }
     let bytes = read_document(path)?;
     let damaged = |source| ReadError::Manifest { path: path.into(), source };
-    let Version { format } = serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;
+    let mut document: Value = serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;
+    let Version { format } = Version::deserialize(&document).map_err(damaged)?;
     if format > FORMAT_VERSION {
         return Err(ReadError::Newer { path: path.into(), found: format });
     }
-    serde_json::from_slice(without_bom(&bytes)).map_err(damaged)
+    if format == 1 {
+        format_1::replace_command(&mut document);
+    }
+    serde_json::from_value(document).map_err(damaged)
 }
 
 pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::journal::Journal;
 use super::log_file::{CountedEntry, Counts};
 use super::{FolderLock, LOG, MANIFEST, REQUESTS};
-use crate::{Entry, Manifest, Request, Run};
+use crate::{Entry, FORMAT_VERSION, Manifest, Request, Run};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -54,7 +54,9 @@ impl RunWriter {
             _ => failed(e),
         })?;
         let log = Appender::create(&folder.join(LOG)).map_err(failed)?;
-        let text = serde_json::to_string_pretty(manifest).map_err(|e| failed(e.into()))?;
+        // A merged run's manifest may come from shards of an earlier format.
+        let manifest = Manifest { format: FORMAT_VERSION, ..manifest.clone() };
+        let text = serde_json::to_string_pretty(&manifest).map_err(|e| failed(e.into()))?;
         fs::write(folder.join(MANIFEST), text + "\n").map_err(failed)?;
         Ok(Self { folder: folder.into(), requests, log, journal: Journal::new(folder), _lock })
     }

@@ -25,7 +25,9 @@ pub(crate) fn history(history: &History, title: Option<&str>) -> String {
     document.0 += &html(changes);
     document.section("Figures", &html(tables));
     for runs in series(history).filter(|runs| runs.len() > 1) {
-        let charts = Metric::all().filter_map(|metric| chart(history, &runs, metric).figure());
+        let has_failures = runs.iter().any(|run| run.metrics.get(&Metric::Failures) > Some(&0.0));
+        let metrics = Metric::all().filter(|&metric| metric != Metric::Failures || has_failures);
+        let charts = metrics.filter_map(|metric| chart(history, &runs, metric).figure());
         document.charts(
             &format!("Workload {}: {}", runs[0].series, describe_work(runs[0])),
             &Vec::from_iter(charts),
@@ -50,7 +52,7 @@ fn chart(history: &History, runs: &[&Listed], metric: Metric) -> Chart {
     let mut chart = Chart::new(&id, name, ["Started, UTC", label(metric)]);
     let epoch = runs.iter().find_map(|run| seconds_since_1970(run)).unwrap_or_default();
     chart.x.epoch = Some(epoch);
-    let scale = if metric == Metric::Attainment { 100.0 } else { 1.0 };
+    let scale = if metric.is_share() { 100.0 } else { 1.0 };
     let place =
         |run: &&Listed| Some([seconds_since_1970(run)? - epoch, run.metrics.get(&metric)? * scale]);
     let placed = Vec::from_iter(runs.iter().filter_map(|run| Some((place(run)?, *run))));

@@ -3,7 +3,7 @@
 use tokentime_analysis::{Analysis, Plots, Summary};
 
 use super::{Document, run_charts, shares};
-use crate::format::{percent, whole};
+use crate::format::whole;
 use crate::page::Page;
 use crate::text::{self, Section};
 use crate::{describe_traffic, number};
@@ -73,7 +73,7 @@ fn tiles(summary: &Summary) -> String {
             summary.throughput.output_tokens_per_s.filter(|&rate| rate > 0.0).map(number),
         ),
         ("requests ok", summary.requests.successes().map(|ok| whole(ok as f64))),
-        ("met the SLOs", summary.slo.as_ref().and_then(|slo| slo.attainment).map(percent)),
+        ("SLOs", summary.slo.as_ref().map(|result| crate::slo::word(result).into())),
     ];
     let tiles = tiles.into_iter().filter_map(|(label, value)| {
         Some(format!("<div><b>{}</b><span>{label}</span></div>", value?))

@@ -1,6 +1,6 @@
 //! How a report opens: the SLO result, the main figures and the one cause that matters.
 
-use tokentime_analysis::{Finding, Severity, Summary};
+use tokentime_analysis::{Finding, Severity, Summary, Unmet};
 use tokentime_record::SloMetric;
 
 use super::causes;
@@ -27,7 +27,7 @@ pub(crate) fn main_finding(summary: &Summary) -> Option<&Finding> {
 
 /// What stands in the place of a finding when there is none.
 pub(crate) fn without_finding(summary: &Summary) -> Option<(&'static str, String)> {
-    let misses = summary.slo.as_ref().is_some_and(slo::has_miss);
+    let misses = summary.slo.as_ref().is_some_and(|result| result.met == Some(false));
     let checks = match () {
         _ if main_finding(summary).is_some() || summary.requests.failed > 0 => return None,
         _ if summary.requests.successes() == Some(0) || !summary.complete => return None,
@@ -43,6 +43,9 @@ pub(crate) fn without_finding(summary: &Summary) -> Option<(&'static str, String
 }
 
 fn why_missed(summary: &Summary) -> String {
+    if summary.slo.as_ref().is_some_and(|result| result.reason == Some(Unmet::QueueGrows)) {
+        return "Requests came faster than the server finished them. Lower the rate.".into();
+    }
     let objectives = summary.slo.iter().flat_map(|result| &result.objectives);
     let mut missed =
         objectives.filter(|one| one.met.map_or(one.attainment < Some(1.0), |met| !met));
@@ -90,6 +93,11 @@ fn failures(summary: &Summary) -> Option<String> {
     })
 }
 
+fn held(summary: &Summary) -> Option<String> {
+    let rate = number(summary.throughput.held_requests_per_s?);
+    Some(format!("The load held {rate} requests per second until the last was sent."))
+}
+
 fn speed(summary: &Summary) -> Option<String> {
     let all = &summary.latency_stats;
     let has_medians =
@@ -125,7 +133,7 @@ fn speed(summary: &Summary) -> Option<String> {
     let what = test.map_or("request".into(), |test| format!("repetition of {test}"));
     let sentences = [
         latency.map(|text| format!("{kind} {what} {text}.")),
-        rates.map(|text| format!("In all: {text} per second.")),
+        held(summary).or(rates.map(|text| format!("In all: {text} per second."))),
     ];
     Some(joined(sentences, " ")).filter(|text| !text.is_empty())
 }

@@ -1,21 +1,20 @@
 //! One side of an `ab`: a server that is already there, or a command that starts one.
 
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use tempfile::NamedTempFile;
 use tokentime_engine::{Address, Client, Route, Secrets, Trust, identify};
-use tokentime_record::{ErrorKind, Nanos};
+use tokentime_record::{ErrorKind, Manifest, Nanos};
 
+use super::process::Process;
 use crate::secrecy::is_secret;
 use crate::{Error, Event, Frontend, Result};
 
 const PLACEHOLDER: &str = "{port}";
 const POLL: Duration = Duration::from_millis(100);
-const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 const LAST_LINES: usize = 15;
 
 /// Dropping it stops whatever it started.
@@ -25,8 +24,10 @@ pub(super) struct Arm {
     /// It is never shown or stored, since it may hold a key.
     command: Option<String>,
     /// The server and its output.
-    running: Option<(Child, NamedTempFile)>,
+    running: Option<(Process, NamedTempFile)>,
     pub(super) startup: Option<Nanos>,
+    /// Its later rounds must meet the same server.
+    pub(super) first_run: Option<Manifest>,
 }
 
 impl Arm {
@@ -42,7 +43,7 @@ impl Arm {
             text.parse::<Address>().map_err(|error| format!("arm {name}: {error}"))?;
             (text.into(), None)
         };
-        Ok(Self { name, url, command, running: None, startup: None })
+        Ok(Self { name, url, command, running: None, startup: None, first_run: None })
     }
 
     /// Starts the server unless it runs, waits until it is ready, and says whether it was started.
@@ -62,12 +63,7 @@ impl Arm {
         frontend.notify(Event::ServerStarts { arm: self.name });
         let output = NamedTempFile::new()?;
         let began = Instant::now();
-        let mut command = shell(text);
-        command
-            .stdin(Stdio::null())
-            .stdout(output.as_file().try_clone()?)
-            .stderr(output.as_file().try_clone()?);
-        self.running = Some((command.spawn()?, output));
+        self.running = Some((Process::start(text, output.as_file())?, output));
         // llama.cpp answers 503 while it loads its model.
         let is_loading = |failure: &tokentime_record::Failure| {
             failure.kind != ErrorKind::Status || failure.http_status >= Some(500)
@@ -90,7 +86,7 @@ impl Arm {
     }
 
     pub(super) fn check_alive(&mut self, frontend: &mut dyn Frontend) -> Result<()> {
-        match self.running.as_mut().map(|(child, _)| child.try_wait()).transpose()?.flatten() {
+        match self.running.as_mut().map(|(server, _)| server.exit_status()).transpose()?.flatten() {
             Some(status) => Err(self.failure(&format!("ended ({status})"), frontend)),
             None => Ok(()),
         }
@@ -126,56 +122,11 @@ impl Arm {
     }
 
     pub(super) fn stop(&mut self) {
-        if let Some((mut child, _)) = self.running.take() {
-            end(&mut child);
-            _ = child.wait();
-        }
-    }
-}
-
-impl Drop for Arm {
-    fn drop(&mut self) {
-        self.stop();
+        self.running = None;
     }
 }
 
 fn stated_port(command: &str) -> Option<u16> {
     let mut words = command.split([' ', '=']).filter(|word| !word.is_empty());
     words.find(|&word| word == "--port").and(words.next())?.parse().ok()
-}
-
-/// The server gets a process group of its own, so that its workers can be ended with it.
-#[cfg(unix)]
-fn shell(text: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    std::os::unix::process::CommandExt::process_group(command.args(["-c", text]), 0);
-    command
-}
-
-#[cfg(unix)]
-fn end(child: &mut Child) {
-    use nix::sys::signal::{Signal, killpg};
-    let group = nix::unistd::Pid::from_raw(child.id() as i32);
-    let began = Instant::now();
-    _ = killpg(group, Signal::SIGTERM);
-    // A shell would leave its server running, so it is the whole group that must be gone.
-    while child.try_wait().is_ok() && killpg(group, None).is_ok() {
-        if began.elapsed() > STOP_TIMEOUT {
-            _ = killpg(group, Signal::SIGKILL);
-            return;
-        }
-        thread::sleep(POLL / 5);
-    }
-}
-
-#[cfg(not(unix))]
-fn shell(text: &str) -> Command {
-    let mut command = Command::new("cmd");
-    command.args(["/C", text]);
-    command
-}
-
-#[cfg(not(unix))]
-fn end(child: &mut Child) {
-    _ = Command::new("taskkill").args(["/T", "/F", "/PID", &child.id().to_string()]).output();
 }

@@ -1,6 +1,7 @@
 //! An `ab`: ordinary runs in interleaved rounds, pooled into one run for each arm.
 
 mod arm;
+mod process;
 mod spec;
 
 use std::fs;
@@ -11,9 +12,9 @@ use serde_json::Value;
 use tokentime_analysis::{Analysis, analyse};
 use tokentime_record::{Bound, FolderLock, Run, RunWriter, pool};
 
-use crate::run::{RunOptions, measure_with};
-use crate::setup::{check_with_files, stored_command};
-use crate::{Event, Frontend, Outcome, Result, RunSpec};
+use crate::run::{RunOptions, Series, measure_with};
+use crate::setup::check_with_files;
+use crate::{Event, Frontend, Outcome, Result, RunSpec, stored};
 use arm::Arm;
 pub use spec::{AbOptions, AbSpec};
 
@@ -142,7 +143,12 @@ impl Session<'_> {
             spec.load.warmup = Some(NO_WARMUP);
         }
         let folder = plan.round_folder(arm, round);
-        let outcome = measure_with(&spec, &folder, RunOptions::default(), self.frontend)?;
+        let options =
+            RunOptions { series: Series::after(arm.first_run.as_ref()), ..RunOptions::default() };
+        let outcome = measure_with(&spec, &folder, options, self.frontend)?;
+        if arm.first_run.is_none() {
+            arm.first_run = Run::manifest_of(&folder).ok();
+        }
         arm.check_alive(self.frontend)?;
         if self.options.one_at_a_time {
             arm.stop();
@@ -158,7 +164,7 @@ impl Session<'_> {
             let rounds = folders.filter(|folder| folder.exists()).map(|folder| Run::open(&folder));
             let rounds = rounds.collect::<std::result::Result<Vec<_>, _>>()?;
             let Some(mut run) = pool(&rounds)? else { continue };
-            // Its command repeats all the rounds as one run.
+            // Its spec repeats all the rounds as one run.
             let mut whole = plan.rounds[0];
             if !plan.spec.load.replays_times() {
                 let sent = run.manifest.workload.bound.requests.filter(|&count| count > 0);
@@ -167,7 +173,7 @@ impl Session<'_> {
                 run.manifest.workload.bound.duration = whole.duration;
             }
             let spec = plan.spec_for(arm, whole, first_prompt);
-            run.manifest.command = stored_command(&spec, self.frontend);
+            run.manifest.spec = Some(stored::store_run(&spec));
             run.manifest.server.startup = arm.startup;
             let folder = plan.folder.join(arm.name.to_string());
             RunWriter::store(&folder, &run)?;

@@ -17,24 +17,29 @@ const MAX_RUNS: usize = 100;
 
 pub struct Fitted {
     pub model: Model,
-    /// The runs that could not be used, each with the reason.
-    pub left_out: Vec<String>,
+    /// What was left out of it or changed in it, in whole sentences.
+    pub notes: Vec<String>,
 }
 
 pub fn model_of(paths: &[PathBuf]) -> Result<Fitted> {
-    if let [only] = paths
-        && let Some(model) = stored_model(only)?
-    {
-        return Ok(Fitted { model, left_out: Vec::new() });
-    }
-    let (mut sources, mut left_out) = (Vec::new(), Vec::new());
+    let (mut sources, mut left_out, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for path in paths {
-        if path.is_file() && stored_model(path)?.is_some() {
-            return Err(format!(
-                "{} is a model, which cannot take in more runs; name the profile's folder",
-                path.display()
-            )
-            .into());
+        if let Some(mut model) = stored_model(path)? {
+            let name = path.display();
+            if let Some(why) = model.refusal() {
+                return Err(format!("nothing is predicted from {name}, as {why}").into());
+            } else if paths.len() == 1 {
+                return Ok(Fitted { notes: model.take_edited_limits(), model });
+            } else if path.is_file() {
+                return Err(format!(
+                    "{name} is a model, which cannot take in more runs; name the profile's folder"
+                )
+                .into());
+            }
+            notes.push(format!(
+                "The model is fitted anew to all the runs, so any edit of {} is not used. To use one, name {name} alone.",
+                path.join(Model::FILE).display()
+            ));
         }
         for place in places(path)? {
             for run in open::runs(&place)? {
@@ -52,7 +57,8 @@ pub fn model_of(paths: &[PathBuf]) -> Result<Fitted> {
         let why = left_out.first().map_or("they hold no run", String::as_str);
         return Err(format!("cannot predict from these sources; {why}. `tokentime profile URL` measures what is needed").into());
     }
-    Ok(Fitted { model: fit(&sources)?, left_out })
+    notes.extend(left_out.iter().map(|why| format!("Left out {why}.")));
+    Ok(Fitted { model: fit(&sources)?, notes })
 }
 
 pub(super) fn source_of(run: &Run) -> Result<Source> {
@@ -101,7 +107,9 @@ pub fn stored_model(path: &Path) -> Result<Option<Model>> {
         );
     }
     let model: Model = serde_json::from_value(value).map_err(|error| damaged(&error))?;
-    match model.fault() {
+    let mut edited = model.clone();
+    edited.take_edited_limits();
+    match edited.fault() {
         Some(cause) => Err(damaged(&cause).into()),
         None => Ok(Some(model)),
     }

@@ -1,5 +1,6 @@
 //! Says what a load would give, from a model of the server. docs/predicting.md describes it.
 
+mod chance;
 mod fitting;
 mod question;
 mod series;
@@ -11,11 +12,13 @@ mod verify;
 
 use tokentime_analysis::{Point, Sweep};
 use tokentime_model::fit;
-use tokentime_record::{PointSetting, Prediction, Run, RunWriter, SweepFolder, SweepPlan};
+use tokentime_record::{
+    PointSetting, Prediction, Run, RunWriter, SpecKind, StoredSpec, SweepFolder, SweepPlan,
+};
 
 use crate::settings::{Settings, Values};
 use crate::sweep::SweepSpec;
-use crate::{Event, Frontend, Outcome, Result, RunSpec, secrecy, setup};
+use crate::{Event, Frontend, Outcome, Result, RunSpec, secrecy, setup, stored};
 pub use fitting::{Fitted, model_of, stored_model};
 pub use question::Answer;
 use question::Player;
@@ -37,9 +40,15 @@ pub fn predict(spec: &PredictSpec, frontend: &mut dyn Frontend) -> Result<(Predi
     let run = &spec.sweep.run;
     run.out.as_deref().map(RunWriter::check_unused).transpose()?;
     let plan = series::plan(spec)?;
-    let Fitted { model, left_out } = model_of(&spec.options.source)?;
-    for why in left_out {
-        frontend.notify(Event::Note(&format!("Left out {why}.")));
+    let Fitted { model, notes } = model_of(&spec.options.source)?;
+    let changes = spec.changes();
+    let unworkable = Vec::from_iter(changes.iter().filter_map(|one| model.workable(one).err()));
+    if unworkable.len() == changes.len() {
+        return Err(unworkable[0].clone().into());
+    }
+    let left_out = unworkable.iter().map(|why| format!("Left out a setting: {why}."));
+    for note in notes.into_iter().chain(left_out) {
+        frontend.notify(Event::Note(&note));
     }
     let names = spec.options.source.iter().map(|path| path.display().to_string()).collect();
     let player = Player::new(&model, names, run, run.load.seed_or_fresh())?;
@@ -74,8 +83,8 @@ fn predict_series(
     frontend: &mut dyn Frontend,
 ) -> Result<(Predicted, Outcome)> {
     let spec = series.spec;
-    plan.command = command(spec.values(), &spec.sweep.run, frontend);
-    (plan.directory, plan.seed) = (crate::repeat::working_directory(), series.player.seed());
+    plan.spec = Some(stored_spec(spec.values(), &spec.sweep.run));
+    (plan.directory, plan.seed) = (stored::working_directory(), series.player.seed());
     let out = spec.sweep.run.out.as_deref();
     let folder = out.map(|path| SweepFolder::create(path, plan.clone())).transpose()?;
     let mut keep = |setting: &PointSetting, run: &RunSpec, answer: &mut Answer| -> Result<String> {
@@ -103,23 +112,21 @@ fn predict_series(
     Ok((Predicted::Sweep((plan, sweep).into()), outcome))
 }
 
-/// Gives the answer the command that predicts it alone.
+/// Gives the answer the spec that predicts it alone.
 fn make_storable(spec: &PredictSpec, run: &RunSpec, answer: &mut Answer, frontend: &dyn Frontend) {
     let set =
         answer.prediction().changed.into_iter().map(|(tunable, value)| (tunable, vec![value]));
     let mut values = PredictOptions { set: set.collect(), ..spec.options.clone() }.values();
     values.extend(run.values());
     answer.edit(|manifest| {
-        manifest.command = command(values, run, frontend);
+        manifest.spec = Some(stored_spec(values, run));
         setup::make_storable(manifest, run, |note| frontend.spell(note));
         manifest.prediction.iter_mut().for_each(|prediction| spell(prediction, frontend));
     });
 }
 
-fn command(mut values: Values, run: &RunSpec, frontend: &dyn Frontend) -> Vec<String> {
-    // Its URL may hold a password.
-    values.remove("verify");
-    frontend.write_command("predict", &secrecy::redact_values(values, &secrecy::keys(run)))
+fn stored_spec(values: Values, run: &RunSpec) -> StoredSpec {
+    stored::store(SpecKind::Predict, values, &secrecy::keys(run))
 }
 
 fn spell(prediction: &mut Prediction, frontend: &dyn Frontend) {

@@ -16,7 +16,7 @@ use crate::{Result, RunSpec};
 
 /// The steady state is played for about this many tokens. A step takes as long to play as ten tokens.
 const STEADY_TOKENS: f64 = 3e6;
-const TOKENS_PER_STEP: f64 = 10.0;
+pub(super) const TOKENS_PER_STEP: f64 = 10.0;
 const STEADY_REQUESTS: [f64; 2] = [1000.0, 10_000.0];
 /// The window starts after, and lasts at least, this many times the requests that are in flight.
 const BUILD_UP: f64 = 3.0;
@@ -32,20 +32,21 @@ const STEADY_ENTRIES: u64 = 20_000;
 
 /// Asks questions about one workload, whose files it reads once.
 pub(super) struct Player<'a> {
-    model: &'a Model,
+    pub(super) model: &'a Model,
     names: Vec<String>,
     seed: u64,
     /// `None` for a trace, whose times depend on its speed.
     sources: Option<Sources>,
 }
 
+#[derive(Clone)]
 pub(super) struct Question {
-    spec: RunSpec,
-    seed: u64,
-    sources: Sources,
-    model: Model,
-    prediction: Prediction,
-    window: Option<Range<u64>>,
+    pub(super) spec: RunSpec,
+    pub(super) seed: u64,
+    pub(super) sources: Sources,
+    pub(super) model: Model,
+    pub(super) prediction: Prediction,
+    pub(super) window: Option<Range<u64>>,
 }
 
 pub struct Answer {
@@ -95,6 +96,7 @@ impl<'a> Player<'a> {
     }
 
     pub(super) fn ask(&self, spec: &RunSpec, changes: &Changes) -> Result<Question> {
+        let changes = &self.model.workable(changes)?;
         let (mut spec, model) = (spec.clone(), self.model.with(changes));
         spec.check()?;
         let sources = self.sources.clone().map_or_else(|| Sources::load(&spec, self.seed), Ok)?;
@@ -152,7 +154,7 @@ fn steady_window(
 }
 
 impl Question {
-    fn play(&self, slowdown: f64, keeps_gaps: bool) -> Result<(Answer, Peak)> {
+    pub(super) fn play(&self, slowdown: f64, keeps_gaps: bool) -> Result<(Answer, Peak)> {
         let mut setup = ModelSetup::new(&self.spec, self.seed, self.sources.clone(), &self.model)?;
         setup.manifest.prediction = Some(self.prediction.clone());
         let (run, peak) =
@@ -182,9 +184,8 @@ impl Question {
         let (inside, mut answer) = side_by_side(|| sketches(&self.prediction), || self.answer())?;
         let prediction = answer.prediction();
         let others = if prediction.outside.is_empty() { inside } else { sketches(&prediction)? };
-        let by_chance = self.window.is_some()
-            || (self.spec.load.seed.is_none() && !self.spec.load.replays_times());
-        let ranges = ranges(&self.model, &answer.analysis, &others, by_chance);
+        let chance = self.chance(&answer.analysis.summary)?;
+        let ranges = ranges(&self.model, &answer.analysis, &others, &chance);
         answer.edit(|run| run.prediction = Some(Prediction { ranges, ..prediction }));
         Ok(answer)
     }
@@ -200,7 +201,7 @@ impl Question {
     }
 }
 
-fn side_by_side<A: Send, B>(
+pub(super) fn side_by_side<A: Send, B>(
     one: impl FnOnce() -> Result<A> + Send,
     other: impl FnOnce() -> Result<B>,
 ) -> Result<(A, B)> {

@@ -8,7 +8,7 @@ use tokentime_record::{
 use super::question::{Answer, Player};
 use super::spec::{Changes, PredictSpec};
 use crate::settings::set_point;
-use crate::sweep::{ATTAINMENT, MAX_POINTS};
+use crate::sweep::MAX_POINTS;
 use crate::{Result, RunSpec};
 
 /// Takes a point that has been played, and gives the name of its folder if it is stored.
@@ -22,7 +22,7 @@ pub(super) struct Series<'a> {
 /// Of the loads alone, with what marks it as predicted.
 pub(super) fn plan(spec: &PredictSpec) -> Result<SweepPlan> {
     let sweep = &spec.sweep;
-    let attainment = sweep.options.attainment.unwrap_or(ATTAINMENT);
+    let attainment = sweep.attainment();
     let mut plan = match sweep.is_series() {
         true => sweep.plan()?,
         false => SweepPlan {
@@ -52,20 +52,15 @@ impl Series<'_> {
         });
         let mut run = self.spec.sweep.run.clone();
         set_point(&mut run, &load)?;
+        run.objectives.fail_under = self.spec.sweep.point_attainment();
         run.load.exact_rate |= self.spec.sweep.options.search.is_some() && run.load.rate.is_some();
         Ok((run, changes))
     }
 
-    fn sketch(
-        &self,
-        plan: &SweepPlan,
-        setting: PointSetting,
-        fixed: &PointSetting,
-        slowdown: f64,
-    ) -> Result<Point> {
+    fn sketch(&self, setting: PointSetting, fixed: &PointSetting, slowdown: f64) -> Result<Point> {
         let (run, changes) = self.point(&joined(fixed, &setting))?;
         let analysis = self.player.ask(&run, &changes)?.sketch(slowdown)?;
-        Ok(Point::new(StartedPoint { folder: String::new(), setting }, analysis, plan.attainment))
+        Ok(Point::new(StartedPoint { folder: String::new(), setting }, analysis))
     }
 
     /// A whole search, with the `fixed` settings of the server.
@@ -77,13 +72,13 @@ impl Series<'_> {
     ) -> Result<Sweep> {
         let mut points = Vec::new();
         while let Some(setting) = next_setting(plan, &points) {
-            points.push(self.sketch(plan, setting, fixed, slowdown)?);
+            points.push(self.sketch(setting, fixed, slowdown)?);
         }
         Ok(Sweep::new(plan, points))
     }
 
     /// The counts of replicas that doubling and then halving tried, in rising order.
-    fn tried_replicas(&self, plan: &SweepPlan) -> Result<Vec<PointSetting>> {
+    fn tried_replicas(&self) -> Result<Vec<PointSetting>> {
         let setting =
             |count: u64| PointSetting::from_iter([(Tunable::Replicas.to_string(), count.into())]);
         let most = self
@@ -97,7 +92,7 @@ impl Series<'_> {
         while passed != Some(failed + 1) && failed < most {
             let count =
                 passed.map_or((2 * failed).clamp(1, most), |passed| failed.midpoint(passed));
-            match self.sketch(plan, setting(count), &PointSetting::new(), 1.0)?.passes {
+            match self.sketch(setting(count), &PointSetting::new(), 1.0)?.passes {
                 Some(true) => passed = Some(count),
                 _ => failed = count,
             }
@@ -110,13 +105,14 @@ impl Series<'_> {
     /// Lists the points of a plan that varies the server. A search then gives each server one point.
     fn with_servers(&self, mut plan: SweepPlan) -> Result<SweepPlan> {
         if self.spec.searches_replicas {
-            return Ok(SweepPlan { settings: self.tried_replicas(&plan)?, ..plan });
+            return Ok(SweepPlan { settings: self.tried_replicas()?, ..plan });
         }
         let varied = Vec::from_iter(self.spec.varied());
         if varied.is_empty() {
             return Ok(plan);
         }
-        let servers = self.spec.changes();
+        let mut servers = self.spec.changes();
+        servers.retain(|changes| self.player.model.workable(changes).is_ok());
         if servers.len() * plan.settings.len() > MAX_POINTS {
             return Err("the lists make over 1,000 points; shorten them".into());
         }
@@ -150,11 +146,7 @@ impl Series<'_> {
                 question.answer_with_ranges()
             }?;
             let folder = keep(&setting, &run, &mut answer)?;
-            points.push(Point::new(
-                StartedPoint { folder, setting },
-                answer.analysis,
-                plan.attainment,
-            ));
+            points.push(Point::new(StartedPoint { folder, setting }, answer.analysis));
         }
         let mut sweep = Sweep::new(&plan, points);
         plan.prediction = Some(self.of_whole(&plan, &sweep)?);

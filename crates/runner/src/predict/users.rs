@@ -1,12 +1,13 @@
 //! Sends a workload to the simulated engine on a virtual clock, and records it as a client would.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use tokentime_engine::{Paced, Pacer};
 use tokentime_model::{Client, Next, Peak, play};
 use tokentime_record::{
-    CountSource, Detail, Ending, Entry, Request, Run, RunTime, SessionKind, Status,
+    CountSource, Detail, Ending, Entry, ErrorKind, Failure, Load, Nanos, Request, Run, RunTime,
+    SessionKind, Status, Workload,
 };
 use tokentime_sim::{Config, Context, Job, Token};
 use tokentime_workload::{Ended, Prompt, Reply, Session};
@@ -18,6 +19,9 @@ use crate::setup::for_model::ModelSetup;
 const MAX_TOKENS: u64 = 150_000_000;
 const MAX_REQUESTS: usize = 1_000_000;
 const TOO_LARGE: &str = "this load is over a prediction's limit of a million requests and 150 million output tokens; predict a shorter part of it";
+
+/// A refusal takes some time, or a closed loop would never get on.
+const REFUSAL_TIME: Nanos = Nanos::from_millis(1);
 
 /// A request that is to be sent, with as much of its record as is known.
 type Turn = (Prompt, Request);
@@ -40,7 +44,14 @@ struct Users {
     caches: bool,
     is_sticky: bool,
     keeps_gaps: bool,
+    /// The server refuses a longer request: its context, or its whole KV cache.
+    most_tokens: u64,
+    timeout: Nanos,
     requests: Vec<Request>,
+    /// Every request before this one has ended.
+    oldest: usize,
+    /// When each refusal will come, and of which request.
+    refusals: VecDeque<(RunTime, u64)>,
     started_sessions: u64,
     tokens: u64,
     sessions: HashMap<u64, OpenSession>,
@@ -60,6 +71,10 @@ pub(super) fn record(
     keeps_gaps: bool,
 ) -> Result<(Run, Peak)> {
     let ModelSetup { manifest, phase, template_tokens, system_tokens } = setup;
+    if window.is_none() && is_too_large(&manifest.workload) {
+        return Err(TOO_LARGE.into());
+    }
+    let context = manifest.server.engine.max_sequence_length.map(u64::from);
     let mut users = Users {
         pacer: Pacer::on_virtual_clock(phase),
         template_tokens,
@@ -71,7 +86,11 @@ pub(super) fn record(
         caches: config.prefix_cache,
         is_sticky: manifest.workload.session_header.is_some(),
         keeps_gaps,
+        most_tokens: context.into_iter().chain(config.kv_tokens).min().unwrap_or(u64::MAX),
+        timeout: manifest.workload.timeout,
         requests: Vec::new(),
+        oldest: 0,
+        refusals: VecDeque::new(),
         started_sessions: 0,
         tokens: 0,
         sessions: HashMap::new(),
@@ -92,6 +111,23 @@ pub(super) fn record(
     let end = Entry::End { at, ending: Ending::Done, error: None };
     let log = users.pacer.finish().chain(window).chain([end]).collect();
     Ok((Run::new(manifest, log, users.requests), peak))
+}
+
+/// As far as that is known before the load is played.
+fn is_too_large(workload: &Workload) -> bool {
+    let started = match (workload.load, workload.bound.duration) {
+        (_, None) => workload.bound.requests.unwrap_or(0) as f64,
+        (Load::Open { rate, cap: None, .. }, Some(duration)) if workload.ramp.is_none() => {
+            (rate * duration.secs()).min(workload.bound.requests.unwrap_or(u64::MAX) as f64)
+        }
+        _ => 0.0,
+    };
+    let whole = workload
+        .conversations
+        .filter(|each| each.kind == SessionKind::Chat && workload.prompts.dataset_format.is_none());
+    let requests = started * f64::from(whole.map_or(1, |each| each.turns));
+    let reply = workload.prompts.output_tokens.as_ref().map_or(1.0, |lengths| lengths.mean());
+    requests > MAX_REQUESTS as f64 || requests * reply > MAX_TOKENS as f64
 }
 
 impl Users {
@@ -128,6 +164,10 @@ impl Users {
             prompt_hash: None,
             ..request
         });
+        if u64::from(input_tokens) + u64::from(output_tokens) > self.most_tokens {
+            self.refusals.push_back((now + REFUSAL_TIME, id));
+            return Next::Wait(Some(now));
+        }
         Next::Send(Job {
             id,
             arrived: now,
@@ -161,7 +201,7 @@ impl Users {
             request.conversation = Some(self.started_sessions);
             self.sessions.insert(
                 self.started_sessions,
-                OpenSession { session: *session, open_turns: 1, common_tokens },
+                OpenSession { session: session.without_text(), open_turns: 1, common_tokens },
             );
             self.started_sessions += 1;
         }
@@ -191,6 +231,46 @@ impl Users {
         Ok(())
     }
 
+    /// A session does not go on after a turn that failed.
+    fn end_in_failure(&mut self, id: u64, at: RunTime, failure: Failure) {
+        let failed = &mut self.requests[id as usize];
+        if failed.status != Status::Unfinished {
+            return;
+        }
+        (failed.status, failed.error, failed.end) = (Status::Failed, Some(failure), at);
+        self.ended_in_window += u64::from(Some(id) < self.window_end);
+        match failed.conversation {
+            Some(number) => self.leave(number, at),
+            None => self.pacer.release(at),
+        }
+    }
+
+    /// When the oldest request in flight will time out.
+    fn deadline(&mut self) -> Option<RunTime> {
+        while self.requests.get(self.oldest)?.status != Status::Unfinished {
+            self.oldest += 1;
+        }
+        Some(self.requests[self.oldest].sent? + self.timeout)
+    }
+
+    fn fail_what_is_due(&mut self, now: RunTime) -> Option<Next> {
+        while let Some((at, id)) = self.refusals.pop_front_if(|(at, _)| *at <= now) {
+            let message = format!(
+                "the request is longer than the {} tokens that the server can hold",
+                self.most_tokens
+            );
+            self.end_in_failure(
+                id,
+                at,
+                Failure { http_status: Some(400), ..Failure::new(ErrorKind::Status, message) },
+            );
+        }
+        let at = self.deadline().filter(|&at| at <= now)?;
+        let message = format!("the reply did not end within the timeout of {}", self.timeout);
+        self.end_in_failure(self.oldest as u64, at, Failure::new(ErrorKind::Timeout, message));
+        Some(Next::TimeOut(self.oldest as u64))
+    }
+
     /// A session keeps its slot until none of its turns is left.
     fn leave(&mut self, number: u64, at: RunTime) {
         let Some(open) = self.sessions.get_mut(&number) else { return };
@@ -204,6 +284,9 @@ impl Users {
 
 impl Client for Users {
     fn next(&mut self, now: RunTime) -> Next {
+        if let Some(timed_out) = self.fail_what_is_due(now) {
+            return timed_out;
+        }
         if Some(self.ended_in_window) == self.window_end || self.error.is_some() {
             return Next::Over;
         }
@@ -216,9 +299,13 @@ impl Client for Users {
             self.leave(number, at);
         }
         let next_turn = self.pausing.first_key_value().map(|(&(at, ..), _)| at);
+        let next_failure =
+            self.deadline().into_iter().chain(self.refusals.front().map(|next| next.0));
         match self.pacer.next(now) {
             Ok(Paced::Send(turn)) => self.start(*turn, now),
-            Ok(Paced::Wait(until)) => Next::Wait(until.into_iter().chain(next_turn).min()),
+            Ok(Paced::Wait(until)) => {
+                Next::Wait(until.into_iter().chain(next_turn).chain(next_failure).min())
+            }
             Ok(Paced::Over) => Next::Over,
             Err(error) => self.fail(error.to_string()),
         }

@@ -1,6 +1,7 @@
 //! Measures a predicted load on the real server.
 
 use tokentime_analysis::{Metric, Summary, analyse};
+use tokentime_model::differing_limit;
 use tokentime_record::{Checked, Nanos, Run, Verified};
 
 use super::question::{Player, is_steady};
@@ -35,6 +36,14 @@ pub(super) fn verify(
     let folder = spec.folder();
     let outcome = crate::measure(&spec, &folder, frontend)?;
     let measured = analyse(&Run::open(&folder)?)?.summary;
+    let differing =
+        differing_limit(&answer.run.manifest.server.engine, &measured.run.server.engine);
+    if let Some((name, [supposed, stated])) = differing {
+        return Err(format!(
+            "the prediction is for a {name} of {supposed}, and this server states {stated}; restart it with that setting, or add ‹set={name}={stated}›. The measured run is in {}",
+            folder.display()
+        ).into());
+    }
     let ranges = answer.prediction().ranges;
     let checked = |metric: Metric| {
         let name = metric.to_string();

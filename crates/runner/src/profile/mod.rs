@@ -5,11 +5,11 @@ mod spec;
 use std::path::Path;
 use std::time::Instant;
 
-use tokentime_analysis::{Analysis, analyse};
+use tokentime_analysis::{Analysis, Summary, analyse};
 use tokentime_model::{Check, Model, Probe, Prober, Source, fit};
-use tokentime_record::{Bound, Load, Nanos, Run, RunWriter};
+use tokentime_record::{Bound, ErrorKind, Load, Manifest, Nanos, Run, RunWriter};
 
-use crate::run::{RunOptions, measure_with};
+use crate::run::{RunOptions, Series, measure_with};
 use crate::{Event, Frontend, Outcome, Result, RunSpec};
 pub use spec::{ProfileOptions, ProfileSpec};
 
@@ -24,9 +24,10 @@ struct Profile<'a> {
     began: Instant,
     seed: u64,
     runs: u64,
+    first: Option<Manifest>,
 }
 
-/// Stores the runs and the model in `folder`. There is a model only if the outcome is `Done`.
+/// Stores the runs and the model in `folder`. A model that failed its check is stored too.
 pub fn measure(spec: &ProfileSpec, folder: &Path, frontend: &mut dyn Frontend) -> Result<Outcome> {
     RunWriter::check_unused(folder)?;
     frontend.notify(Event::ProfileStarts(spec.caps()));
@@ -36,6 +37,7 @@ pub fn measure(spec: &ProfileSpec, folder: &Path, frontend: &mut dyn Frontend) -
         began: Instant::now(),
         seed: spec.run.load.seed_or_fresh(),
         runs: 0,
+        first: None,
     };
     let mut prober = Prober::new(spec.caps());
     let (mut sources, mut unusable) = (Vec::new(), None);
@@ -44,6 +46,9 @@ pub fn measure(spec: &ProfileSpec, folder: &Path, frontend: &mut dyn Frontend) -
             break;
         };
         match outcome {
+            Outcome::Done | Outcome::GaveUp(_) if profile.runs > 1 && broke_down(&run.summary) => {
+                return Ok(went_down(&probe));
+            }
             Outcome::Done => {}
             // A later load that the server refuses, such as a long prompt, only ends its ladder.
             Outcome::GaveUp(_) if profile.runs > 1 => {}
@@ -62,17 +67,38 @@ pub fn measure(spec: &ProfileSpec, folder: &Path, frontend: &mut dyn Frontend) -
     };
     if let Some(probe) = prober.check(&model) {
         match profile.measure(&probe, 0.0, frontend)? {
+            Some((Outcome::Done | Outcome::GaveUp(_), run)) if broke_down(&run.summary) => {
+                return Ok(went_down(&probe));
+            }
+            // The requests that are left of a load that failed in part would flatter the model.
+            Some((Outcome::Done | Outcome::GaveUp(_), run)) if run.summary.requests.failed > 0 => {
+                return Ok(Outcome::GaveUp(format!(
+                    "the server failed {} requests of a load that the model says it can take, so the model does not describe it; measure the loads that you need with `tokentime sweep`",
+                    run.summary.requests.failed
+                )));
+            }
             Some((Outcome::Done, run)) => {
                 model.check = Source::of(&run).ok().and_then(|source| Check::of(&model, &source))
             }
-            Some((Outcome::GaveUp(_), _)) | None => {}
+            None => {}
             Some((outcome, _)) => return Ok(outcome),
         }
     }
     let file = folder.join(Model::FILE);
     std::fs::write(&file, serde_json::to_string_pretty(&model)? + "\n")
         .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-    Ok(Outcome::Done)
+    Ok(model.refusal().map_or(Outcome::Done, Outcome::GaveUp))
+}
+
+fn broke_down(load: &Summary) -> bool {
+    load.had_outage() || load.errors.iter().any(|group| group.kind == ErrorKind::Truncated)
+}
+
+fn went_down(probe: &Probe) -> Outcome {
+    Outcome::GaveUp(format!(
+        "the server went down or cut its replies in the load `{}`; look at its log, and profile it again. If that load was too much for it, lower ‹max_concurrency›",
+        probe.name
+    ))
 }
 
 impl Profile<'_> {
@@ -96,11 +122,15 @@ impl Profile<'_> {
         self.runs += 1;
         frontend.notify(Event::ProbeStarts(probe));
         let path = self.folder.join(format!("{:02}-{}", self.runs, probe.name));
-        let outcome = measure_with(&run, &path, RunOptions::default(), frontend)?;
+        let options =
+            RunOptions { series: Series::after(self.first.as_ref()), ..RunOptions::default() };
+        let outcome = measure_with(&run, &path, options, frontend)?;
         if let Outcome::Broken(error) = outcome {
             return Err(error);
         }
-        Ok(Some((outcome, analyse(&Run::open(&path)?)?)))
+        let run = Run::open(&path)?;
+        self.first.get_or_insert_with(|| run.manifest.clone());
+        Ok(Some((outcome, analyse(&run)?)))
     }
 }
 

@@ -6,6 +6,7 @@ use tokentime_model::Caps;
 use tokentime_record::Nanos;
 
 use crate::settings::{Setting, Settings, Values, positive_time, whole};
+use crate::setup::may_be_billed;
 use crate::spec::{EngineSpec, Labels, RequestSpec, WatchSpec};
 use crate::{Result, RunSpec};
 
@@ -15,6 +16,8 @@ const MIN_DURATION: Nanos = Nanos::from_secs(5);
 const MAX_CONCURRENCY: u32 = 320;
 /// The first load alone needs nearly this many.
 const MIN_TOKENS: u64 = 2000;
+/// A dollar or a few at the prices of hosted models.
+const BILLED_TOKENS: u64 = 200_000;
 /// The profile chooses the rest of a run's settings itself.
 const OF_RUNS: [&str; 7] = ["url", "model", "api", "out", "timeout", "seed", "tokenizer"];
 
@@ -24,7 +27,7 @@ crate::settings! {
         duration: Option<Nanos> = positive_time().default(DURATION);
         /// Never have more than N requests in flight
         max_concurrency: Option<u32> = whole("N", 1..=65_536).default(MAX_CONCURRENCY);
-        /// Use at most N tokens in all, of prompts and replies [default: no cap]
+        /// Use at most N tokens in all, of prompts and replies [default: 200,000 for a server elsewhere that takes a key]
         max_tokens: Option<u64> = whole("N", MIN_TOKENS..=u64::MAX);
     }
 }
@@ -98,7 +101,7 @@ impl ProfileSpec {
         Caps {
             duration: self.options.duration.unwrap_or(usual),
             concurrency: self.options.max_concurrency.unwrap_or(MAX_CONCURRENCY),
-            tokens: self.options.max_tokens,
+            tokens: self.options.max_tokens.or(may_be_billed(&self.run).then_some(BILLED_TOKENS)),
         }
     }
 }

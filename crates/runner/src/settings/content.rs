@@ -45,9 +45,14 @@ impl Content {
         }
     }
 
-    /// Whether `redact` would hide a part of a value that is sent to the server.
-    pub(crate) fn holds_secret(self, text: &str) -> bool {
-        self != Self::Url && self.redact(text).contains(HIDDEN)
+    /// Whether the value names a server or a file, or is a key. Only the user may give such a value.
+    pub(crate) fn grants_access(self, text: &str) -> bool {
+        match self {
+            Self::Url | Self::Header | Self::Output => true,
+            Self::Secret => !text.is_empty(),
+            Self::Json | Self::TextOrFile | Self::Input(_) => self.file(text).is_some(),
+            Self::Parsed | Self::Public => false,
+        }
     }
 
     /// Like `redact`, and also hides `keys` wherever the user may have pasted one.

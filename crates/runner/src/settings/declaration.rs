@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use tokentime_record::Nanos;
 
-use super::{Arity, Content, Setting, ValueTest, Values, parse};
+use super::{Arity, Content, Setting, Values, parse};
 use crate::Result;
 
 type Parsed<T> = std::result::Result<T, String>;
@@ -202,11 +202,11 @@ impl<T> Declaration<T> {
     }
 
     pub fn conflicts(self, names: &'static [&'static str]) -> Self {
-        self.with(|own| own.conflicts = names)
+        self.with(|own| own.conflicts = names.into())
     }
 
-    pub fn conflicts_if(self, names: &'static [&'static str], does: ValueTest) -> Self {
-        self.with(|own| own.may_conflict = Some((names, does)))
+    pub fn lowers_safety(self) -> Self {
+        self.with(|own| own.lowers_safety = true)
     }
 
     pub fn requires(self, name: &'static str) -> Self {

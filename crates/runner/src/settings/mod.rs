@@ -10,7 +10,7 @@ pub mod parse;
 mod relations;
 mod values;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 pub use content::Content;
 pub use declaration::*;
@@ -39,24 +39,22 @@ pub struct Setting {
     pub is_positional: bool,
     /// Its value may start with a minus sign.
     pub allows_minus: bool,
-    pub conflicts: &'static [&'static str],
-    /// The settings that only some of its values cannot be used with, and the test for those.
-    pub may_conflict: Option<(&'static [&'static str], ValueTest)>,
+    pub conflicts: Vec<&'static str>,
     /// It needs one of these.
     pub requires: Vec<&'static str>,
     /// It means nothing for an engine in this process.
     pub needs_server: bool,
+    /// It is a switch that only the user may turn on, and not someone else's run.
+    pub lowers_safety: bool,
     /// It is about one run in one process, so a sweep and an `ab` do not take it.
     pub is_for_single_runs: bool,
-    /// A repeat of a stored run goes without it.
+    /// It is not stored, so a repeat goes without it.
     pub is_not_repeated: bool,
     /// A suggested run goes without it, since that is a new run with fresh prompts.
     pub is_not_suggested: bool,
     /// A sweep takes a list of its values. Among several lists, the highest rank varies fastest.
     pub sweep_rank: Option<u8>,
 }
-
-type ValueTest = fn(&OsStr) -> bool;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Arity {

@@ -5,7 +5,7 @@ use crate::Result;
 
 pub fn check_relations(table: &[Setting], values: &Values) -> Result<()> {
     for setting @ Setting { name, requires, .. } in given(table, values) {
-        if let Some((other, _)) = values.iter().find(|(other, _)| excludes(setting, values, other))
+        if let Some((other, _)) = values.iter().find(|(other, _)| setting.conflicts.contains(other))
         {
             return Err(format!("‹{name}› cannot be used with ‹{other}›; leave one out").into());
         }
@@ -20,12 +20,11 @@ pub fn check_relations(table: &[Setting], values: &Values) -> Result<()> {
 
 /// Removes from `old` what cannot be used with `new`, and then what needed the removed settings.
 pub fn remove_displaced(table: &[Setting], old: &mut Values, new: &Values) {
-    let rules_out = |values: &Values, one: &str, other: &str| {
-        find(table, one).is_some_and(|own| excludes(own, values, other))
-    };
+    let rules_out =
+        |one: &str, other: &str| find(table, one).is_some_and(|own| own.conflicts.contains(&other));
     let before = old.clone();
     old.retain(|name| {
-        !new.iter().any(|(other, _)| rules_out(&before, name, other) || rules_out(new, other, name))
+        !new.iter().any(|(other, _)| rules_out(name, other) || rules_out(other, name))
     });
     let orphans: Vec<&str> = given(table, old)
         .filter(|setting| {
@@ -40,15 +39,6 @@ pub fn remove_displaced(table: &[Setting], old: &mut Values, new: &Values) {
 pub fn remove_unmet(table: &[Setting], values: &mut Values) {
     let before = values.clone();
     values.retain(|name| find(table, name).is_none_or(|setting| is_met(setting, &before)));
-}
-
-/// Whether `setting`, with the value that it has among `values`, cannot be used with `other`.
-fn excludes(setting: &Setting, values: &Values, other: &str) -> bool {
-    let texts = || values.get(setting.name).into_iter().flatten();
-    setting.conflicts.contains(&other)
-        || setting
-            .may_conflict
-            .is_some_and(|(names, does)| names.contains(&other) && texts().any(|text| does(text)))
 }
 
 fn is_met(setting: &Setting, values: &Values) -> bool {

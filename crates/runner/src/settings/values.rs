@@ -1,6 +1,10 @@
 //! Settings as a front end has them: names, with values that are still text.
 
 use std::ffi::OsString;
+use std::path::Path;
+
+use super::Setting;
+use crate::secrecy::content_of;
 
 /// In the order in which they were given. A switch that is on has no values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +49,18 @@ impl Values {
             let is_switch = texts.is_empty();
             *texts = texts.drain(..).filter_map(|text| change(name, text)).collect();
             is_switch || !texts.is_empty()
+        });
+    }
+
+    /// A file that lies in `folder` is the one that a relative path means.
+    pub fn find_files_in(&mut self, folder: &Path, table: &[Setting]) {
+        self.edit(|name, text| {
+            let content = content_of(table, name);
+            Some(
+                text.to_str()
+                    .and_then(|text| content.in_folder(text, folder))
+                    .map_or(text, Into::into),
+            )
         });
     }
 

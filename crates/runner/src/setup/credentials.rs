@@ -3,18 +3,11 @@
 use tokentime_engine::Address;
 use tokentime_record::Api;
 
-use crate::Result;
+use super::providers::*;
+use crate::secrecy::is_secret;
 use crate::spec::RequestSpec;
+use crate::{Result, RunSpec};
 
-const OPENAI_KEY: &str = "OPENAI_API_KEY";
-const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
-const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
-const FOUNDRY_KEY: &str = "ANTHROPIC_FOUNDRY_API_KEY";
-const AZURE_KEY: &str = "AZURE_OPENAI_API_KEY";
-const AZURE_TOKEN: &str = "AZURE_OPENAI_AD_TOKEN";
-/// Every variable that a key is read from.
-pub(crate) const KEY_VARIABLES: [&str; 6] =
-    [OPENAI_KEY, ANTHROPIC_KEY, ANTHROPIC_TOKEN, FOUNDRY_KEY, AZURE_KEY, AZURE_TOKEN];
 const KEY_SETTING: &str = "‹api_key›";
 
 /// How every JSON web token starts. Azure takes one of Entra ID's as a bearer token only.
@@ -35,7 +28,7 @@ struct Service {
 }
 
 impl Service {
-    /// Where its key may be, in order. OpenAI's comes last, since people keep any server's key there.
+    /// Where its key may be, in order. OpenAI's comes last, since people keep a local server's key there.
     fn variables(self) -> &'static [&'static str] {
         match (self.is_azure, self.is_anthropic) {
             (true, true) => &[FOUNDRY_KEY, AZURE_KEY, AZURE_TOKEN, OPENAI_KEY],
@@ -88,11 +81,14 @@ impl Credentials {
         let is_given = |name: &str| given.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
         let has_own_key = is_given("authorization") || service.key_headers().any(is_given);
         let variables = service.variables();
+        let is_set = |name: &&&str| read(name).as_deref().and_then(trimmed).is_some();
+        let set = || [&OWN_KEY].into_iter().chain(variables).filter(is_set).copied();
+        let may_go = |name: &&str| may_go_to(name, address, &read);
         let key = match given_key {
             _ if is_given("authorization") => None,
             Some(key) => trimmed(key).map(|key| (KEY_SETTING, key)),
             None if has_own_key => None,
-            None => variables.iter().find_map(|&name| Some((name, trimmed(&read(name)?)?))),
+            None => set().find(may_go).and_then(|name| Some((name, trimmed(&read(name)?)?))),
         };
         let mut added = key.as_ref().map_or(Vec::new(), |(from, key)| service.headers(from, key));
         if api == Api::Anthropic {
@@ -101,16 +97,36 @@ impl Credentials {
         added.retain(|(name, _)| !is_given(name));
         let source = key.map(|(source, _)| source).or(has_own_key.then_some("‹header›"));
         let added = added.into_iter().map(|(name, value)| (name.into(), value));
+        let withheld = set().find(|name| !may_go(name)).filter(|_| given_key.is_none());
+        let variable = variables.iter().copied().find(may_go).unwrap_or(OWN_KEY);
         Self {
             headers: given.into_iter().chain(added).collect(),
-            advice: advice(source, variables[0]),
+            advice: advice(source, withheld, variable),
         }
     }
 }
 
-fn advice(source: Option<&str>, variable: &str) -> String {
+/// Whether a server on another machine gets a key, and so may charge for what is sent.
+pub(crate) fn may_be_billed(spec: &RunSpec) -> bool {
+    let addresses = spec.url.iter().flat_map(|url| url.parse::<Address>());
+    addresses.filter(|address| !address.is_loopback()).any(|address| {
+        let chosen =
+            Credentials::choose(&spec.request, spec.named_api().unwrap_or_default(), &address);
+        let has_key = chosen.is_ok_and(|own| own.headers.iter().any(|(name, _)| is_secret(name)));
+        has_key || address.secrets().next().is_some()
+    })
+}
+
+/// `source` gave the key that was sent. `variable` is one whose key this server would get.
+fn advice(source: Option<&str>, withheld: Option<&str>, variable: &str) -> String {
     let remedy = format!("set {variable}, or {KEY_SETTING}, to a key that it accepts");
     match source {
+        None if let Some((key, Some(provider))) = withheld.map(|key| (key, Provider::of(key))) => {
+            format!(
+                "{key} was not sent, since it goes only to {} over HTTPS, to this machine, and to the host in {}; {remedy}",
+                provider.name, provider.base_url_variable
+            )
+        }
         None => remedy,
         Some(setting) if !KEY_VARIABLES.contains(&setting) => {
             format!("the key came from {setting}; correct it, or leave it out and set {variable}")
@@ -135,10 +151,13 @@ mod tests {
 
     const AZURE: &str = "https://r.openai.azure.com";
 
-    /// Each variable in `set` holds its own name.
+    /// Each key in `set` is its own name, and each base URL is `https://gateway`.
     fn sent(url: &str, api: Api, set: &[&str], flag: Option<&str>, header: Option<&str>) -> String {
         let given = Vec::from_iter(header.map(|header| parse_header(header).unwrap()));
-        let read = |name: &str| set.contains(&name).then(|| name.into());
+        let read = |name: &str| {
+            let value = if name.ends_with("URL") { "https://gateway/v1" } else { name };
+            set.contains(&name).then(|| value.into())
+        };
         let headers = Credentials::new(given, flag, api, &url.parse().unwrap(), read).headers;
         let keys = headers.iter().filter(|(name, _)| name != "anthropic-version");
         Vec::from_iter(keys.map(|(name, value)| format!("{name}: {value}"))).join(", ")
@@ -150,19 +169,29 @@ mod tests {
         let openai = "Authorization: Bearer OPENAI_API_KEY";
         let anthropic = "Authorization: Bearer ANTHROPIC_API_KEY, x-api-key: ANTHROPIC_API_KEY";
         let azure = "api-key: AZURE_OPENAI_API_KEY";
-        let cases: [(&str, Api, &[&str], &str); 13] = [
-            ("h", Api::Chat, &all, openai),
-            ("h", Api::Chat, &all[1..], ""),
-            ("https://api.groq.com/openai/v1", Api::Chat, &all[1..], ""),
-            ("https://r.openai.azure.com.other.test", Api::Chat, &all[1..], ""),
-            ("h", Api::Anthropic, &all, anthropic),
+        let local = "localhost";
+        let cases: [(&str, Api, &[&str], &str); 22] = [
+            (local, Api::Chat, &all, openai),
+            (local, Api::Chat, &all[1..], ""),
+            ("https://api.openai.com", Api::Chat, &all, openai),
+            ("https://eu.api.openai.com", Api::Chat, &all, openai),
+            ("http://api.openai.com", Api::Chat, &all, ""),
+            ("https://xapi.openai.com", Api::Chat, &all, ""),
+            ("https://api.groq.com/openai/v1", Api::Chat, &all, ""),
+            ("https://r.openai.azure.com.other.test", Api::Chat, &all, ""),
+            ("https://h", Api::Anthropic, &all, ""),
+            ("https://h/openai/deployments/d?api-version=1", Api::Chat, &all, ""),
+            ("h", Api::Chat, &[OWN_KEY, OPENAI_KEY], "Authorization: Bearer TOKENTIME_API_KEY"),
+            ("https://gateway:1", Api::Chat, &[OPENAI_KEY, "OPENAI_BASE_URL"], openai),
+            ("http://gateway", Api::Chat, &[OPENAI_KEY, "OPENAI_BASE_URL"], ""),
+            ("https://gateway", Api::Anthropic, &[ANTHROPIC_KEY, "OPENAI_BASE_URL"], ""),
+            ("https://gateway", Api::Anthropic, &[ANTHROPIC_KEY, "ANTHROPIC_BASE_URL"], anthropic),
             ("https://api.anthropic.com/v1", Api::Chat, &all, anthropic),
-            ("h", Api::Anthropic, &all[2..], "Authorization: Bearer ANTHROPIC_AUTH_TOKEN"),
-            ("h", Api::Anthropic, &[OPENAI_KEY], &format!("{openai}, x-api-key: OPENAI_API_KEY")),
+            (local, Api::Anthropic, &all[2..], "Authorization: Bearer ANTHROPIC_AUTH_TOKEN"),
+            (local, Api::Anthropic, &[OPENAI_KEY], &format!("{openai}, x-api-key: OPENAI_API_KEY")),
             (AZURE, Api::Chat, &all, azure),
-            ("h/openai/deployments/d", Api::Chat, &all, azure),
             (AZURE, Api::Chat, &[AZURE_TOKEN], "Authorization: Bearer AZURE_OPENAI_AD_TOKEN"),
-            (AZURE, Api::Chat, &[OPENAI_KEY], &format!("{openai}, api-key: OPENAI_API_KEY")),
+            (AZURE, Api::Chat, &[OPENAI_KEY], ""),
             (AZURE, Api::Anthropic, &[ANTHROPIC_KEY], ""),
         ];
         for (url, api, set, want) in cases {
@@ -179,7 +208,12 @@ mod tests {
             (AZURE, None, Some("API-Key: k"), "API-Key: k"),
             (AZURE, Some("k"), Some("Authorization: Basic b"), "Authorization: Basic b"),
             // A gateway's own key, beside the server's.
-            ("h", None, Some("x-api-key: g"), "x-api-key: g, Authorization: Bearer OPENAI_API_KEY"),
+            (
+                "localhost",
+                None,
+                Some("x-api-key: g"),
+                "x-api-key: g, Authorization: Bearer OPENAI_API_KEY",
+            ),
         ] {
             assert_eq!(sent(url, Api::Chat, &[OPENAI_KEY, AZURE_KEY], flag, header), want);
         }

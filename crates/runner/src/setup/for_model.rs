@@ -28,6 +28,12 @@ impl ModelSetup {
         model: &Model,
     ) -> Result<Self> {
         let workload = workload::resolve(spec, None, workload::DEFAULT_DURATION, &sources)?;
+        if matches!(
+            workload.api,
+            Api::Embeddings | Api::ChatEmbeddings | Api::Rerank | Api::Transcription
+        ) {
+            return Err(lacks(&format!("requests of the {} API", workload.api)));
+        }
         let mut manifest = super::manifest(spec, &workload, seed, Clock::start());
         (manifest.client, manifest.server) = (Client::here(), model.described_server());
         let system_tokens = sources.system_tokens;
@@ -43,6 +49,9 @@ impl ModelSetup {
             .then(|| Arc::new(OnceLock::from(i64::from(template_tokens))));
         sources.is_for_model = true;
         let phase = prompts::phases(sources, spec, None, template, &mut manifest)?.pop();
+        if manifest.workload.prompts.has_media() {
+            return Err(lacks("images, video or sound"));
+        }
         // A model needs no warm-up.
         manifest.workload.warmup = Bound { requests: Some(0), duration: None };
         manifest.workload.warmup_wave = None;
@@ -53,4 +62,8 @@ impl ModelSetup {
             system_tokens,
         })
     }
+}
+
+fn lacks(what: &str) -> crate::Error {
+    format!("the model is of text generation, and cannot predict {what}; measure those with `tokentime run` or `tokentime sweep`").into()
 }

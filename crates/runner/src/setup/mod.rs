@@ -9,7 +9,9 @@ mod credentials;
 pub(crate) mod earlier;
 pub(crate) mod for_model;
 pub(crate) mod prompts;
+mod providers;
 mod ready;
+pub(crate) mod sameness;
 pub(crate) mod sessions;
 pub(crate) mod sources;
 mod target;
@@ -22,15 +24,16 @@ use std::sync::Arc;
 use tokentime_engine::{Address, Endpoint, Phase, Plan, Secrets, SessionHeader};
 use tokentime_net::Clock;
 use tokentime_record::{Failure, Manifest, Nanos, Server, TextHash, Workload};
-use tokentime_wire::{BodyTemplate, Field, Fields};
+use tokentime_wire::{BodyTemplate, Field, Fields, Provider};
 use tokentime_workload::agent_tools;
 
-use crate::settings::Settings;
 use crate::spec::LimitField;
-use crate::{Frontend, Result, RunSpec, secrecy};
+use crate::{Frontend, Result, RunSpec, secrecy, stored};
 pub(crate) use advice::Adviser;
 pub use body::read as read_extra_body;
-pub(crate) use credentials::KEY_VARIABLES;
+pub(crate) use credentials::may_be_billed;
+pub(crate) use providers::KEY_VARIABLES;
+pub use providers::key_variables;
 pub(crate) use ready::wait_for_servers;
 use sources::Sources;
 use target::Target;
@@ -78,7 +81,7 @@ impl Setup {
             measured.start_at = start_at;
         }
 
-        manifest.command = stored_command(spec, frontend);
+        manifest.spec = Some(stored::store_run(spec));
         make_storable(&mut manifest, spec, |note| frontend.spell(note));
         let obstacle = targets.iter().find_map(|target| target.obstacle.clone());
         Ok(Self { manifest, plan, phases, obstacle, adviser: Adviser::new(&targets), simulator })
@@ -113,19 +116,16 @@ fn addresses(spec: &RunSpec) -> Result<(Option<tokentime_sim::Server>, Vec<Addre
 /// As much of the manifest as the spec gives.
 pub(crate) fn manifest(spec: &RunSpec, workload: &Workload, seed: u64, clock: Clock) -> Manifest {
     Manifest {
-        directory: crate::repeat::working_directory(),
+        directory: stored::working_directory(),
         seed,
         workload: workload.clone(),
         labels: spec.labels.label.iter().cloned().collect(),
         slos: spec.objectives.slo.clone(),
+        attainment: spec.objectives.fail_under,
         price_per_hour: spec.objectives.price_per_hour,
         shard: spec.sharding.describe(),
         ..Manifest::starting_at(clock.started_at())
     }
-}
-
-pub(crate) fn stored_command(spec: &RunSpec, frontend: &dyn Frontend) -> Vec<String> {
-    frontend.write_command("run", &secrecy::redact_values(spec.values(), &secrecy::keys(spec)))
 }
 
 /// Hides the secrets, and spells the settings that the notes mention.
@@ -148,19 +148,22 @@ fn describe(targets: &[Target], manifest: &mut Manifest) {
     manifest.notes.extend(targets.iter().flat_map(Target::notes));
 }
 
-fn body(spec: &RunSpec, workload: &Workload, server: &Server) -> BodyTemplate {
+fn body(spec: &RunSpec, workload: &Workload, target: &Target, server: &Server) -> BodyTemplate {
     let mut fields =
         Fields::understood_by(server.software.as_ref(), server.simulated, workload.api);
     fields.set(Field::MaxTokens, spec.request.limit_field != Some(LimitField::MaxCompletionTokens));
     fields.set(Field::IgnoreEos, workload.ignore_eos);
     fields.set(Field::StreamOptions, true);
+    // Writing to that cache costs more, and only a later turn reads it.
+    fields.set(Field::CacheControl, workload.conversations.is_some());
     let body = BodyTemplate::new(
         workload.api,
         server.model.as_deref(),
         workload.stream,
         &workload.body,
         fields,
-    );
+    )
+    .for_provider(Provider::of(&target.route.address.host(), server.software.as_ref()));
     if spec.prompts.is_agent() { body.with_tools(&agent_tools()) } else { body }
 }
 
@@ -171,9 +174,9 @@ fn plan(
     targets: &[Target],
     sources: &Sources,
 ) -> Result<Plan> {
-    let lane = |route, server: Server| Endpoint {
+    let lane = |route: usize, server: Server| Endpoint {
         route,
-        body: body(spec, workload, &server),
+        body: body(spec, workload, &targets[route], &server),
         model: server.model,
     };
     let lanes = targets.iter().enumerate().flat_map(|(route, target)| {

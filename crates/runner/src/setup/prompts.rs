@@ -114,7 +114,7 @@ fn packaging(
     spec: &RunSpec,
     run: &mut Manifest,
 ) -> Result<impl Fn(PromptStream) -> PromptStream + use<>> {
-    let template = chat_template::choose(&spec.prompts, run)?;
+    let template = chat_template::choose(spec, run)?;
     let Workload { api, prompts, body, .. } = &run.workload;
     let query = body.get("query").and_then(|query| query.as_str()).filter(|_| *api == Api::Rerank);
     let query_tokens =

@@ -26,7 +26,7 @@ const BYTES_PER_WORD: u64 = 6;
 
 #[derive(Clone)]
 pub(crate) struct Sources {
-    pub(super) dataset: Option<Dataset>,
+    pub(crate) dataset: Option<Dataset>,
     /// A trace is either requests or sessions.
     pub(crate) trace: Option<Trace>,
     pub(super) sessions: Option<SessionTrace>,
@@ -202,6 +202,7 @@ fn open_dataset(
         replay,
         filters: prompts.filter.clone(),
         audio_length: prompts.audio_length,
+        media_folder: prompts.media_folder.clone(),
     };
     if path == Path::new(BUILTIN_DATASET) {
         return Ok(Dataset::builtin(selection));
@@ -217,10 +218,10 @@ pub(crate) fn has_times(path: &Path) -> bool {
 }
 
 fn open_lengths(path: &Path, spec: &RunSpec, notes: &mut Vec<String>) -> Result<Arc<[(u32, u32)]>> {
-    // The times are not used, so any unit will do.
+    // The times and the blocks are not used, so any unit and size will do.
     let time_unit = (!names_a_run(path)).then_some(TimeUnit::Milliseconds);
-    let options =
-        TraceOptions { filters: spec.prompts.filter.clone(), time_unit, ..TraceOptions::default() };
+    let (filters, block_size) = (spec.prompts.filter.clone(), time_unit.map(|_| 1));
+    let options = TraceOptions { filters, time_unit, block_size, ..TraceOptions::default() };
     let file = trace_file(path, notes)?;
     let TraceFile::Requests(trace) = TraceFile::open(&file, Default::default(), 1.0, &options)?
     else {

@@ -32,8 +32,7 @@ pub(crate) struct Target {
 impl Target {
     pub(super) fn reach(spec: &RunSpec, address: Address, workload: &Workload) -> Result<Self> {
         let body = &workload.body;
-        // The built-in simulator is in this process, where no proxy could find it.
-        let proxy = if spec.url.is_empty() { None } else { Proxy::from_environment(&address)? };
+        let proxy = Proxy::from_environment(&address)?;
         let Credentials { headers, advice: key_advice } =
             Credentials::choose(&spec.request, workload.api, &address)?;
         let named = if spec.model.is_empty() {

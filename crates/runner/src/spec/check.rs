@@ -4,7 +4,7 @@ use tokentime_engine::{Address, check_header};
 use tokentime_record::{Api, Load, SessionKind, Workload};
 use tokentime_wire::{Dialect, Takes};
 
-use super::{ArrivalKind, RunSpec};
+use super::{ArrivalKind, LoadSpec, RunSpec};
 use crate::Result;
 use crate::settings::{Settings, check_relations};
 
@@ -78,6 +78,9 @@ impl RunSpec {
 
 /// The checks that depend on the files and on the API that the URL names.
 pub(crate) fn check_workload(spec: &RunSpec, workload: &Workload) -> Result<()> {
+    if workload.replays_times() {
+        check_relations(&LoadSpec::with_timed_trace(RunSpec::table()), &spec.values())?;
+    }
     check_api(spec, workload)?;
     let prompts = &workload.prompts;
     if prompts.system_hash.is_some() && prompts.token_ids {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use tokentime_record::{Bound, Lengths, Nanos, RampCurve, TimeUnit};
 
 use crate::settings::{
-    Content, choice, number, parse, path, positive_time, share, switch, text, time, value, whole,
+    Content, Setting, Values, choice, number, parse, path, positive_time, remove_displaced, share,
+    switch, text, time, value, whole,
 };
 use crate::setup::sources::has_times;
 
@@ -64,7 +65,7 @@ crate::settings! {
         trace: Option<PathBuf> = path("PATH", Content::Input(&[])).conflicts(&[
             "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
             "turns", "include_template", "include_start_token", "lengths_from",
-        ]).conflicts_if(&["rate", "ramp"], |path| has_times(path.as_ref()));
+        ]);
         /// Replay it this many times as fast [default: 1]
         trace_speed: Option<f64> = number("X", 1e-6, 1e9).requires("trace").swept(4);
         /// Replay only this part of it, such as 10m..20m
@@ -127,9 +128,26 @@ impl LoadSpec {
         self.trace.as_deref().is_some_and(has_times)
     }
 
+    /// The table of settings, as it is when the trace has arrival times.
+    pub(crate) fn with_timed_trace(table: &[Setting]) -> Vec<Setting> {
+        let mut table = table.to_vec();
+        for setting in table.iter_mut().filter(|setting| ["rate", "ramp"].contains(&setting.name)) {
+            setting.conflicts.push("trace");
+        }
+        table
+    }
+
     /// A fresh seed is short enough to type again.
     pub(crate) fn seed_or_fresh(&self) -> u64 {
         self.seed.unwrap_or_else(|| rand::random::<u32>().into())
+    }
+}
+
+/// Like `remove_displaced`, for the conflicts that only a trace's file shows. It opens that file.
+pub fn remove_displaced_by_trace(table: &[Setting], old: &mut Values, new: &Values) {
+    let trace = new.get("trace").or(old.get("trace")).and_then(<[_]>::last);
+    if trace.is_some_and(|path| has_times(path.as_ref())) {
+        remove_displaced(&LoadSpec::with_timed_trace(table), old, new);
     }
 }
 

@@ -16,12 +16,11 @@ use tokentime_engine::Address;
 use tokentime_record::Api;
 use tokentime_wire::APIS;
 
-use crate::secrecy::content_of;
-use crate::settings::{Content, Settings, choice, path, switch, text};
+use crate::settings::{Content, choice, path, switch, text};
 pub(crate) use check::check_workload;
 pub use engine::EngineSpec;
 pub use labels::{Labels, parse_label};
-pub use load::{ArrivalKind, LoadSpec};
+pub use load::{ArrivalKind, LoadSpec, remove_displaced_by_trace};
 pub use objectives::{Objectives, parse_slo};
 pub use prompts::{AUTO_TEMPLATE, BUILTIN_DATASET, Preset, PromptSpec};
 pub use request::{LimitField, RequestSpec, WatchSpec};
@@ -58,19 +57,6 @@ crate::settings! {
 }
 
 impl RunSpec {
-    /// The files that the run may read.
-    pub fn inputs(&self) -> Vec<PathBuf> {
-        let mut files = Vec::from_iter(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from));
-        for (name, texts) in self.values().iter() {
-            let content = content_of(Self::table(), name);
-            files.extend(texts.iter().filter_map(|text| match text.to_str() {
-                Some(text) => content.file(text).map(PathBuf::from),
-                None => matches!(content, Content::Input(_)).then(|| text.into()),
-            }));
-        }
-        files
-    }
-
     /// The API that `api` or the first URL names.
     pub(crate) fn named_api(&self) -> Option<Api> {
         self.api.or_else(|| self.url.first()?.parse::<Address>().ok()?.named_api())

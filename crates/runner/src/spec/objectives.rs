@@ -11,7 +11,7 @@ crate::settings! {
         /// A limit for each request, counted from when it was due, such as ttft=200ms; repeatable.
         /// Names: ttft, first_answer, e2e, tpot, itl (the longest gap). Or a limit on a statistic, as in ttft:p99=1.5s or tpot:mean=60ms
         slo: Vec<Slo> = value("NAME=TIME", parse_slo, Slo::to_string).comma_separated();
-        /// Exit with 1 unless this share of requests, such as 99%, meets every ‹slo›
+        /// Exit with 1 unless this share of requests, such as 99%, meets every ‹slo›, and the server keeps up
         fail_under: Option<f64> = share();
         /// What the deployment costs, to get the cost of a million tokens
         price_per_hour: Option<f64> = number("PRICE", 0.0, 1e12);
@@ -24,6 +24,7 @@ impl Objectives {
         if !self.slo.is_empty() {
             run.slos = self.slo.clone();
         }
+        run.attainment = self.fail_under.or(run.attainment);
         run.price_per_hour = self.price_per_hour.or(run.price_per_hour);
         self.check(&run.slos)
     }
@@ -35,27 +36,10 @@ impl Objectives {
         Ok(())
     }
 
-    /// Why the gate failed, if it did.
+    /// Why the gate failed, if there is one and it did.
     pub fn failure(&self, summary: &Summary) -> Option<String> {
-        let least = self.fail_under?;
-        let Some(result) = summary.slo.as_ref().filter(|result| result.is_measured()) else {
-            return Some("this run did not measure what the SLOs limit".into());
-        };
-        if let Some(missed) = result.missed_statistics().next() {
-            return Some(format!("the SLO {} was missed", missed.slo));
-        }
-        // With limits on statistics alone, a request misses only by failing.
-        let requests = &summary.requests;
-        let attained = result
-            .attainment
-            .unwrap_or(1.0 - requests.failed as f64 / requests.total.max(1) as f64);
-        (attained < least - 1e-12).then(|| {
-            format!(
-                "{:.2}% of requests met the SLOs, and {:.2}% had to",
-                attained * 100.0,
-                least * 100.0
-            )
-        })
+        self.fail_under?;
+        tokentime_report::why_unmet(summary.slo.as_ref()?)
     }
 }
 

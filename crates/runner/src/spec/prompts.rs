@@ -72,7 +72,7 @@ crate::settings! {
         /// The length of the query that documents are ranked by [default: 32, unless ‹extra_body› has a `query`]
         query_tokens: Option<u32> = whole("N", 1..=100_000).needs_server();
         /// Wrap each prompt in a chat template, for an API that takes plain text: a .jinja file, a model's
-        /// folder or hub name, or `auto` for that of ‹tokenizer› or of the server's model
+        /// folder or hub name, or `auto` for that of ‹tokenizer› or of the server's model on the hub
         chat_template: Option<String> =
             text("WHICH", Content::Input(&[AUTO_TEMPLATE])).conflicts(&["token_ids"]).needs_server();
         /// Variables for that template, such as '{"enable_thinking": false}'
@@ -95,6 +95,9 @@ crate::settings! {
         /// Its columns of images, audio or video [default: none, or `audio` to transcribe]
         media_column: Vec<String> =
             text("NAME", Content::Public).comma_separated().requires("dataset").needs_server();
+        /// The folder of the files that those columns name [default: the dataset's own]
+        media_folder: Option<PathBuf> =
+            path("DIR", Content::Input(&[])).requires("dataset").needs_server();
         /// Its column of replies, or of their lengths [default: a usual name]
         output_column: Option<String> = text("NAME", Content::Public).requires("dataset");
         /// Keep only the rows of a dataset or trace with this value, or with a number in LOW..HIGH; repeatable

@@ -21,8 +21,8 @@ const LIMIT_FIELDS: [(LimitField, &str, &str); 2] = [
 
 crate::settings! {
     pub struct RequestSpec under "Requests" {
-        /// Never shown or stored [default: ANTHROPIC_API_KEY or AZURE_OPENAI_API_KEY for those
-        /// services, or else OPENAI_API_KEY]
+        /// Never shown or stored [default: TOKENTIME_API_KEY; or a provider's own variable, such as
+        /// OPENAI_API_KEY, for that provider or this machine]
         api_key: Option<String> =
             text("KEY", Content::Secret).allows_minus().needs_server().not_suggested();
         /// An extra header, whose value is never stored; repeatable
@@ -47,7 +47,7 @@ crate::settings! {
         /// Trust the certificates in this PEM file instead of the system's
         ca_cert: Option<PathBuf> = path("FILE", Content::Input(&[])).needs_server();
         /// Trust any certificate; others on the network can then read the key and the prompts
-        insecure: bool = switch().conflicts(&["ca_cert"]).needs_server();
+        insecure: bool = switch().lowers_safety().conflicts(&["ca_cert"]).needs_server();
         /// Wait up to this long for the server to start
         wait: Option<Nanos> = positive_time().needs_server();
     }

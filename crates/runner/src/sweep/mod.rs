@@ -7,17 +7,16 @@ use std::sync::atomic::Ordering;
 
 use tokentime_analysis::{Point, PointLength, Sweep, aimed_setting, analyse, next_setting};
 use tokentime_record::{
-    Bound, FolderLock, Nanos, PointSetting, Run, StartedPoint, SweepFolder, SweepPlan,
+    Bound, FolderLock, Nanos, PointSetting, Run, SpecKind, StartedPoint, SweepFolder, SweepPlan,
 };
 
-use crate::repeat::{reusable, working_directory};
-use crate::run::{RunOptions, measure_with};
-use crate::settings::{Content, Values, find};
+use crate::run::{RunOptions, Series, measure_with};
 use crate::setup::check_with_files;
 use crate::setup::workload::DEFAULT_DURATION;
 use crate::spec::Objectives;
+use crate::stored::{self, Stored};
 use crate::{Event, Frontend, Outcome, Result, RunSpec, predict, secrecy};
-pub(crate) use spec::{ATTAINMENT, MAX_POINTS};
+pub(crate) use spec::MAX_POINTS;
 pub use spec::{Sizing, SweepOptions, SweepSpec};
 
 /// About as many points as a search takes.
@@ -79,50 +78,33 @@ pub fn measure(spec: &SweepSpec, folder: &Path, frontend: &mut dyn Frontend) -> 
     let mut plan = spec.plan()?;
     let first = first_point(spec, &plan)?;
     check_with_files(&first)?;
-    let values = secrecy::redact_values(spec.values(), &secrecy::keys(&spec.run));
-    plan.command = frontend.write_command("sweep", &values);
-    plan.directory = working_directory();
+    spec.check_bill()?;
+    plan.spec = Some(stored::store(SpecKind::Sweep, spec.values(), &secrecy::keys(&spec.run)));
+    plan.directory = stored::working_directory();
     plan.seed = spec.run.load.seed_or_fresh();
     let _lock = FolderLock::acquire(folder)?;
     let stored = if SweepFolder::is_at(folder) {
-        reopen(folder, spec, values, frontend)?
+        reopen(folder, spec)?
     } else {
         SweepFolder::create(folder, plan)?
     };
     Ok(measure_points(spec, &stored, &first, frontend).unwrap_or_else(Outcome::Broken))
 }
 
-fn reopen(
-    folder: &Path,
-    spec: &SweepSpec,
-    values: Values,
-    frontend: &dyn Frontend,
-) -> Result<SweepFolder> {
+fn reopen(folder: &Path, spec: &SweepSpec) -> Result<SweepFolder> {
     let stored = SweepFolder::open(folder)?;
     if stored.plan.prediction.is_some() {
         return Err(
             format!("{} holds a prediction; give ‹out› a new folder", folder.display()).into()
         );
     }
-    let earlier = frontend.read_command(&stored.plan.command)?;
-    let is_same = comparable(earlier, stored.plan.directory.as_deref())?
-        == comparable(values, None)?
+    let earlier = Stored::of_sweep(&stored.plan).ok_or("the stored sweep has no settings")?;
+    let is_same = earlier.has_same_load(spec.values(), &secrecy::keys(&spec.run))?
         && spec.run.load.seed.is_none_or(|seed| seed == stored.plan.seed);
     if !is_same {
         return Err(format!("{} holds a sweep with other settings, and is never overwritten; give ‹out› a new folder, or ‹resume› it as it is", folder.display()).into());
     }
     Ok(stored)
-}
-
-/// What decides a sweep's load, without its seed and its secrets.
-fn comparable(values: Values, directory: Option<&str>) -> Result<SweepSpec> {
-    let table = SweepSpec::table();
-    let mut values = reusable(table, values, directory).values;
-    values.retain(|name| {
-        find(table, name).is_some_and(|own| !own.is_not_repeated && own.content != Content::Secret)
-    });
-    values.remove("seed");
-    SweepSpec::read(&values)
 }
 
 fn measure_points(
@@ -178,7 +160,9 @@ fn plan_point(
     // A confirming point gets other arrivals and lengths, or it would only repeat their luck.
     run.load.seed = Some(plan.seed.wrapping_add(length.is_confirming.into()));
     let (duration, grace) = spec.point_limits();
+    let first = earlier.iter().find(|point| point.summary.requests.ok > 0);
     let options = RunOptions {
+        series: Series::after(first.map(|point| &point.summary.run)),
         drain_limit: (!earlier.is_empty()).then(|| warmup_limit(&run)),
         warmup_limit: Some(warmup_limit(&run)),
         length: Some(length),
@@ -206,6 +190,9 @@ fn prompts_used(point: &Point) -> u64 {
 /// Opens a stored sweep, and judges it by `objectives` and `sizing` where any are given.
 pub fn open(path: &Path, objectives: &Objectives, sizing: &Sizing) -> Result<(SweepPlan, Sweep)> {
     let mut folder = SweepFolder::open(path)?;
+    if let Some(share) = objectives.fail_under {
+        folder.plan.attainment = share;
+    }
     folder.plan.target_rate = sizing.target_rate.or(folder.plan.target_rate);
     let sweep = Sweep::new(&folder.plan, stored_points(&folder, objectives)?);
     if let Some(point) = sweep.points.first() {
@@ -221,7 +208,10 @@ fn stored_point(
 ) -> Result<Point> {
     let mut run = Run::open(&folder.path.join(&begun.folder))?;
     objectives.apply(&mut run.manifest)?;
-    Ok(Point::new(begun, analyse(&run)?, folder.plan.attainment))
+    if run.manifest.required_attainment() != folder.plan.attainment {
+        run.manifest.attainment = Some(folder.plan.attainment);
+    }
+    Ok(Point::new(begun, analyse(&run)?))
 }
 
 /// A point that was stopped before its first request has no run.

@@ -3,17 +3,19 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use tokentime_record::{Axis, FORMAT_VERSION, Nanos, PointSetting, Search, Slo, SweepPlan};
+use tokentime_record::{
+    Axis, FORMAT_VERSION, Nanos, PointSetting, Search, Slo, SweepPlan, USUAL_ATTAINMENT,
+};
 
 use crate::settings::{
     Lists, Setting, Settings, Values, check_relations, choice, number, set_point, share, with_lists,
 };
+use crate::setup::may_be_billed;
 use crate::setup::workload::default_duration;
 use crate::spec::ArrivalKind;
 use crate::{Result, RunSpec};
 
 pub(crate) const MAX_POINTS: usize = 1000;
-pub(crate) const ATTAINMENT: f64 = 0.99;
 /// A point that has a number of requests and no duration still stops after this long.
 const LONGEST_POINT: Nanos = Nanos::from_secs(300);
 /// With neither, a point sends the requests that it measures for at most this long.
@@ -40,7 +42,7 @@ crate::settings! {
         /// Search no higher than this [default: 1024 at a time, or 4096 a second]
         max: Option<f64> = number("N", 1e-3, 1e6).requires("search");
         /// The share of requests that must meet the SLOs
-        attainment: Option<f64> = share().default(ATTAINMENT);
+        attainment: Option<f64> = share().default(USUAL_ATTAINMENT);
     }
     includes {
         sizing: Sizing;
@@ -89,12 +91,18 @@ impl SweepSpec {
         values
     }
 
+    /// The points and the gate have one verdict, so the stricter of the two settings holds for both.
+    pub(crate) fn attainment(&self) -> f64 {
+        let given = self.options.attainment.into_iter().chain(self.run.objectives.fail_under);
+        given.reduce(f64::max).unwrap_or(USUAL_ATTAINMENT)
+    }
+
     /// Whether it has a list or a search.
     pub(crate) fn is_series(&self) -> bool {
         self.options.search.is_some() || self.lists.varied().next().is_some()
     }
 
-    /// The points or the search, checked. Its command, directory and seed are left to the caller.
+    /// The points or the search, checked. Its spec, directory and seed are left to the caller.
     pub(crate) fn plan(&self) -> Result<SweepPlan> {
         check_relations(SweepOptions::table(), &self.values())?;
         self.run.check_for_several_runs("a sweep")?;
@@ -105,10 +113,9 @@ impl SweepSpec {
         for setting in &settings {
             self.point(setting, 0)?.check()?;
         }
-        let attainment = self.options.attainment.unwrap_or(ATTAINMENT);
         Ok(SweepPlan {
             format: FORMAT_VERSION,
-            attainment,
+            attainment: self.attainment(),
             settings,
             search,
             rechecks: true,
@@ -117,18 +124,36 @@ impl SweepSpec {
         })
     }
 
+    /// A search chooses its own loads, and must not find out how much a paid service will sell.
+    pub(super) fn check_bill(&self) -> Result<()> {
+        let Some(axis) = self.options.search else { return Ok(()) };
+        let has_bound =
+            self.options.max.is_some() || self.lists.0.iter().any(|(name, _)| *name == axis.name());
+        if !has_bound && may_be_billed(&self.run) {
+            return Err("this server takes a key, so it may charge for each token, and a search raises the load until the SLOs are missed; give ‹max› the highest load to try".into());
+        }
+        Ok(())
+    }
+
     /// The spec of one point, which skips the prompts that are used up. It has no duration if its
     /// length is to follow its requests.
     pub(super) fn point(&self, setting: &PointSetting, used_prompts: u64) -> Result<RunSpec> {
         let mut spec = self.run.clone();
         set_point(&mut spec, setting)?;
         spec.load.duration = self.fixed_duration();
+        spec.objectives.fail_under = self.point_attainment();
         spec.load.skip = Some(spec.load.skip.unwrap_or(0) + used_prompts);
         spec.sessions.start_part_way |=
             spec.has_agents_in_closed_loop() && spec.load.requests.is_none();
         // Chance in the number of arrivals would blur the answer.
         spec.load.exact_rate |= self.options.search == Some(Axis::Rate);
         Ok(spec)
+    }
+
+    /// For a point's own spec, so that its run alone gets the same verdict.
+    pub fn point_attainment(&self) -> Option<f64> {
+        let is_given = self.options.attainment.or(self.run.objectives.fail_under).is_some();
+        (is_given && !self.run.objectives.slo.is_empty()).then(|| self.attainment())
     }
 
     /// A trace has no steady state to wait for, and the built-in simulator is there for a quick look.

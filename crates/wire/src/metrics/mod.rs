@@ -88,6 +88,7 @@ impl MetricsReader {
             resets: self.resets,
             replicas: self.has_replicas.then_some(self.processes.len() as u32),
             ranks: Some(page.ranks()),
+            ranks_are_inferred: false,
             counts: self.counts(),
             accepted_by_position: self.by_position.clone(),
         })

@@ -1,7 +1,5 @@
 //! Which fields of a dataset's entry give the prompt and the length of its reply, and which go unused.
 
-use std::path::Path;
-
 use serde_json::Value;
 use tokentime_input::{Row, column_key, member};
 use tokentime_record::Lengths;
@@ -10,7 +8,7 @@ use super::entry::{Entry, ReplyLength, json_in_text, list_in_text};
 use super::{Replay, Selection, body};
 use crate::PromptFormat;
 use crate::columns::{column_of, lookup};
-use crate::media::Media;
+use crate::media::{Media, MediaFolders};
 use crate::unused_fields::is_set;
 
 /// The usual names, the likeliest first. Each may hold text, messages or token ids.
@@ -75,11 +73,11 @@ pub(super) fn request(row: &Row) -> &Value {
     member(&row.value, &["body"]).filter(|body| body.is_object()).unwrap_or(&row.value)
 }
 
-/// `None` if the row holds no prompt. `folder` is that of its file.
+/// `None` if the row holds no prompt.
 pub(super) fn read<'a>(
     row: &'a Row,
     selection: &Selection,
-    folder: &Path,
+    folders: &MediaFolders,
 ) -> Result<Option<ParsedRow<'a>>, String> {
     let columns = &selection.columns;
     let request = request(row);
@@ -97,7 +95,7 @@ pub(super) fn read<'a>(
     else {
         return Ok(None);
     };
-    parsed_row.add_media(request, &columns.media, folder)?;
+    parsed_row.add_media(request, &columns.media, folders)?;
     if let Some((length, field)) = given_length(row, request, columns)? {
         // A limit that a whole session was recorded with is not the length of its first reply.
         if !parsed_row.entry.is_recorded || matches!(parsed_row.entry.length, ReplyLength::Unknown)
@@ -167,13 +165,13 @@ impl<'a> ParsedRow<'a> {
         &mut self,
         request: &'a Value,
         paths: &[String],
-        folder: &Path,
+        folders: &MediaFolders,
     ) -> Result<(), String> {
         for path in paths {
             if let Some(cell) = lookup(request, path).filter(|cell| is_set(cell)) {
                 // A table holds a list as the text of its JSON.
                 let parsed = cell.as_str().map(json_in_text).transpose()?.flatten();
-                Media::in_cell(parsed.as_ref().unwrap_or(cell), folder, &mut self.entry.media)?;
+                Media::in_cell(parsed.as_ref().unwrap_or(cell), folders, &mut self.entry.media)?;
                 self.prompt_fields.extend(column_of(request, path));
             }
         }

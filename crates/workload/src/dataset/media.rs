@@ -41,10 +41,7 @@ impl Dataset {
             return Err(DatasetError::Media(cause.into()));
         }
         let mut all = self.entries.iter().flat_map(|entry| &entry.media);
-        all.try_for_each(|media| media.sent_bytes().map(drop)).map_err(|error| {
-            DatasetError::Media(format!(
-                "{error}; a path in a dataset starts from the working folder or from the dataset's own"
-            ))
-        })
+        all.try_for_each(|media| media.sent_bytes().map(drop))
+            .map_err(|error| DatasetError::Media(error.to_string()))
     }
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokentime_input::{InputError, Row, for_each_row, member};
 use tokentime_record::{DatasetFormat, Nanos, ReplyLengths};
 
-use crate::media::{Media, kind_of_name};
+use crate::media::{Media, MediaFolders, kind_of_name};
 use crate::unused_fields::{FieldCounts, is_set};
 use crate::{Filter, Tokenizer};
 use entry::{Entry, ReplyLength};
@@ -60,6 +60,8 @@ pub struct Selection {
     pub filters: Vec<Filter>,
     /// The shortest and the longest audio to keep.
     pub audio_length: Option<(Nanos, Option<Nanos>)>,
+    /// Where the files that its cells name are, if not beside it.
+    pub media_folder: Option<PathBuf>,
 }
 
 /// Which conversations are replayed as they were recorded.
@@ -118,12 +120,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn add(&mut self, row: &Row, folder: &Path) -> Result<(), String> {
+    fn add(&mut self, row: &Row, folders: &MediaFolders) -> Result<(), String> {
         if !self.selection.filters.iter().all(|filter| filter.keeps(row)) {
             self.filtered += 1;
             return Ok(());
         }
-        let Some(parsed_row) = fields::read(row, self.selection, folder)? else {
+        let Some(parsed_row) = fields::read(row, self.selection, folders)? else {
             self.skipped += 1;
             if self.columns_without_prompt.is_none()
                 && let Some(members) = row.value.as_object()
@@ -165,7 +167,7 @@ impl<'a> Reader<'a> {
     /// A picture, a sound or a video is an entry by itself.
     fn add_media_file(&mut self, path: &Path) -> Result<(), String> {
         let text = self.selection.columns.format.as_ref().and_then(|own| own.fill(&Value::Null));
-        let media = vec![Media::File(path.into())];
+        let media = vec![Media::file(path.into())?];
         let entry = Entry { media, ..Entry::from_text(text.unwrap_or_default()) };
         if self.keeps_audio(&entry)? { self.sampler.add(entry) } else { Ok(()) }
     }
@@ -181,12 +183,12 @@ impl<'a> Reader<'a> {
             _ => PROMPT_COLUMNS.to_vec(),
         };
         header.extend(columns.media.iter().map(String::as_str));
-        let folder = path.parent().unwrap_or(path);
+        let folders = MediaFolders::new(path, self.selection.media_folder.as_deref());
         let read = for_each_row(path, &header, |row| {
             if let Some(name) = &columns.output {
                 self.has_output_column |= member(fields::request(&row), &[name]).is_some();
             }
-            self.add(&row, folder)
+            self.add(&row, &folders)
         });
         read.map_err(|error| match error {
             InputError::NoHeader { path, wanted } => DatasetError::Empty {
@@ -262,8 +264,9 @@ impl Dataset {
         let entries = include_str!("builtin.jsonl")
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let folders = MediaFolders::default();
         for value in entries {
-            _ = reader.add(&value.into(), Path::new(""));
+            _ = reader.add(&value.into(), &folders);
         }
         // The user did not choose this file's columns, so the notes leave them out.
         Dataset { format: DatasetFormat::default(), ..reader.finish() }

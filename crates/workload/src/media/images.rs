@@ -1,6 +1,5 @@
 //! Images that are added to every prompt: the user's own, or new ones.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
@@ -78,7 +77,7 @@ impl Images {
     }
 
     fn read(path: &Path) -> io::Result<String> {
-        let bytes = read_bytes(File::open(path)?, MAX_IMAGE_BYTES)?;
+        let bytes = read_bytes(tokentime_record::inputs::open(path)?, MAX_IMAGE_BYTES)?;
         match format_of(&bytes) {
             Some((Kind::Image, format)) => Ok(data_url(Kind::Image, format, &bytes)),
             _ => Err(io::Error::other("it is not a PNG, JPEG, GIF or WebP image")),

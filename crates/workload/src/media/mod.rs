@@ -1,6 +1,7 @@
 //! Images, audio and video: where a dataset keeps them, and how they go into a chat message.
 
 mod audio;
+mod folder;
 mod images;
 
 use std::fs::File;
@@ -11,10 +12,11 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokentime_input::member;
-use tokentime_record::{Nanos, TextHash};
+use tokentime_record::{Nanos, TextHash, inputs};
 
 use crate::Prompt;
 use crate::bounded::read_bytes;
+pub(crate) use folder::MediaFolders;
 pub use images::{ImageSizes, Images};
 
 /// An hour of speech as FLAC fits in this.
@@ -66,15 +68,16 @@ pub(crate) enum Media {
     Link(String),
     /// Read when its prompt is sent, since a dataset's files may not all fit in memory.
     File(PathBuf),
+    /// A file that a dataset names and may not have, with the reason. It is an error if it is drawn.
+    Refused(String),
     Bytes(Arc<[u8]>),
 }
 
 impl Media {
-    /// What a cell holds: a path, a URL, the hub's `{bytes, path}`, or a list of those. A path may
-    /// start from the dataset's `folder`.
+    /// What a cell holds: a path, a URL, the hub's `{bytes, path}`, or a list of those.
     pub(crate) fn in_cell(
         cell: &Value,
-        folder: &Path,
+        folders: &MediaFolders,
         found: &mut Vec<Self>,
     ) -> Result<(), String> {
         if let Some(Value::String(encoded)) = cell.get("bytes") {
@@ -85,23 +88,30 @@ impl Media {
         }
         match member(cell, &["path", "url", "src"]).unwrap_or(cell) {
             Value::Array(items) => {
-                return items.iter().try_for_each(|item| Self::in_cell(item, folder, found));
+                return items.iter().try_for_each(|item| Self::in_cell(item, folders, found));
             }
             Value::Null => {}
             Value::String(text) if text.trim().is_empty() => {}
             Value::String(url) if LINK_STARTS.iter().any(|start| url.starts_with(start)) => {
                 found.push(Self::Link(url.clone()));
             }
-            Value::String(path) if Path::new(path).exists() => found.push(Self::File(path.into())),
-            Value::String(path) => found.push(Self::File(folder.join(path))),
+            Value::String(name) => found.push(match folders.find(name) {
+                Ok(path) => Self::file(path)?,
+                Err(why) => Self::Refused(why.to_string()),
+            }),
             _ => return Err("its image, audio or video is no path, URL or `bytes`".into()),
         }
         Ok(())
     }
 
+    pub(crate) fn file(path: PathBuf) -> Result<Self, String> {
+        inputs::protect(&path).map_err(|error| unreadable(&path, &error).to_string())?;
+        Ok(Self::File(path))
+    }
+
     pub(crate) fn held_bytes(&self) -> usize {
         match self {
-            Self::Link(url) => url.len(),
+            Self::Link(text) | Self::Refused(text) => text.len(),
             Self::File(path) => path.as_os_str().len(),
             Self::Bytes(bytes) => bytes.len(),
         }
@@ -111,13 +121,14 @@ impl Media {
     pub(crate) fn sent_bytes(&self) -> io::Result<u64> {
         match self {
             Self::File(path) => Ok(path.metadata().map_err(|e| unreadable(path, &e))?.len()),
+            Self::Refused(why) => Err(io::Error::other(why.clone())),
             held => Ok(held.held_bytes() as u64),
         }
     }
 
     pub(crate) fn is_audio_to_upload(&self) -> bool {
         match self {
-            Self::Link(_) => false,
+            Self::Link(_) | Self::Refused(_) => false,
             Self::File(path) => {
                 !matches!(kind_of_name(&path.to_string_lossy()), Some(Kind::Image | Kind::Video))
             }
@@ -133,6 +144,7 @@ impl Media {
     fn load(&self) -> io::Result<Option<Arc<[u8]>>> {
         match self {
             Self::Link(_) => Ok(None),
+            Self::Refused(why) => Err(io::Error::other(why.clone())),
             Self::File(path) => File::open(path)
                 .and_then(|file| read_bytes(file, MAX_FILE_BYTES))
                 .map(|bytes| Some(bytes.into()))

@@ -31,6 +31,8 @@ pub(crate) struct Conversation {
     /// What is said is always a tool's result, whether or not the reply called one.
     is_agent: bool,
     calls: usize,
+    /// False where only lengths matter. Each prompt would otherwise copy all the turns before it.
+    pub(super) has_text: bool,
 }
 
 impl Conversation {
@@ -45,6 +47,7 @@ impl Conversation {
             later,
             is_agent,
             calls: 0,
+            has_text: true,
         }
     }
 
@@ -65,6 +68,9 @@ impl Conversation {
     pub(super) fn prompt(&mut self) -> Prompt {
         if let Some(opening) = self.take_opening() {
             return opening;
+        }
+        if !self.has_text {
+            self.messages.clear();
         }
         let texts = Vec::from_iter(self.messages.iter().map(|message| {
             let content = &message["content"];

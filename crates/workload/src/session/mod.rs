@@ -153,6 +153,14 @@ impl Session {
         Self { max_pause, ..self }
     }
 
+    /// Its later prompts have their lengths, and no history.
+    pub fn without_text(mut self) -> Self {
+        if let Script::Live(conversation) = &mut self.script {
+            conversation.has_text = false;
+        }
+        self
+    }
+
     /// Changes how every prompt begins, as a system prompt does.
     pub fn map(self, change: Arc<dyn Fn(Prompt) -> Prompt + Send + Sync>) -> Self {
         let script = match self.script {
@@ -186,8 +194,10 @@ impl Session {
         if let Script::Live(conversation) = &mut self.script {
             conversation.add_reply(reply);
         }
-        let waiting =
-            (index + 1..self.turns.len()).filter(|&later| self.turns[later].waits_for(index));
+        // A live session's turns follow one another.
+        let reach = if matches!(self.script, Script::Live(_)) { 1 } else { MAX_TURNS };
+        let later = (index + 1..self.turns.len()).take(reach);
+        let waiting = later.filter(|&later| self.turns[later].waits_for(index));
         let ready = Vec::from_iter(waiting.filter_map(|later| Some((self.due(later)?, later))));
         ready.into_iter().map(|(due, later)| Ok((due, self.prompt(later)?))).collect()
     }

@@ -37,19 +37,24 @@ impl BlockSizes {
     }
 
     /// The size to use, with the evidence for it. `None` if no row has ids.
-    pub(super) fn decide(&self) -> Option<(u32, String)> {
+    pub(super) fn decide(&self) -> Result<Option<(u32, String)>, &'static str> {
         if self.rows == 0 {
-            return None;
+            return Ok(None);
         }
-        let size = self.best().unwrap_or(self.fits[0].0);
-        let &(_, fitting) = self.fits.iter().find(|(candidate, _)| *candidate == size)?;
+        let size = self.given.or(self.best()).ok_or("no usual size of block fits its hash_ids")?;
+        let fitting = self.fits.iter().find(|(own, _)| *own == size).map_or(0, |&(_, rows)| rows);
         let is_tied = self.fits.iter().any(|&(other, rows)| other != size && rows == fitting);
-        let basis = match (self.given, self.best()) {
-            (Some(_), _) => "as given; ",
-            (None, None) => "assumed, as no usual size fits most rows; ",
-            (None, Some(_)) if is_tied => "assumed, as other sizes fit as well; ",
-            (None, Some(_)) => "",
+        let basis = match size {
+            _ if self.given.is_some() => "as given; ",
+            _ if !is_tied => "",
+            MOONCAKE_BLOCK_SIZE | BAILIAN_BLOCK_SIZE => {
+                "as in the published traces, though other sizes fit too; "
+            }
+            _ => return Err("several sizes of block fit its hash_ids"),
         };
-        Some((size, format!("{basis}it fits the input length in {fitting} of {} rows", self.rows)))
+        Ok(Some((
+            size,
+            format!("{basis}it fits the input length in {fitting} of {} rows", self.rows),
+        )))
     }
 }

@@ -53,6 +53,8 @@ pub enum TraceSetting {
     Columns,
     #[error("give the time unit with ‹trace_time_unit› (s, ms, us or ns)")]
     TimeUnit,
+    #[error("give the tokens that each stands for with ‹trace_block_size›")]
+    BlockSize,
 }
 
 /// Each overrules what the file would suggest.

@@ -231,7 +231,7 @@ impl Reader {
                 let decision = unit::from_whole_trace(self.has_fractions, self.block_sizes.best());
                 let decision = decision.ok_or_else(|| TraceError::Unclear {
                     cause: format!(
-                        "{}: its times could be milliseconds, as Mooncake's are, or seconds, since they have fractions",
+                        "{}: its times could be milliseconds, as Mooncake's are, or seconds",
                         path.display()
                     ),
                     setting: TraceSetting::TimeUnit,
@@ -243,6 +243,10 @@ impl Reader {
 
     fn finish(self, path: &Path, options: &TraceOptions) -> Result<Trace, TraceError> {
         let (unit, scale) = self.final_unit(path)?;
+        let blocks = self.block_sizes.decide().map_err(|cause| TraceError::Unclear {
+            cause: format!("{}: {cause}", path.display()),
+            setting: TraceSetting::BlockSize,
+        })?;
         let earliest = self.earliest;
         let request = |(PendingRequest { times, input, output, block_ids }, row)| {
             let offsets = [0, 1].map(|order| Some(times[order].abs_diff(earliest[order]?)));
@@ -259,7 +263,7 @@ impl Reader {
             cause: "its dates could have the day or the month first; write them as 2024-01-31"
                 .into(),
         })?;
-        let (block_size, block_size_evidence) = self.block_sizes.decide().unzip();
+        let (block_size, block_size_evidence) = blocks.unzip();
         let format = TraceFormat {
             time_column: Some(self.columns.time.name),
             input_column: Some(self.columns.input.name),

@@ -51,14 +51,6 @@ pub(super) fn from_whole_trace(has_fractions: bool, block_size: Option<u32>) -> 
             TimeUnit::Milliseconds,
             "they are whole numbers and the blocks have 512 tokens, as in Mooncake's traces",
         ),
-        (true, Some(MOONCAKE_BLOCK_SIZE)) => (
-            TimeUnit::Milliseconds,
-            "assumed from Mooncake's columns and block size; they have fractions, so they could be seconds",
-        ),
-        (false, _) => (
-            TimeUnit::Milliseconds,
-            "assumed from Mooncake's columns and whole numbers; they could be seconds",
-        ),
-        (true, _) => return None,
+        _ => return None,
     })
 }

@@ -7,6 +7,8 @@ mod files;
 mod hub_datasets;
 mod synthetic;
 
+use std::path::Path;
+
 use tokentime_formats::{vllm_console, vllm_result};
 use tokentime_record::Nanos;
 use tokentime_runner::spec::{ArrivalKind, LoadSpec, parse_slo};
@@ -57,6 +59,13 @@ fn spec(args: &Args, backend: Backend, model: Option<&String>) -> Result<RunSpec
     backend.set_request(&args.request, &mut spec)?;
     spec.load.requests = u64::try_from(args.load.num_prompts).ok().filter(|&count| count > 0);
     datasets::set_prompts(&args.data, backend, args.request.ignore_eos, &mut spec)?;
+    // vLLM's --model may be a folder, which is then where its template is.
+    if let Some(folder) = model.filter(|name| Path::new(name).is_dir())
+        && spec.prompts.chat_template.is_some()
+        && args.tokenizer.is_none()
+    {
+        spec.prompts.chat_template = Some(folder.clone());
+    }
     spec.load.requests = Some(requests(&spec)?);
     set_load(&args.load, &mut spec.load)?;
     // The ready check is a request too, and the template's length is learned from one.

@@ -14,7 +14,6 @@ use tokentime_workload::{Dataset, Selection};
 pub(super) use flags::{GlobalArgs, LatencyArgs, ThroughputArgs};
 
 use super::{Server, TIMEOUT, stand_in, warmup_of};
-use crate::destination::Files;
 use crate::exit::Exit;
 use crate::output::{ForeignFormat, deliver, say, write_foreign};
 use flags::SharedArgs;
@@ -84,9 +83,6 @@ impl Benchmark<'_> {
         ];
         let formats =
             [ForeignFormat::Trtllm, ForeignFormat::TrtllmRequests, ForeignFormat::TrtllmOutputs];
-        let sampler_options = Vec::from_iter(self.shared.load.sampler_options.clone());
-        Files { inputs: &sampler_options, outputs: &files, run_folder: Some(&spec.folder()) }
-            .check()?;
         stand_in(&spec, self.global.shows_progress(), &files, &|run, summary| {
             for ((_, file), format) in files.into_iter().zip(formats) {
                 if file.is_some() && summary.requests.ok > 0 {

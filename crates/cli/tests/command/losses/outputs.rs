@@ -25,7 +25,7 @@ fn no_output_overwrites_an_input_by_any_of_its_names() {
         ("run URL --trace r --output", "r/requests.jsonl"),
         ("run URL --system @p.jsonl --output", "p.jsonl"),
         ("run URL --image p.jsonl --output", "p.jsonl"),
-        ("run URL --ca-cert p.jsonl --output", "p.jsonl"),
+        ("run https://127.0.0.1:1 --ca-cert p.jsonl --output", "p.jsonl"),
         ("run URL --tokenizer tok --output", "tok/tokenizer.json"),
         ("run URL --config s.toml --output", "s.toml"),
         ("run URL --repeat r --output", "r/manifest.json"),
@@ -65,6 +65,52 @@ fn no_output_overwrites_an_input_by_any_of_its_names() {
     }
     assert_refused(&tool.call("sim --port 0 --log p.jsonl"), "a new file", "sim");
     assert!(mock.seen().is_empty() && !tool.path("tokentime-runs").exists());
+}
+
+#[test]
+fn no_output_overwrites_a_file_inside_an_input_folder() {
+    let (tool, mock) = (Tool::new(), Mock::new(fine));
+    copy_stored(&tool, "format-1-model", "profile");
+    copy_stored(&tool, "format-1", "r");
+    let session = r#"{"id": "a", "block_size": 4, "requests": [{"t": 0, "type": "n", "in": 8, "out": 2, "hash_ids": [1, 2]}]}"#;
+    let files = [
+        ("weka/a.json", session),
+        ("data/train.jsonl", r#"{"prompt": "hello"}"#),
+        ("data/test.jsonl", r#"{"prompt": "hello"}"#),
+        ("clips/a.gif", "GIF89a"),
+        ("clips/b.gif", "GIF89a"),
+        ("named/p.jsonl", "{\"image\": \"a.gif\"}\n{\"image\": \"b.gif\"}"),
+        ("named/a.gif", "GIF89a"),
+        ("named/b.gif", "GIF89a"),
+        ("model/chat_template.jinja", "{{ messages[0].content }}"),
+        ("model/tokenizer_config.json", "{}"),
+    ];
+    for (name, text) in files {
+        fs::create_dir_all(tool.path(name).parent().unwrap()).unwrap();
+        tool.write(name, text);
+    }
+    let cases = [
+        ("report profile", "profile/model.json"),
+        ("predict profile --rate 1", "profile/model.json"),
+        ("predict profile r --rate 1", "profile/model.json"),
+        ("run URL --trace weka", "weka/a.json"),
+        ("run URL --dataset data --dataset-part train", "data/train.jsonl"),
+        ("run URL --dataset data --dataset-part train", "data/test.jsonl"),
+        ("run URL --dataset clips --requests 1 --no-shuffle", "clips/b.gif"),
+        (
+            "run URL --dataset named/p.jsonl --media-column image --requests 1 --no-shuffle",
+            "named/b.gif",
+        ),
+        ("run URL --api completions --chat-template model", "model/chat_template.jinja"),
+        ("run URL --api completions --chat-template model", "model/tokenizer_config.json"),
+    ];
+    for (line, input) in cases {
+        let before = tool.read(input);
+        let line = format!("{} --output {input}", line.replace("URL", &mock.url));
+        assert_refused(&tool.call(&line), "would overwrite", &line);
+        assert_eq!(tool.read(input), before, "{line}");
+    }
+    assert!(mock.seen().is_empty());
 }
 
 #[test]

@@ -78,6 +78,24 @@ fn a_quit_or_a_hangup_stops_the_servers_of_ab() {
 }
 
 #[test]
+fn the_servers_of_ab_end_though_it_is_killed() {
+    for signal in ["KILL", "ABRT"] {
+        let tool = Tool::new();
+        let arm = format!("\"echo {{port}} >> ports; '{BINARY}' sim --port {{port}}\"");
+        let child =
+            tool.command(&format!("ab {arm} {arm} --requests 4000 --out ab")).spawn().unwrap();
+        wait_until("the first round", || tool.path("ab/concurrency-1").exists());
+        send(signal, &child);
+        assert_eq!(ended(child).code, None, "{signal}");
+        for port in tool.read("ports").lines() {
+            wait_until("its server to end", || {
+                TcpStream::connect(format!("127.0.0.1:{port}")).is_err()
+            });
+        }
+    }
+}
+
+#[test]
 fn a_folder_that_is_being_written_is_refused_to_a_second_command() {
     let lines = [
         "sweep URL --concurrency 1 --requests 2 --warmup 0 --out x",

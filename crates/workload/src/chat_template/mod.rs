@@ -1,37 +1,38 @@
 //! Wraps a prompt in a model's chat template, as `transformers` does, for an API that takes plain text.
 
-use std::path::Path;
-use std::sync::Arc;
-use std::time::SystemTime;
+mod render;
+mod sandbox;
 
-use chrono::{DateTime, Utc};
-use minijinja::{Environment, Error, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use serde_json::{Map, Value};
 
 use crate::bounded::read_text;
 use crate::{Prompt, PromptStream, TokenizerError};
+use sandbox::Sandbox;
+pub use sandbox::{SANDBOX_COMMAND, serve_sandbox, set_sandbox_program};
 
 /// The largest `tokenizer_config.json` files list thousands of added tokens, in about 1 MiB.
 const MAX_FILE_BYTES: usize = 8 << 20;
-/// A template is someone else's program. Real ones take some hundred steps for a message.
-const MAX_STEPS: u64 = 5_000_000;
-const NAME: &str = "chat template";
+
+type Variables = Map<String, Value>;
 
 #[derive(Clone)]
 pub struct ChatTemplate {
-    environment: Arc<Environment<'static>>,
+    sandbox: Arc<Mutex<Sandbox>>,
     /// The special tokens, and the user's own.
-    variables: Map<String, Value>,
+    variables: Variables,
 }
 
 impl ChatTemplate {
     /// `template` is a `chat_template.jinja`, and `config` a `tokenizer_config.json`, which may hold
-    /// the template too.
+    /// the template too. `None` if neither has one.
     pub fn open(
         template: Option<&Path>,
         config: Option<&Path>,
-        variables: Map<String, Value>,
-    ) -> Result<Self, String> {
+        own: Variables,
+    ) -> Result<Option<Self>, String> {
         let read = |path: &Path| {
             read_text(path, MAX_FILE_BYTES)
                 .map_err(|e| format!("cannot read {}: {e}", path.display()))
@@ -39,18 +40,12 @@ impl ChatTemplate {
         let config = config.map(read).transpose()?.unwrap_or("{}".into());
         let config = serde_json::from_str(&config).map_err(|_| "its configuration is not JSON")?;
         let source = template.map(read).transpose()?.or_else(|| template_in(&config));
-        Self::new(&source.ok_or("it has no chat template")?, &config, variables)
-    }
-
-    fn new(source: &str, config: &Value, own: Map<String, Value>) -> Result<Self, String> {
-        let mut variables = special_tokens(config);
-        variables.insert("add_generation_prompt".into(), true.into());
-        variables.extend(["tools", "documents"].map(|name| (name.into(), Value::Null)));
-        variables.extend(own);
-        let environment = environment(source).map_err(|error| error.to_string())?.into();
-        let template = Self { environment, variables };
+        let Some(source) = source else { return Ok(None) };
+        let sandbox = Sandbox::start(&source)?;
+        let template =
+            Self { sandbox: Arc::new(sandbox.into()), variables: variables(&config, own) };
         template.wrap(Prompt::from_text("Hello".into())).map_err(|error| error.0)?;
-        Ok(template)
+        Ok(Some(template))
     }
 
     pub fn apply_to(self, prompts: PromptStream) -> PromptStream {
@@ -60,11 +55,19 @@ impl ChatTemplate {
     fn wrap(&self, mut prompt: Prompt) -> Result<Prompt, TokenizerError> {
         let mut variables = self.variables.clone();
         variables.insert("messages".into(), prompt.take_messages().into());
-        let text = self.environment.get_template(NAME).and_then(|own| own.render(variables));
+        let text = self.sandbox.lock().unwrap_or_else(PoisonError::into_inner).render(&variables);
         let text =
             text.map_err(|error| TokenizerError(format!("the chat template failed: {error}")))?;
         Ok(Prompt { text, ..prompt })
     }
+}
+
+fn variables(config: &Value, own: Variables) -> Variables {
+    let mut variables = special_tokens(config);
+    variables.insert("add_generation_prompt".into(), true.into());
+    variables.extend(["tools", "documents"].map(|name| (name.into(), Value::Null)));
+    variables.extend(own);
+    variables
 }
 
 /// Some models have several, of which the usual one is called `default`.
@@ -86,33 +89,6 @@ fn special_tokens(config: &Value) -> Map<String, Value> {
     tokens.collect()
 }
 
-fn environment(source: &str) -> Result<Environment<'static>, Error> {
-    let mut environment = Environment::new();
-    environment.set_trim_blocks(true);
-    environment.set_lstrip_blocks(true);
-    environment.set_fuel(Some(MAX_STEPS));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    // As in Python, where nothing is not a list. Templates ask this of `tools`.
-    environment.add_test("iterable", |value: minijinja::Value| {
-        !value.is_none() && value.try_iter().is_ok()
-    });
-    environment.add_function("raise_exception", |message: String| {
-        Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
-    });
-    environment.add_function("strftime_now", |format: &str| {
-        let mut text = String::new();
-        let written = DateTime::<Utc>::from(SystemTime::now()).format(format).write_to(&mut text);
-        written.map(|()| text).map_err(Error::from)
-    });
-    // `{% generation %}` only marks the assistant's text for training.
-    let source = source.replace(" endgeneration ", " endwith ");
-    let source = ["{% ", "{%- "].iter().fold(source, |source, start| {
-        source.replace(&format!("{start}generation "), &format!("{start}with "))
-    });
-    environment.add_template_owned(NAME, source)?;
-    Ok(environment)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -123,8 +99,9 @@ mod tests {
         let config =
             json!({"bos_token": {"content": "<s>"}, "eos_token": "</s>", "pad_token": null});
         let own = json!({"thinking": true}).as_object().cloned().unwrap();
-        let template = ChatTemplate::new(source, &config, own)?;
-        Ok(template.wrap(Prompt::from_text(" <a> ".into())).unwrap().text)
+        let mut variables = variables(&config, own);
+        variables.insert("messages".into(), json!([{"role": "user", "content": " <a> "}]));
+        render::Template::compile(source)?.render(&variables)
     }
 
     #[test]

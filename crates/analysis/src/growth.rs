@@ -2,11 +2,12 @@
 
 use tokentime_record::{Nanos, RunTime};
 
-use super::point::BUILD_UP_LATENCIES;
 use crate::Row;
 use crate::distribution::median;
 use crate::overlap::Overlap;
 
+/// An open loop's backlog builds up for about this many times a request's time.
+pub(crate) const BUILD_UP_LATENCIES: f64 = 2.0;
 /// A wait must grow by this share of the time that passes, and a backlog by this share of arrivals.
 const MIN_GROWTH: f64 = 0.02;
 /// A wait that grows by less is noise.
@@ -18,23 +19,40 @@ const CHANCE_STDS: f64 = 3.0;
 
 /// How long a request waited for its first token.
 #[derive(Clone, Copy)]
-pub(super) struct Wait {
+pub(crate) struct Wait {
     due: RunTime,
     ms: f64,
 }
 
 impl Wait {
     /// `None` for a failure, and for a later turn, which is not due by the schedule.
-    pub(super) fn of(row: &Row) -> Option<Self> {
+    pub(crate) fn of(row: &Row) -> Option<Self> {
         let ms = row.first_token.unwrap_or(row.done).past(row.due).millis();
         (row.is_first_turn() && row.is_counted()).then_some(Self { due: row.due, ms })
     }
 }
 
-pub(super) fn queue_grows(rows: &[Row]) -> bool {
-    let first_turns: Vec<&Row> = rows.iter().filter(|row| Wait::of(row).is_some()).collect();
-    waits_grow(&Vec::from_iter(rows.iter().filter_map(Wait::of)), MIN_GROWTH)
-        || (first_turns.len() >= MIN_REQUESTS && backlog_grows(&first_turns) == Some(true))
+/// Each round starts with no queue, so rounds are laid over one another: each request with how long
+/// after its round's start it came, in that order.
+pub(crate) fn overlaid<'a>(rounds: &[&'a [Row]]) -> Vec<(RunTime, &'a Row)> {
+    let since_start = |rows: &&'a [Row]| {
+        let start = rows[0].due;
+        rows.iter().map(move |row| (RunTime::START + row.due.past(start), row))
+    };
+    let mut all = Vec::from_iter(rounds.iter().flat_map(since_start));
+    all.retain(|(_, row)| row.is_first_turn());
+    all.sort_by_key(|&(at, _)| at);
+    all
+}
+
+pub(crate) fn queue_grows(rounds: &[&[Row]]) -> bool {
+    let in_round = |(due, row): (RunTime, &Row)| Some(Wait { due, ..Wait::of(row)? });
+    let waits = Vec::from_iter(overlaid(rounds).into_iter().filter_map(in_round));
+    let has_backlog = |rows: &&[Row]| {
+        let first_turns = Vec::from_iter(rows.iter().filter(|row| Wait::of(row).is_some()));
+        first_turns.len() >= MIN_REQUESTS && backlog_grows(&first_turns) == Some(true)
+    };
+    waits_grow(&waits, MIN_GROWTH) || (!rounds.is_empty() && rounds.iter().all(has_backlog))
 }
 
 fn thirds<T>(all: &[T]) -> [&[T]; 3] {
@@ -42,7 +60,7 @@ fn thirds<T>(all: &[T]) -> [&[T]; 3] {
 }
 
 /// A server with a limit on running requests makes the later ones wait longer.
-pub(super) fn waits_grow(waits: &[Wait], min_growth: f64) -> bool {
+pub(crate) fn waits_grow(waits: &[Wait], min_growth: f64) -> bool {
     if waits.len() < MIN_REQUESTS {
         return false;
     }

@@ -1,0 +1,97 @@
+//! Whether a run met its SLOs, and why not. Reports, gates and sweeps all show this one answer.
+
+use serde::Serialize;
+use tokentime_record::{Load, Status};
+
+use crate::distribution::ratio;
+use crate::scan::Scan;
+use crate::slo::meets;
+use crate::{Code, Row, SloResult, Summary, growth};
+
+/// Keeps a share such as 99 of 100 from falling short of 0.99 by rounding.
+const ROUNDING: f64 = 1e-12;
+/// From this share below the rate of sending, a run's throughput is mostly about its last requests.
+const NOTABLE_DRAIN: f64 = 0.1;
+
+/// Why the SLOs were missed, or could not be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unmet {
+    /// A limit on a statistic.
+    Statistic,
+    /// Too many requests failed, or were over a limit.
+    Attainment,
+    /// The limits held only because the run was short.
+    QueueGrows,
+    NotMeasured,
+    Invalid,
+    Partial,
+    /// A sweep's point was too short, too near the limit, or spoiled.
+    Inconclusive,
+}
+
+impl Unmet {
+    pub fn is_miss(self) -> bool {
+        matches!(self, Self::Statistic | Self::Attainment | Self::QueueGrows)
+    }
+}
+
+impl SloResult {
+    pub(crate) fn decide(&mut self, reason: Option<Unmet>) {
+        self.met = reason.map_or(Some(true), |reason| reason.is_miss().then_some(false));
+        self.reason = reason;
+    }
+
+    pub(crate) fn falls_short(&self, share: Option<f64>) -> bool {
+        share.is_some_and(|share| share < self.required_attainment - ROUNDING)
+    }
+}
+
+pub(crate) fn add_to(summary: &mut Summary, scan: &Scan) {
+    let is_open = matches!(summary.run.workload.load, Load::Open { .. });
+    let is_overloaded = summary.warnings().any(|finding| finding.code == Code::Overload);
+    summary.queue_grows = is_overloaded || (is_open && growth::queue_grows(&scan.rounds()));
+    summary.throughput.held_requests_per_s = held_rate(summary, scan).filter(|_| is_open);
+    let reason = summary.slo.as_ref().and_then(|result| reason(result, summary, scan.measured()));
+    if let Some(result) = &mut summary.slo {
+        result.decide(reason);
+    }
+}
+
+fn reason(result: &SloResult, summary: &Summary, rows: &[Row]) -> Option<Unmet> {
+    let decided = decided(summary, rows);
+    let requests = &summary.requests;
+    let good = match rows {
+        [] => ratio((requests.total - requests.failed) as f64, requests.total as f64),
+        _ => ratio(good_requests(&decided), decided.len() as f64),
+    };
+    let is_closed = matches!(summary.run.workload.load, Load::Closed { .. } | Load::Waves { .. });
+    let reasons = [
+        (Unmet::Invalid, !summary.is_valid()),
+        (Unmet::Statistic, result.missed_statistics().next().is_some()),
+        (Unmet::Attainment, result.falls_short(result.attainment) || result.falls_short(good)),
+        (Unmet::QueueGrows, summary.queue_grows && !is_closed),
+        (Unmet::Partial, !summary.complete),
+        (Unmet::NotMeasured, !result.is_measured()),
+    ];
+    reasons.into_iter().find(|&(_, holds)| holds).map(|(reason, _)| reason)
+}
+
+/// The requests, without those that were cut off before they had missed a limit.
+pub(crate) fn decided<'a>(summary: &Summary, rows: &'a [Row]) -> Vec<&'a Row> {
+    let has_missed = |row: &Row| summary.run.slos.iter().any(|&slo| meets(row, slo) == Some(false));
+    rows.iter().filter(|row| row.status != Status::Unfinished || has_missed(row)).collect()
+}
+
+/// Those that neither failed nor missed a limit on each request.
+pub(crate) fn good_requests(rows: &[&Row]) -> f64 {
+    rows.iter().filter(|row| row.is_counted() && row.meets_slos != Some(false)).count() as f64
+}
+
+/// The rate at which requests were sent, if the server took them all and the drain hides that.
+fn held_rate(summary: &Summary, scan: &Scan) -> Option<f64> {
+    let sends = || scan.rows.iter().filter_map(|row| row.sent);
+    let held = ratio((sends().count() as f64) - 1.0, sends().max()?.past(sends().min()?).secs())?;
+    let took_all = !summary.queue_grows && summary.requests.failed == 0 && scan.window.is_none();
+    (took_all && summary.throughput.requests_per_s? < held * (1.0 - NOTABLE_DRAIN)).then_some(held)
+}
