@@ -12,6 +12,11 @@ use crate::{Analysis, Row, Summary};
 /// request's time for a slot.
 const UNSEEN_WAIT: f64 = 2.0;
 const ENOUGH_TO_MEET_A_QUEUE: usize = 300;
+const ENOUGH_FOR_THE_TAIL_TO_MEET_ONE: usize = 1000;
+/// With fewer requests a p99 is only the slowest of a handful, and has no interval.
+const MIN_FOR_TAIL: usize = 20;
+/// The share of requests that one burst of arrivals makes miss, over the root of their number.
+const BURST_MISSES: f64 = 1.5;
 /// The share of the gaps that are no longer than `itl_p99`.
 pub(crate) const ITL_SHARE: f64 = 0.99;
 
@@ -86,6 +91,10 @@ impl Metric {
         Self::MEANS.contains(&self)
     }
 
+    fn is_tail(self) -> bool {
+        matches!(self, Self::TtftP99 | Self::TpotP99 | Self::ItlP99 | Self::E2eP99)
+    }
+
     /// It is a share of requests, and changes by points and not by a factor.
     pub fn is_share(self) -> bool {
         matches!(self, Self::Attainment | Self::Failures)
@@ -139,6 +148,7 @@ impl Metric {
         };
         let basis = match self {
             Self::TtftP50 => percentile(0.5),
+            _ if self.is_tail() && rows.len() < MIN_FOR_TAIL => None,
             Self::TtftP99 | Self::TpotP99 | Self::E2eP99 => percentile(0.99),
             Self::ItlP99 => gaps(side).map(|sample| Basis::Percentile(sample, ITL_SHARE)),
             Self::Attainment => {
@@ -170,12 +180,24 @@ impl Metric {
             }
             None => slowest().unwrap_or(estimate.value),
         };
-        // A short run with random arrivals may have had no request in another's way.
-        let may_queue = Self::Ttft.has_rare_waits(summary) && rows.len() < ENOUGH_TO_MEET_A_QUEUE;
-        let has_wait =
-            matches!(self, Self::Ttft | Self::TtftP50 | Self::TtftP99 | Self::E2e | Self::E2eP99);
-        let wait = Self::E2e.value_in(summary).filter(|_| may_queue && has_wait);
-        seen + wait.unwrap_or(0.0)
+        let is_random = Self::Ttft.has_rare_waits(summary);
+        let count = summary.requests.total.max(1) as f64;
+        let enough =
+            if self.is_tail() { ENOUGH_FOR_THE_TAIL_TO_MEET_ONE } else { ENOUGH_TO_MEET_A_QUEUE };
+        match self {
+            Self::Failures => estimate.value + 1.0 / count,
+            Self::Attainment if is_random => seen - BURST_MISSES / count.sqrt(),
+            Self::Attainment => seen - 1.0 / count,
+            // It is mostly that of the arrivals. A server that falls behind shows in its latencies.
+            Self::OutputTokensPerS if is_random && !rows.is_empty() => 0.0,
+            // A short run may have had no request in another's way.
+            Self::Ttft | Self::TtftP50 | Self::TtftP99 | Self::E2e | Self::E2eP99
+                if is_random && rows.len() < enough =>
+            {
+                seen + Self::E2e.value_in(summary).unwrap_or(0.0)
+            }
+            _ => seen,
+        }
     }
 
     /// The 95% confidence interval of the figure in one run.

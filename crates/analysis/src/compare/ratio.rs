@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::pairing::Pairing;
 use crate::interval::{MIN_VALUES, of_difference};
 use crate::metric::{Basis, Estimate};
-use crate::{Analysis, Metric};
+use crate::{Analysis, Metric, Summary};
 
 /// For a ratio that lies right on the threshold, no number of requests gives a verdict. So the
 /// interval is never asked to be narrower than this share of the threshold, or than the floor.
@@ -75,7 +75,10 @@ impl Change {
         let paired = pairing.filter(|_| metric.is_mean()).and_then(|all| all.widths(metric));
         let sides = [&metric.estimate_in(base)?, &metric.estimate_in(new)?];
         let paired = paired.map(|widths| with_unseen_waits(widths, metric, [base, new]));
-        Some(Self::new(metric, sides, paired, threshold))
+        let change = Self::new(metric, sides, paired, threshold);
+        let is_luck =
+            metric == Metric::OutputTokensPerS && paired.is_none() && both_kept_up([base, new]);
+        Some(if is_luck { change.within_noise() } else { change })
     }
 
     /// `paired` are the widths that pairing gave, if it did.
@@ -122,7 +125,7 @@ impl Change {
         }
     }
 
-    /// For a change that is no larger than those that a machine shows from day to day.
+    /// For a change that something other than the server explains, such as a noisy machine.
     pub(crate) fn within_noise(self) -> Self {
         let verdict = if self.verdict == Verdict::Same { Verdict::Same } else { Verdict::Unclear };
         Self { verdict, is_far_worse: false, ..self }
@@ -138,10 +141,20 @@ impl Change {
     }
 }
 
+/// Two servers that took all of one random load have the throughput of their arrivals.
+fn both_kept_up(sides: [&Analysis; 2]) -> bool {
+    let [base, new] = sides.map(|side| &side.summary);
+    let kept_up = |run: &&Summary| !run.queue_grows && run.requests.unfinished == 0;
+    base.run.workload.load == new.run.workload.load
+        && Metric::Ttft.has_rare_waits(base)
+        && sides.iter().all(|side| !side.rows.is_empty())
+        && [base, new].iter().all(kept_up)
+}
+
 fn is_far_worse(metric: Metric, base: &Estimate, new: &Estimate, threshold: f64) -> bool {
     let factor = LARGE_FACTOR.max(1.0 + threshold);
     match metric {
-        Metric::Failures => new.value >= base.value + LARGE_SHARE,
+        Metric::Failures => new.value >= base.worst_by_chance + LARGE_SHARE,
         Metric::Attainment => new.value <= base.worst_by_chance - LARGE_SHARE,
         Metric::OutputTokensPerS => new.value * factor <= base.worst_by_chance,
         _ => new.value >= base.worst_by_chance * factor,

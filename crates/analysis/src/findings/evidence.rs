@@ -143,6 +143,10 @@ pub enum Evidence {
         loads: [f64; 2],
         output_tokens_per_s: [f64; 2],
     },
+    BatchCost {
+        batch_size: [f64; 2],
+        step_ms: [f64; 2],
+    },
     StatedMedians {
         ttft_p50_ms: Option<f64>,
         e2e_p50_ms: Option<f64>,

@@ -9,7 +9,7 @@ use crate::{Limit, LimitKind, Summary};
 const SHORTEST_PROMPT_DIVISOR: u32 = 4;
 
 /// The server's own name for a setting, in brackets after a space. Nothing if it has none.
-pub(super) fn setting(summary: &Summary, knob: Knob) -> String {
+pub(crate) fn setting(summary: &Summary, knob: Knob) -> String {
     let server = &summary.run.server;
     let name = Software::setting(server.software.as_ref(), knob, server.in_process);
     name.map_or(String::new(), |name| format!(" ({name})"))

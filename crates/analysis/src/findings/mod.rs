@@ -28,6 +28,7 @@ use serde::Serialize;
 use crate::Summary;
 use crate::scan::Scan;
 pub use evidence::{ClientLimit, Evidence, MissCause, TextKind};
+pub(crate) use limit::setting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -64,6 +65,7 @@ pub enum Code {
     HeldTokens,
     StreamInterval,
     ThroughputFalls,
+    LargeBatch,
     CacheMisses,
 }
 
@@ -210,7 +212,7 @@ pub(crate) fn all(summary: &Summary, scan: &Scan) -> Vec<Finding> {
 }
 
 /// Milliseconds as a person would say them.
-fn duration(millis: f64) -> String {
+pub(crate) fn duration(millis: f64) -> String {
     match millis {
         ..10.0 => format!("{millis:.1} ms"),
         ..1000.0 => format!("{millis:.0} ms"),

@@ -1,5 +1,6 @@
 //! A series of runs: which of them meet the SLOs, where the knee is, and the highest load that does.
 
+mod cause;
 mod falling;
 mod length;
 mod point;
@@ -9,7 +10,7 @@ mod tuning;
 
 use serde::Serialize;
 use serde_json::Value;
-use tokentime_record::{PointSetting, Prediction, Search, Slo, SloMetric, SweepPlan};
+use tokentime_record::{PointSetting, Prediction, Search, Slo, SweepPlan};
 
 use crate::{Code, Evidence, Finding, Severity};
 pub use length::{Decision, PointLength, Watcher};
@@ -198,11 +199,7 @@ impl Sweep {
     fn explain_limit(&mut self) {
         let Some(point) = self.lowest_failing_point() else { return };
         let tightest = point.tightest.filter(|_| point.shortfall == Some(Shortfall::MissesSlos));
-        // They are in order, with the most severe first and causes before their symptoms.
-        let explains =
-            |finding: &&Finding| can_cause(finding.code, tightest.map(|(slo, _)| slo.metric));
-        let cause = point.summary.findings.iter().find(explains);
-        let cause = cause.map(|finding| finding.labelled(&format!("At {}", point.label())));
+        let cause = cause::of(point, tightest.map(|(slo, _)| slo.metric), self.best_point());
         (self.binding_slo, self.cause) = (tightest.map(|(slo, _)| slo), cause);
     }
 
@@ -269,22 +266,6 @@ impl Sweep {
                 }
             }
         }
-    }
-}
-
-/// Whether a finding can be why a limit on `metric` was missed. Without one, the queue grew.
-fn can_cause(code: Code, metric: Option<SloMetric>) -> bool {
-    let is_after_first_token = matches!(metric, Some(SloMetric::Tpot | SloMetric::Itl));
-    match code {
-        Code::Preemption | Code::UnevenReplicas | Code::ServerPauses => true,
-        Code::PrefillInterference => {
-            !matches!(metric, Some(SloMetric::Ttft | SloMetric::FirstAnswer))
-        }
-        // These are waits before the first token.
-        Code::Overload | Code::ServerQueueing | Code::OpeningBurst | Code::RateNotMet => {
-            !is_after_first_token
-        }
-        _ => false,
     }
 }
 

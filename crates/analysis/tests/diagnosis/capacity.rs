@@ -185,12 +185,12 @@ fn judged(mut played: Played, slos: &[Slo]) -> Point {
 }
 
 #[test]
-fn the_clients_error_voids_a_point_only_if_it_could_change_the_verdict() {
-    // Every TTFT is 100 ms, and may be 150 ms off.
-    for (limit_ms, want) in [(2000, Some(true)), (1000, None), (50, None)] {
+fn the_clients_error_voids_a_point_if_it_could_change_the_verdict_or_voids_the_run() {
+    // Every TTFT is 100 ms. If it may be off by more than that, the run must not be quoted at all.
+    for (error_ms, limit_ms, want) in [(60, 2000, Some(true)), (60, 50, None), (150, 2000, None)] {
         let mut played = closed(4, 4.0).play();
         for request in &mut played.requests {
-            request.reads = Reads { count: 11, send_slack: MS(150), ..Reads::default() };
+            request.reads = Reads { count: 1, send_slack: MS(error_ms), ..Reads::default() };
         }
         assert_eq!(judged(played, &[slo(SloMetric::Ttft, limit_ms)]).passes, want);
     }

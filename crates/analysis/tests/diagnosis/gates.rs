@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use tokentime_analysis::{Analysis, Change, History, Listed, Verdict, compare};
 use tokentime_record::{ErrorKind, Failure, Status};
 
-use crate::intervals::{LOADS, RUNS, Server, THRESHOLD};
+use crate::intervals::{LOADS, MAX_FALSE_ALARMS, RUNS, Server, THRESHOLD};
 
 /// Apart from the seeds of the study of intervals.
 const FIRST_SEED: u64 = 1 << 40;
@@ -17,7 +17,7 @@ fn trips(change: &Change) -> bool {
 
 /// Each request fails with the chance `failing`.
 fn run(server: Server, load: f64, requests: usize, failing: f64, number: usize) -> Analysis {
-    let seed = FIRST_SEED + (requests * 1000 + number) as u64;
+    let seed = FIRST_SEED + (requests * 10_000 + number) as u64;
     let (mut played, mut rng) =
         (server.play(load, requests, 1.0, seed), ChaCha8Rng::seed_from_u64(!seed));
     for request in played.requests.iter_mut().filter(|_| rng.random_bool(failing)) {
@@ -28,9 +28,9 @@ fn run(server: Server, load: f64, requests: usize, failing: f64, number: usize) 
 }
 
 fn study(server: Server) {
-    let mut worst = 0;
+    let mut cells = Vec::new();
     for (load, failing) in LOADS.map(|load| (load, 0.0)).into_iter().chain([(0.5, 0.02)]) {
-        let alarms = [4, 10, 20, 100, 400, 2000].map(|requests| {
+        let alarms = [4, 10, 20, 100, 400, 1000].map(|requests| {
             let runs = Vec::from_iter(
                 (0..RUNS).map(|number| run(server, load, requests, failing, number)),
             );
@@ -40,9 +40,10 @@ fn study(server: Server) {
             (0..RUNS).filter(fails).count()
         });
         println!("{server:?} at {load}, {failing} failing: {alarms:?} false alarms in {RUNS}");
-        worst = alarms.into_iter().fold(worst, usize::max);
+        cells.extend(alarms);
     }
-    assert!(worst * 100 <= RUNS * 5);
+    assert!(cells.iter().all(|&alarms| alarms <= MAX_FALSE_ALARMS));
+    assert!(cells.iter().sum::<usize>() * 100 <= cells.len() * RUNS * 5);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! No verdict, cause or headline says other than the figures do.
 
 use serde_json::json;
-use tokentime_analysis::{Code, Shortfall, Unmet, analyse};
+use tokentime_analysis::{Code, Unmet, analyse};
 use tokentime_record::*;
 use tokentime_sim::{Costs, Timing};
 
@@ -28,7 +28,7 @@ fn rounds_that_each_start_with_no_queue_do_not_hide_an_overload() {
 }
 
 #[test]
-fn a_point_in_which_the_server_was_down_sets_no_limit() {
+fn a_point_in_which_the_server_was_down_is_measured_again() {
     let sweeper = Sweeper {
         plan: list_plan("rate", &[20.0, 40.0, 60.0, 80.0]),
         slos: vec![Slo::each(SloMetric::Ttft, MS(200))],
@@ -41,8 +41,7 @@ fn a_point_in_which_the_server_was_down_sets_no_limit() {
             request.error = Some(Failure::new(ErrorKind::Connect, "connection refused"));
         }
     });
-    assert!(sweep.points.iter().all(|point| point.passes != Some(false)));
-    assert!(sweep.points.len() > 4 || sweep.points[1].shortfall == Some(Shortfall::ServerDown));
+    assert!(sweep.points.iter().all(|point| point.passes == Some(true)));
     assert_eq!(json!(sweep.best), json!({"rate": 80.0}));
 }
 
@@ -58,7 +57,7 @@ fn a_missed_tpot_is_put_down_to_the_batch_and_not_to_a_wait_before_it() {
         (list_plan("concurrency", &[4.0, 16.0]), vec![Slo::each(SloMetric::Tpot, MS(25))]);
     let sweep = Sweeper { plan, slos, duration: None, world: &world }.sweep();
     let cause = sweep.cause.unwrap();
-    assert!(cause.code != Code::OpeningBurst && cause.message.contains("batch"), "{cause:?}");
+    assert!(cause.code == Code::LargeBatch && cause.message.contains("31 ms a token"), "{cause:?}");
 }
 
 #[test]

@@ -175,7 +175,7 @@ fn failures_are_in_the_verdict_and_trip_the_gate() {
     });
     let flags = "--concurrency 1 --requests 192 --warmup 0 --out ab --fail-if failures=worse";
     let ran = tool.call(&format!("ab {} {} {flags}", sound.url, failing.url));
-    assert!(words(&ran.out).contains("7 of 192"), "{}", ran.out);
+    assert!(words(&ran.out).contains("New failed 7 requests (3.6%)"), "{}", ran.out);
     assert!(ran.code == Some(1) && ran.err.contains("failures is worse"), "{}", ran.err);
     let got = tool.call("compare ab/concurrency-1/A ab/concurrency-1/B --format json").json();
     assert_eq!([&got["base_failed"], &got["new_failed"]], [0, 7]);

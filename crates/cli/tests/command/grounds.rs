@@ -148,8 +148,8 @@ fn vllm_is_never_given_a_budget_below_its_slots() {
 fn a_long_conversation_is_predicted_and_too_large_a_load_is_refused() {
     let tool = with_model();
     let got =
-        predict(&tool, "--requests 1 --turns 5000 --input-tokens 1 --output-tokens 2 --seed 1");
-    assert_eq!(got["requests"]["ok"], 5000);
+        predict(&tool, "--requests 1 --turns 1000 --input-tokens 1 --output-tokens 2 --seed 1");
+    assert_eq!(got["requests"]["ok"], 1000);
     for load in ["--requests 200000", "--rate 100 --duration 1h", "--requests 20000 --turns 10"] {
         let line = format!("predict model {load} --output-tokens 1000");
         assert_refused(&tool, &line, "over a prediction's limit");

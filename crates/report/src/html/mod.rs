@@ -85,6 +85,7 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
         | Code::ShortOutputs
         | Code::ImpossibleTiming
         | Code::ThroughputFalls
+        | Code::LargeBatch
         | Code::NotComparable => &[],
     }
 }
