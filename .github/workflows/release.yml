@@ -1,4 +1,4 @@
-# On a tag such as v0.1.0, builds the binaries and the wheels and puts them in a draft release.
+# On a tag such as v0.2.0, builds the binaries and the wheels and puts them in a draft release.
 name: release
 
 on:
