@@ -111,9 +111,11 @@ def weigh(
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
+    # tokentime exits with 1 if it could not keep up, which a benchmark wants to see.
+    is_spoiled = process.returncode == 1 and "client-limited" in (folder / "out.txt").read_text()
+    if process.returncode and not is_spoiled:
         raise RuntimeError(f"{command[0]} failed: {(folder / 'err.txt').read_text()[-2000:]}")
-    user, system, peak_kb, wall = map(float, (folder / "cost.txt").read_text().split())
+    user, system, peak_kb, wall = map(float, (folder / "cost.txt").read_text().split()[-4:])
     stolen, output = stolen_s() - stolen_before, (folder / "out.txt").read_text()
     return Cost(user + system, peak_kb * 1024 / 1e6, wall, stolen, output)
 

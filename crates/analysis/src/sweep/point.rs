@@ -7,7 +7,9 @@ use super::target::{MIN_REQUESTS, Target};
 use crate::distribution::{median, ratio};
 use crate::growth::BUILD_UP_LATENCIES;
 use crate::slo::latency_ms;
-use crate::{Analysis, Code, Cost, Figure, Row, Severity, Summary, Throughput, Unmet, verdict};
+use crate::{
+    Analysis, Code, Cost, Figure, Metric, Row, Severity, Summary, Throughput, Unmet, verdict,
+};
 
 /// Requests that the client held up also wait for each other, which may double its error.
 const KNOCK_ON_FACTOR: f64 = 2.0;
@@ -256,6 +258,15 @@ fn use_steady_rates(summary: &mut Summary) {
         for goodput in [&mut slo.goodput_requests_per_s, &mut slo.goodput_output_tokens_per_s] {
             *goodput = goodput.map(|rate| rate * change);
         }
+    }
+    // A prediction's range is for the same figure.
+    let tokens = rates.output_tokens_per_s.zip(summary.throughput.output_tokens_per_s);
+    let name = Metric::OutputTokensPerS.to_string();
+    let range = summary.prediction.as_mut().and_then(|own| own.ranges.get_mut(&name));
+    if let Some((range, change)) =
+        range.zip(tokens.and_then(|(steady, whole)| ratio(steady, whole)))
+    {
+        *range = range.map(|end| end * change);
     }
     summary.throughput = rates;
     summary.cost = Cost::of(summary);

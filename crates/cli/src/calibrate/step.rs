@@ -50,12 +50,11 @@ pub(super) fn measure(streams: u32, program: &[OsString]) -> Result<CalibrationS
         .stderr(Stdio::piped())
         .output()?;
     server.stop()?;
-    if !ran.status.success() {
-        let said = String::from_utf8_lossy(&ran.stderr);
-        let cause = said
-            .lines()
-            .find_map(|line| line.strip_prefix("error: "))
-            .unwrap_or("no request succeeded");
+    // A run that the client could not keep up with exits with 1, and is what this looks for.
+    let said = String::from_utf8_lossy(&ran.stderr);
+    let error = said.lines().find_map(|line| line.strip_prefix("error: "));
+    let has_report = matches!(ran.status.code(), Some(0 | 1));
+    if let Some(cause) = error.or((!has_report).then_some("it was stopped")) {
         return Err(format!("the run with {streams} streams failed: {cause}").into());
     }
     compare(streams, &Run::open(&folder)?, &log)?.ok_or("the run measured no tokens".into())

@@ -155,3 +155,13 @@ fn a_long_conversation_is_predicted_and_too_large_a_load_is_refused() {
         assert_refused(&tool, &line, "over a prediction's limit");
     }
 }
+
+#[test]
+fn a_points_throughput_lies_within_its_own_range() {
+    let got = predict(&with_model(), "--output-tokens 200 --rate 2,4 --requests 20 --seed 1");
+    for point in got["points"].as_array().unwrap() {
+        let range = &point["prediction"]["ranges"]["output_tokens_per_s"];
+        let rate = point["throughput"]["output_tokens_per_s"].as_f64();
+        assert!(range[0].as_f64() < rate && rate < range[1].as_f64(), "{rate:?} in {range}");
+    }
+}

@@ -100,3 +100,21 @@ fn a_recording_a_shard_and_a_merge_of_format_1_open() {
     assert_eq!(report("shard")["run"]["shard"]["index"], 1);
     assert_eq!(report("merged")["run"]["merged"]["missing"][0], 1);
 }
+
+/// An arm of `ab` with two rounds of two requests, and a sweep of two points with two each. Every
+/// reply has three tokens. These files must never change either.
+#[test]
+fn format_2_opens_whole_and_is_no_ones_own() {
+    let tool = Tool::new();
+    copy_folder(&fixture("runs"), &tool.path(""));
+    let run = tool.call("report format-2 --format json").json();
+    assert_eq!([&run["complete"], &run["tokens"]["output"]], [&json!(true), &json!(12)]);
+    assert_eq!(run["run"]["spec"]["settings"]["output_tokens"], json!(["3"]));
+    let sweep = tool.call("report format-2-sweep --format json").json();
+    assert_eq!(
+        [&sweep["complete"], &sweep["points"][1]["tokens"]["output"]],
+        [&json!(true), &json!(6)]
+    );
+    assert!(sweep["command"].as_str().unwrap().contains("--concurrency 1,2"));
+    assert!(tool.call("run --repeat format-2").err.contains("not signed as your own"));
+}

@@ -108,7 +108,7 @@ pub(crate) fn read_console(text: &str, skipped: &mut Skipped, budget: &Budget) -
         } else if line.contains(&rule) {
             close(opened.take(), &mut result);
         } else if opened.is_none() && line.contains("Namespace(") {
-            read_arguments(&line, &mut result);
+            read_arguments(line, &mut result);
         } else if line.contains(':')
             && (opened.is_none() || budget.reserve(FIGURE_BYTES + line.len()))
             && let Err(why) = read_line(line, opened.is_some(), &mut result)

@@ -86,8 +86,9 @@ pub fn stored_model(path: &Path) -> Result<Option<Model>> {
         return Ok(None);
     }
     let mut text = Vec::new();
-    let read = tokentime_input::open_text(&file)
-        .and_then(|source| source.take(MAX_MODEL_BYTES).read_to_end(&mut text));
+    let source = tokentime_input::open_text(&file)
+        .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    let read = source.take(MAX_MODEL_BYTES).read_to_end(&mut text);
     let parsed = read.and_then(|_| Ok(serde_json::from_slice::<Value>(&text)?));
     let has_costs =
         parsed.as_ref().is_ok_and(|value| value.get("scheduler").and(value.get("costs")).is_some());
