@@ -34,7 +34,7 @@ def test_a_result_is_what_the_command_reports(simulator, command, capfd):
     assert result.requests == {name: [row[name] for row in rows] for name in rows[0]}
     result.write("r.json", "vllm")
     assert tokentime.load("r.json").summary["tokens"]["output"] == 30
-    with pytest.raises(tokentime.Error, match="overwrite part of a run"):
+    with pytest.raises(tokentime.Error, match="would overwrite a file that was read"):
         result.write("r/requests.jsonl", "jsonl")
 
 

@@ -27,6 +27,8 @@ pub struct Imported {
     pub differences: Vec<Difference>,
 }
 
+const THROUGHPUT: &str = "output tokens/s";
+
 #[derive(Debug, Serialize)]
 pub struct Difference {
     pub figure: &'static str,
@@ -42,6 +44,12 @@ impl Imported {
             OffSchedule::of(&origin, summary)
         {
             origin.remarks.push(format!("At its {asked_per_s} requests per second, sending would take {planned_s:.1} s, but the run took {took_s:.1} s. Its latencies do not explain that, so the real load was probably another."));
+        }
+        if differences.iter().any(|one| one.figure == THROUGHPUT)
+            && let Some((stated, ours)) = origin.stated.duration_s.zip(summary.duration_s)
+            && stated > ours
+        {
+            origin.remarks.push(format!("Its duration is {:.0} ms longer than the time from its first request to its last token, which lowers its throughput.", (stated - ours) * 1e3));
         }
         Self { origin, differences }
     }
@@ -116,7 +124,7 @@ fn differences(Origin { stated, .. }: &Origin, summary: &Summary) -> Vec<Differe
     let pairs = [
         ("successes", count(stated.ok), Some(summary.requests.ok as f64)),
         ("output tokens", count(stated.output_tokens), count(summary.tokens.output)),
-        ("output tokens/s", stated.output_tokens_per_s, summary.throughput.output_tokens_per_s),
+        (THROUGHPUT, stated.output_tokens_per_s, summary.throughput.output_tokens_per_s),
         ("mean TTFT", mean(stated.ttft_ms), mean(ours.ttft)),
         ("mean TPOT", mean(stated.tpot_ms), mean(ours.tpot)),
         ("mean ITL", mean(stated.itl_ms), mean(ours.itl)),

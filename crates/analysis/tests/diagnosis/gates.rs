@@ -1,15 +1,19 @@
 //! A seeded study of how often `--fail-if worse` fails a server that has not changed.
-//! `--nocapture` shows its tables.
+//! `--nocapture` shows its tables. With TOKENTIME_FULL_STUDY set, it has the size that the manual gives.
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokentime_analysis::{Analysis, Change, History, Listed, Verdict, compare};
 use tokentime_record::{ErrorKind, Failure, Status};
 
-use crate::intervals::{LOADS, MAX_FALSE_ALARMS, RUNS, Server, THRESHOLD};
+use crate::intervals::{LOADS, Server, THRESHOLD};
 
 /// Apart from the seeds of the study of intervals.
-const FIRST_SEED: u64 = 1 << 40;
+const FIRST_SEED: u64 = 1 << 41;
+
+fn is_full() -> bool {
+    std::env::var_os("TOKENTIME_FULL_STUDY").is_some()
+}
 
 fn trips(change: &Change) -> bool {
     change.verdict == Verdict::Worse || change.is_far_worse
@@ -28,22 +32,24 @@ fn run(server: Server, load: f64, requests: usize, failing: f64, number: usize) 
 }
 
 fn study(server: Server) {
-    let mut cells = Vec::new();
+    let sizes = [4, 10, 20, 100, 400, 1000];
+    // The small study allows two standard deviations over 5%.
+    let (count, most, sizes) =
+        if is_full() { (1000, 50, &sizes[..]) } else { (200, 16, &sizes[..4]) };
     for (load, failing) in LOADS.map(|load| (load, 0.0)).into_iter().chain([(0.5, 0.02)]) {
-        let alarms = [4, 10, 20, 100, 400, 1000].map(|requests| {
+        let false_alarms = |&requests: &usize| {
             let runs = Vec::from_iter(
-                (0..RUNS).map(|number| run(server, load, requests, failing, number)),
+                (0..count).map(|number| run(server, load, requests, failing, number)),
             );
             let fails = |&at: &usize| {
-                compare(&runs[at], &runs[(at + 1) % RUNS], THRESHOLD).metrics.values().any(trips)
+                compare(&runs[at], &runs[(at + 1) % count], THRESHOLD).metrics.values().any(trips)
             };
-            (0..RUNS).filter(fails).count()
-        });
-        println!("{server:?} at {load}, {failing} failing: {alarms:?} false alarms in {RUNS}");
-        cells.extend(alarms);
+            (0..count).filter(fails).count()
+        };
+        let alarms = Vec::from_iter(sizes.iter().map(false_alarms));
+        println!("{server:?} at {load}, {failing} failing: {alarms:?} false alarms in {count}");
+        assert!(alarms.iter().all(|&alarms| alarms <= most));
     }
-    assert!(cells.iter().all(|&alarms| alarms <= MAX_FALSE_ALARMS));
-    assert!(cells.iter().sum::<usize>() * 100 <= cells.len() * RUNS * 5);
 }
 
 #[test]
@@ -76,7 +82,8 @@ fn failed_histories(nights: u64, spread: f64, creep: f64) -> usize {
 
 #[test]
 fn a_history_passes_on_a_noisy_machine_and_fails_on_a_creep() {
-    for (nights, spread) in [(3, 0.0), (10, 0.0), (10, 0.02), (10, 0.1), (30, 0.05)] {
+    let machines = [(10, 0.02), (3, 0.0), (10, 0.0), (10, 0.1), (30, 0.05)];
+    for (nights, spread) in machines.into_iter().take(if is_full() { 5 } else { 1 }) {
         let [steady, creeping] = [1.0, 1.025].map(|creep| failed_histories(nights, spread, creep));
         println!(
             "{nights} nights within {spread}: {steady} steady and {creeping} creeping histories of 100 fail"

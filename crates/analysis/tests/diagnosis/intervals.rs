@@ -9,12 +9,12 @@ use tokentime_sim::{Costs, Timing};
 use crate::world::*;
 
 pub(crate) const LOADS: [f64; 3] = [0.1, 0.5, 0.9];
-pub(crate) const SIZES: [usize; 4] = [20, 100, 400, 2000];
+const SIZES: [usize; 4] = [20, 100, 400, 2000];
 /// Positions in `SIZES`.
 const PAIRS: [(usize, usize); 7] = [(0, 0), (1, 1), (2, 2), (3, 3), (0, 2), (0, 3), (1, 3)];
-pub(crate) const RUNS: usize = 200;
+const RUNS: usize = 200;
 /// 5% of the runs, and two standard deviations of that count.
-pub(crate) const MAX_FALSE_ALARMS: usize = 16;
+const MAX_FALSE_ALARMS: usize = 16;
 /// 90% of the runs, less the same allowance. It is for a run's own interval, whose truth is estimated too.
 const MIN_HELD_ALONE: usize = 172;
 pub(crate) const THRESHOLD: f64 = 0.03;

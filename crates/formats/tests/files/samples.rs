@@ -29,9 +29,18 @@ fn every_result_is_read_whole() {
                 continue;
             }
             for got in open(&file.path()).iter().map(summary) {
+                // These count about 165 ms in which none of their requests ran.
+                let is_padded = name.starts_with("split-");
+                let imported = &got["imported"];
+                let differences = imported["differences"].as_array().unwrap();
                 assert_eq!(
-                    (&got["complete"], &got["imported"]["differences"]),
-                    (&json!(true), &json!([])),
+                    (&got["complete"], differences.len()),
+                    (&json!(true), is_padded.into()),
+                    "{name}"
+                );
+                assert_eq!(
+                    imported["remarks"].to_string().contains("165 ms longer"),
+                    is_padded,
                     "{name}"
                 );
                 count += 1;

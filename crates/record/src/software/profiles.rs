@@ -55,13 +55,13 @@ pub(super) const VLLM: Profile = Profile {
     has_cache_size_metric: true,
     settings: &[
         (Slots, "its --max-num-seqs"),
-        (TokenBudget, "its --max-num-batched-tokens, which must not be below --max-num-seqs"),
+        (TokenBudget, "its --max-num-batched-tokens, but not below its slots"),
         (KvCache, "its --gpu-memory-utilization"),
         (FrontEnd, "its --api-server-count"),
     ],
     in_process_settings: Some(&[
         (Slots, "its max_num_seqs"),
-        (TokenBudget, "its max_num_batched_tokens, which must not be below max_num_seqs"),
+        (TokenBudget, "its max_num_batched_tokens, but not below its slots"),
         (KvCache, "its gpu_memory_utilization"),
         MORE_FEEDERS,
     ]),
