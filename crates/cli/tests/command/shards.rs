@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::tool::{Ran, Tool, codes};
 
-const QUICK: &str = "--ttft 1ms --itl 1ms";
+/// Slower than a busy machine's stalls. A run whose error exceeds its latency exits with 1.
+const PACE: &str = "--ttft 100ms --itl 100ms";
 
 /// Runs them side by side, into `s0`, `s1` and so on.
 fn shards(tool: &Tool, count: u32, line: &str) {
@@ -55,7 +56,7 @@ fn shards_plan_exactly_the_requests_of_the_whole() {
 #[test]
 fn a_merged_run_keeps_the_schedule_and_pools_the_requests() {
     let tool = Tool::new();
-    let server = tool.simulator(&format!("{QUICK} --log served.jsonl"));
+    let server = tool.simulator(&format!("{PACE} --log served.jsonl"));
     let start = SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(4);
     let load = "--rate 100 --arrival constant --requests 31 --output-tokens 2-20 --seed 5";
     shards(&tool, 2, &format!("{} {load} --start-at {}", server.url, start.as_secs_f64()));
@@ -94,7 +95,7 @@ fn a_merged_run_keeps_the_schedule_and_pools_the_requests() {
 #[test]
 fn conversations_stay_whole_and_apart() {
     let tool = Tool::new();
-    let server = tool.simulator(QUICK);
+    let server = tool.simulator(PACE);
     shards(
         &tool,
         2,
@@ -116,7 +117,7 @@ fn conversations_stay_whole_and_apart() {
 #[test]
 fn merge_names_what_is_missing_repeated_or_foreign() {
     let tool = Tool::new();
-    let server = tool.simulator(QUICK);
+    let server = tool.simulator(PACE);
     let line = format!("{} --concurrency 3 --requests 6 --output-tokens 2", server.url);
     shards(&tool, 3, &format!("{line} --seed 1"));
     tool.call(&format!("run {line} --seed 2 --shard 1/3 --out other"));
@@ -148,7 +149,7 @@ fn merge_names_what_is_missing_repeated_or_foreign() {
 #[test]
 fn other_machines_clocks_add_uncertainty() {
     let tool = Tool::new();
-    let server = tool.simulator(QUICK);
+    let server = tool.simulator(PACE);
     shards(
         &tool,
         2,
@@ -191,7 +192,7 @@ fn a_split_that_cannot_work_is_refused() {
 #[test]
 fn a_merge_that_lacks_a_shard_never_exits_with_0() {
     let tool = Tool::new();
-    let server = tool.simulator(QUICK);
+    let server = tool.simulator(PACE);
     shards(
         &tool,
         2,
