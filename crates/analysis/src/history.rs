@@ -69,7 +69,7 @@ impl Listed {
     /// It keeps little of `analysis`, so that a folder of large runs can be read one at a time.
     pub fn new(name: String, analysis: &Analysis) -> Self {
         let summary = &analysis.summary;
-        let is_sound = summary.complete && summary.is_valid();
+        let is_sound = summary.is_sound();
         let estimate = |metric: Metric| Some((metric, metric.estimate_in(analysis)?.thinned()));
         Self {
             name,
@@ -125,10 +125,10 @@ impl History {
                 let own = runs.iter().filter(|run| run.series == series);
                 let measured = own.filter_map(|run| Some((run, run.estimates.get(&metric)?)));
                 let course = Course::new(metric, measured.collect(), threshold);
-                changes
-                    .extend(course.levels().windows(2).map(|pair| course.shift(pair[0], pair[1])));
+                let levels = course.levels();
+                changes.extend(levels.windows(2).map(|pair| course.shift(pair[0], pair[1])));
                 if course.runs.last().zip(runs.last()).is_some_and(|(a, b)| a.0.name == b.name) {
-                    newest.extend(course.newest());
+                    newest.extend(course.newest(&levels));
                 }
             }
         }
@@ -176,10 +176,10 @@ impl<'a> Course<'a> {
     }
 
     /// The last run against the middle run of the best level before it. One lucky night is no level.
-    fn newest(&self) -> Option<Shifted> {
+    fn newest(&self, starts: &[usize]) -> Option<Shifted> {
         let last = self.runs.len().checked_sub(1)?;
         let oldest = last.saturating_sub(RUNS_FOR_GATE);
-        let mut edges = Vec::from_iter(self.levels().into_iter().map(|start| start.max(oldest)));
+        let mut edges = Vec::from_iter(starts.iter().map(|&start| start.max(oldest)));
         edges.push(last);
         edges.dedup();
         let sign = if self.metric.is_higher_better() { -1.0 } else { 1.0 };

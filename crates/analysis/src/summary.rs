@@ -160,6 +160,11 @@ impl Summary {
         self.findings.iter().all(|finding| finding.severity < Severity::Invalid)
     }
 
+    /// It is whole and valid, so other runs may be judged by it.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.complete && self.is_valid()
+    }
+
     /// Whether the server was down or restarted for a part of the run.
     pub fn had_outage(&self) -> bool {
         // A gateway answers 502 for a server that it cannot reach.

@@ -51,7 +51,7 @@ pub(crate) fn add_to(summary: &mut Summary, scan: &Scan) {
     let is_open = matches!(summary.run.workload.load, Load::Open { .. });
     let is_overloaded = summary.warnings().any(|finding| finding.code == Code::Overload);
     summary.queue_grows = is_overloaded || (is_open && growth::queue_grows(&scan.rounds()));
-    summary.throughput.held_requests_per_s = held_rate(summary, scan).filter(|_| is_open);
+    summary.throughput.held_requests_per_s = is_open.then(|| held_rate(summary, scan)).flatten();
     let reason = summary.slo.as_ref().and_then(|result| reason(result, summary, scan.measured()));
     if let Some(result) = &mut summary.slo {
         result.decide(reason);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokentime_record::{Engine, Software, Tunable};
+use tokentime_record::{Engine, Tunable};
 
 use crate::{Basis, Known, Model};
 
@@ -62,11 +62,7 @@ impl Model {
     ) -> Result<BTreeMap<Tunable, u64>, String> {
         let (own, mut changes) = (self.with(changes).scheduler, changes.clone());
         let (slots, budget) = (own.max_num_seqs.value, own.max_num_batched_tokens.limit());
-        let software = self
-            .server
-            .software
-            .as_ref()
-            .filter(|&own| Software::needs_budget_for_slots(Some(own)));
+        let software = self.server.software.as_ref().filter(|own| own.needs_budget_for_slots());
         let Some((software, budget)) = software.zip(budget.filter(|&budget| budget < slots)) else {
             return Ok(changes);
         };

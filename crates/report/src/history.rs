@@ -115,8 +115,7 @@ pub(crate) fn changes(history: &History, page: &mut Page) {
             );
         }
     }
-    let is_worse = |one: &&Shifted| one.change.verdict == Verdict::Worse || one.change.is_far_worse;
-    let worse = Vec::from_iter(history.newest.iter().filter(is_worse));
+    let worse = Vec::from_iter(history.newest.iter().filter(|one| one.change.is_regression()));
     if let Some(Shifted { run, since, .. }) = worse.first() {
         let alike = worse.iter().filter(|one| one.since == *since);
         let names = joined(alike.map(|one| Some(describe_change(one.metric, &one.change))), ", ");

@@ -88,7 +88,7 @@ pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
         new_requests: new.summary.requests.successes(),
         base_failed: base.summary.requests.failures(),
         new_failed: new.summary.requests.failures(),
-        is_sound: [base, new].iter().all(|side| side.summary.complete && side.summary.is_valid()),
+        is_sound: [base, new].iter().all(|side| side.summary.is_sound()),
         metrics: metrics.filter_map(change).collect(),
         slo,
         speculation,

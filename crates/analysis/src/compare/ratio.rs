@@ -131,6 +131,11 @@ impl Change {
         Self { verdict, is_far_worse: false, ..self }
     }
 
+    /// It is worse, or so much worse that a gate must not let it pass.
+    pub fn is_regression(&self) -> bool {
+        self.verdict == Verdict::Worse || self.is_far_worse
+    }
+
     /// Whether more requests might show it to be `Better` or `Worse`.
     pub fn may_be(&self, verdict: Verdict) -> bool {
         match verdict {

@@ -14,8 +14,7 @@ use super::point::Point;
 use super::target::{MIN_REQUESTS, Target};
 use crate::Row;
 use crate::distribution::mean;
-use crate::growth::BUILD_UP_LATENCIES;
-use crate::growth::{self, Wait};
+use crate::growth::{self, BUILD_UP_LATENCIES, Wait};
 use crate::slo::latency_ms;
 
 /// Without SLOs, this many requests give the rates and the medians.

@@ -3,7 +3,7 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tokentime_analysis::{Analysis, Change, History, Listed, Verdict, compare};
+use tokentime_analysis::{Analysis, Change, History, Listed, compare};
 use tokentime_record::{ErrorKind, Failure, Status};
 
 use crate::intervals::{LOADS, Server, THRESHOLD};
@@ -13,10 +13,6 @@ const FIRST_SEED: u64 = 1 << 41;
 
 fn is_full() -> bool {
     std::env::var_os("TOKENTIME_FULL_STUDY").is_some()
-}
-
-fn trips(change: &Change) -> bool {
-    change.verdict == Verdict::Worse || change.is_far_worse
 }
 
 /// Each request fails with the chance `failing`.
@@ -42,7 +38,10 @@ fn study(server: Server) {
                 (0..count).map(|number| run(server, load, requests, failing, number)),
             );
             let fails = |&at: &usize| {
-                compare(&runs[at], &runs[(at + 1) % count], THRESHOLD).metrics.values().any(trips)
+                compare(&runs[at], &runs[(at + 1) % count], THRESHOLD)
+                    .metrics
+                    .values()
+                    .any(Change::is_regression)
             };
             (0..count).filter(fails).count()
         };
@@ -75,7 +74,7 @@ fn failed_histories(nights: u64, spread: f64, creep: f64) -> usize {
         History::new((0..nights).map(listed).collect(), THRESHOLD)
             .newest
             .iter()
-            .any(|one| trips(&one.change))
+            .any(|one| one.change.is_regression())
     };
     (0..100).filter(fails).count()
 }

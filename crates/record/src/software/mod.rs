@@ -187,8 +187,8 @@ impl Software {
         (Self::profile_of(server.software.as_ref()).flags)(tunable, value, &server.engine)
     }
 
-    pub fn needs_budget_for_slots(software: Option<&Self>) -> bool {
-        Self::profile_of(software).needs_budget_for_slots
+    pub fn needs_budget_for_slots(&self) -> bool {
+        self.profile().needs_budget_for_slots
     }
 
     pub fn prefills_first(software: Option<&Self>) -> bool {

@@ -121,7 +121,7 @@ pub(crate) fn may_be_billed(spec: &RunSpec) -> bool {
 fn advice(source: Option<&str>, withheld: Option<&str>, variable: &str) -> String {
     let remedy = format!("set {variable}, or {KEY_SETTING}, to a key that it accepts");
     match source {
-        None if let Some((key, Some(provider))) = withheld.map(|key| (key, Provider::of(key))) => {
+        None if let Some((key, Some(provider))) = withheld.map(|key| (key, KeyIssuer::of(key))) => {
             format!(
                 "{key} was not sent, since it goes only to {} over HTTPS, to this machine, and to the host in {}; {remedy}",
                 provider.name, provider.base_url_variable

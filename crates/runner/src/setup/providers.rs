@@ -17,14 +17,14 @@ pub(super) const AZURE_TOKEN: &str = "AZURE_OPENAI_AD_TOKEN";
 pub(crate) const KEY_VARIABLES: [&str; 7] =
     [OWN_KEY, OPENAI_KEY, ANTHROPIC_KEY, ANTHROPIC_TOKEN, FOUNDRY_KEY, AZURE_KEY, AZURE_TOKEN];
 
-pub(super) struct Provider {
+pub(super) struct KeyIssuer {
     pub(super) name: &'static str,
     /// Where its own SDK reads the URL of a gateway.
     pub(super) base_url_variable: &'static str,
     owns: fn(&Address) -> bool,
 }
 
-impl Provider {
+impl KeyIssuer {
     /// `None` for our own variable.
     pub(super) fn of(key_variable: &str) -> Option<Self> {
         let (name, base_url_variable, owns): (_, _, fn(&Address) -> bool) = match key_variable {
@@ -52,7 +52,7 @@ impl Provider {
 }
 
 pub(super) fn may_go_to(key_variable: &str, address: &Address, read: Read) -> bool {
-    Provider::of(key_variable).is_none_or(|provider| provider.allows(address, read))
+    KeyIssuer::of(key_variable).is_none_or(|provider| provider.allows(address, read))
 }
 
 /// The variables that another machine needs in order to send `urls` the keys that this one would.
@@ -61,7 +61,7 @@ pub fn key_variables(urls: &[String]) -> Vec<&'static str> {
     let read = |name: &str| std::env::var(name).ok();
     let keys = KEY_VARIABLES.into_iter();
     keys.filter(|key| addresses.iter().any(|address| may_go_to(key, address, &read)))
-        .flat_map(|key| [Some(key), Provider::of(key).map(|own| own.base_url_variable)])
+        .flat_map(|key| [Some(key), KeyIssuer::of(key).map(|own| own.base_url_variable)])
         .flatten()
         .collect()
 }
