@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use tokentime_analysis::analyse;
+use tokentime_summary::analyse;
 use tokentime_formats::{
     Measured, VllmOptions, trtllm_console, trtllm_report, trtllm_requests, vllm_console,
     vllm_result, write_vllm_result,

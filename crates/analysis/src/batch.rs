@@ -1,26 +1,19 @@
 //! The batch as a whole: how many requests decode together, and what that costs each.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
-use tokentime_record::{Nanos, Request, RunTime, Stated};
+use tokentime_record::{Nanos, Stated};
 
-use crate::distribution::{median, ratio};
-use crate::overlap::Overlap;
+use crate::distribution::ratio;
 use crate::scan::Scan;
-use crate::stalls::BURST_GAP;
-use crate::steps::Explanation;
-use crate::{Row, Step};
+use crate::{Row, StepTime};
 
 /// The length of `decoding_over_time`.
 const TIME_POINTS: usize = 60;
-/// Step times come from at most this many gaps. A larger run is sampled by request.
-const MAX_SAMPLED_GAPS: usize = 100_000;
 
 #[derive(Debug, Serialize)]
 pub struct Batch {
     pub ms_per_token: Option<f64>,
-    /// The most requests that the server runs at once, if a limit shows.
+    /// The most requests that all the engines run at once. The summary fills this in, if a limit shows.
     pub slots: Option<u64>,
     pub mean_decoding: Option<f64>,
     pub peak_decoding: Option<u64>,
@@ -33,84 +26,12 @@ pub struct Batch {
 }
 
 #[derive(Debug, Serialize)]
-pub struct StepTime {
-    pub batch_size: u64,
-    /// The median of the gaps seen at this size, and how many there were.
-    pub ms: f64,
-    pub count: u64,
-}
-
-#[derive(Debug, Serialize)]
 pub struct Wave {
     pub wave: u32,
     pub requests: u64,
     /// First send to last token; absent unless all its requests succeeded.
     pub latency_ms: Option<f64>,
     pub ms_per_token: Option<f64>,
-}
-
-/// A bounded sample of the gaps. It has the requests whose index is a multiple of 2^`thinning`.
-#[derive(Default)]
-pub(crate) struct StepSample {
-    thinning: u32,
-    gaps: Vec<SampledGap>,
-}
-
-struct SampledGap {
-    middle: RunTime,
-    nanos: f32,
-    /// The highest `thinning` at which its request stays in the sample.
-    max_thinning: u32,
-}
-
-impl StepSample {
-    pub(crate) fn add(&mut self, request: &Request) {
-        let max_thinning = request.index.trailing_zeros();
-        if max_thinning < self.thinning {
-            return;
-        }
-        // Events that came together are one step's tokens.
-        let steps =
-            request.event_times().zip(&request.gaps).filter(|&(_, &gap)| gap > BURST_GAP.get());
-        self.gaps.extend(steps.take(MAX_SAMPLED_GAPS).map(|(start, &gap)| SampledGap {
-            middle: start + Nanos::new(gap / 2),
-            nanos: gap as f32,
-            max_thinning,
-        }));
-        while self.gaps.len() > MAX_SAMPLED_GAPS {
-            self.thinning += 1;
-            self.gaps.retain(|gap| gap.max_thinning >= self.thinning);
-        }
-    }
-
-    /// By the number of requests that were decoding in the middle of each gap.
-    fn medians(&self, decoding: &Overlap) -> Vec<StepTime> {
-        let step = |gap: &SampledGap| {
-            let batch_size = decoding.at(gap.middle).max(1) as u64;
-            (batch_size, f64::from(gap.nanos).round() / 1e6)
-        };
-        step_times(self.gaps.iter().map(step))
-    }
-}
-
-/// From each step's batch size and milliseconds.
-fn step_times(steps: impl Iterator<Item = (u64, f64)>) -> Vec<StepTime> {
-    let mut by_size = BTreeMap::<u64, Vec<f64>>::new();
-    for (size, ms) in steps {
-        by_size.entry(size).or_default().push(ms);
-    }
-    let step = |(batch_size, times): (u64, Vec<f64>)| {
-        Some(StepTime { batch_size, count: times.len() as u64, ms: median(times)? })
-    };
-    by_size.into_iter().filter_map(step).collect()
-}
-
-/// From the steps that did nothing but decode. Each gave one gap to every request in it.
-fn decoding_times<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<StepTime> {
-    let decoding = steps.filter(|step| step.decoding > 0);
-    let mut times = step_times(decoding.map(|step| (step.decoding.into(), step.ms_per_step())));
-    times.iter_mut().for_each(|time| time.count *= time.batch_size);
-    times
 }
 
 impl Batch {
@@ -128,19 +49,14 @@ impl Batch {
             mean_decoding: ratio(decoding_ms, steps().map(|(_, ms)| ms).sum()),
             peak_decoding: steps().map(|(size, _)| size).max(),
             decoding_over_time: Vec::new(),
-            step_ms: step_times(steps().filter(|&(size, _)| size > 0)),
+            step_ms: StepTime::medians(steps().filter(|&(size, _)| size > 0)),
             per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
             system_tokens_per_s: tokens_per_s,
             waves: Vec::new(),
         }
     }
 
-    pub(crate) fn of(
-        scan: &Scan,
-        tokens_per_s: Option<f64>,
-        mean_tpot_ms: Option<f64>,
-        engine: &Explanation,
-    ) -> Self {
+    pub(crate) fn of(scan: &Scan, tokens_per_s: Option<f64>, mean_tpot_ms: Option<f64>) -> Self {
         let (start, span) = scan.span.unwrap_or_default();
         let peak = scan.decoding.peak();
         let point = |number: usize| {
@@ -150,13 +66,11 @@ impl Batch {
             .filter_map(|number| peak.and(scan.decoding.mean(point(number), point(number + 1))));
         Self {
             ms_per_token: tokens_per_s.and_then(|rate| ratio(1e3, rate)),
-            slots: engine.limit.and_then(|limit| limit.slots()),
+            slots: None,
             mean_decoding: peak.and(scan.decoding.mean(start, start + span)),
             peak_decoding: peak.map(|peak| peak as u64),
             decoding_over_time: over_time.map(|mean| (mean * 1e3).round() / 1e3).collect(),
-            step_ms: engine
-                .decoding_steps()
-                .map_or_else(|| scan.steps.medians(&scan.decoding), decoding_times),
+            step_ms: scan.steps.medians(&scan.decoding),
             per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
             system_tokens_per_s: tokens_per_s,
             waves: scan.measured().chunk_by(|a, b| a.wave == b.wave).filter_map(Wave::of).collect(),

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use crate::Summary;
+use tokentime_record::Manifest;
+
+use crate::Throughput;
 use crate::distribution::ratio;
 
 /// Each figure divides the whole price: it is not split between input and output.
@@ -14,7 +16,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub(crate) fn of(Summary { run, throughput, .. }: &Summary) -> Option<Self> {
+    pub fn of(run: &Manifest, throughput: &Throughput) -> Option<Self> {
         let price_per_hour = run.price_per_hour?;
         let per_million =
             |per_second: Option<f64>| ratio(price_per_hour * 1e6, per_second? * 3600.0);

@@ -1,69 +1,45 @@
 //! How tokens reached the client: in bursts, or after a delay on the way.
-//! The rules in `findings` say what that means.
 
 use std::collections::BTreeMap;
 
 use tokentime_record::{Nanos, Request};
 
 use crate::distribution::median;
-use crate::stalls::GapStats;
+use crate::gaps::{GapStats, is_unbuffered, leading_burst, same_step_gap};
+use crate::thresholds::{MIN_CASES, NOISE_MS, STALL_MS};
 
-/// Events of one burst come closer than this, and than this share of the mean gap.
-const SAME_BURST_NS: u64 = 1_000_000;
-const SAME_BURST_PERCENT: u64 = 15;
-/// Two events may come together by chance.
-pub(crate) const MIN_BURST_EVENTS: usize = 3;
-/// A busy machine's scheduler makes bursts that are closer together than this.
-const MIN_BURST_PERIOD: Nanos = Nanos::from_millis(10);
 /// Linux delays an ACK by 40 ms, and its timer may be a tick or two off.
 const DELAYED_ACK_MS: std::ops::RangeInclusive<f64> = 38.0..=50.0;
 /// Enough new connections for a median.
 const MAX_NEW_CONNECTIONS: usize = 1000;
-/// Ollama's `load_duration` is about 100 ms even when the model is in memory.
-const MIN_MODEL_LOAD: Nanos = Nanos::from_millis(500);
-
-/// The longest gap that lies inside a burst, for a reply whose gaps add up to `span`.
-pub(crate) fn burst_gap_limit(request: &Request, span: Nanos) -> u64 {
-    let mean_gap = span.get() / request.gaps.len().max(1) as u64;
-    SAME_BURST_NS.min(mean_gap / 100 * SAME_BURST_PERCENT)
-}
-
-/// The number of gaps at the start that lie inside one burst.
-pub(crate) fn leading_burst(gaps: &[u64], limit: u64) -> usize {
-    gaps.iter().take_while(|&&gap| gap <= limit).count()
-}
-
-/// Whether these gaps are those of tokens that came one at a time.
-pub(crate) fn is_unbuffered(gaps: &[u64], limit: u64) -> bool {
-    gaps.len() >= 2 && gaps.iter().filter(|&&gap| gap <= limit).count() * 10 <= gaps.len()
-}
 
 /// Totals over a run's requests.
 #[derive(Default)]
-pub(crate) struct Delivery {
+pub struct Delivery {
     events: u64,
     /// For each size of burst, the events that came in such bursts.
     events_by_burst_size: BTreeMap<usize, u64>,
     /// Streamed replies on a connection that was already open.
-    pub(crate) reused: u64,
+    pub reused: u64,
     /// Those of them whose first token came as long after the headers as a delayed ACK takes.
-    pub(crate) delayed: u64,
+    pub delayed: u64,
     /// Those of them with such a delay, then one burst, and then single tokens.
-    pub(crate) delayed_then_burst: u64,
+    pub delayed_then_burst: u64,
     /// From the headers to the first token, on new connections.
     new_connection_ms: Vec<f64>,
     warmup_new_connection_ms: Option<f64>,
     /// The index of each request that waited for its model to load, and for how long.
-    pub(crate) model_loads: Vec<(u64, Nanos)>,
+    pub model_loads: Vec<(u64, Nanos)>,
 }
 
 impl Delivery {
-    pub(crate) fn add(&mut self, request: &Request, stats: &GapStats) {
+    pub fn add(&mut self, request: &Request, stats: &GapStats) {
         self.add_first_token(request, stats);
         if request.warmup {
             return;
         }
-        if let Some(load) = request.server.load.filter(|&load| load >= MIN_MODEL_LOAD) {
+        // Ollama's `load_duration` is about 100 ms even when the model is in memory.
+        if let Some(load) = request.server.load.filter(|load| load.millis() >= STALL_MS) {
             self.model_loads.push((request.index, load));
         }
         if !stats.is_one_burst {
@@ -77,14 +53,14 @@ impl Delivery {
             return;
         }
         let span = span_of(request);
-        let limit = burst_gap_limit(request, span);
+        let limit = same_step_gap(request, span);
         let bursts = || request.gaps.split(|&gap| gap > limit).map(|inside| inside.len() + 1);
         let period = span.get() / (bursts().count() as u64 - 1).max(1);
         // A client that reads late makes bursts of its own.
-        if period < MIN_BURST_PERIOD.get() || period / 2 < stats.uncertainty.get() {
+        if Nanos::new(period).millis() < NOISE_MS || period / 2 < stats.uncertainty.get() {
             return;
         }
-        for size in bursts().filter(|&size| size >= MIN_BURST_EVENTS) {
+        for size in bursts().filter(|&size| size >= MIN_CASES) {
             *self.events_by_burst_size.entry(size).or_default() += size as u64;
         }
     }
@@ -108,7 +84,7 @@ impl Delivery {
     }
 
     /// The size of the burst that the median event came in, if most events came in bursts.
-    pub(crate) fn burst_size(&self) -> Option<usize> {
+    pub fn burst_size(&self) -> Option<usize> {
         let mut in_larger_bursts = 0;
         for (&size, &events) in self.events_by_burst_size.iter().rev() {
             in_larger_bursts += events;
@@ -120,7 +96,7 @@ impl Delivery {
     }
 
     /// The median time from the headers to the first token on a new connection.
-    pub(crate) fn new_connection_ms(&self, with_warmup: bool) -> Option<f64> {
+    pub fn new_connection_ms(&self, with_warmup: bool) -> Option<f64> {
         let warmup = self.warmup_new_connection_ms.filter(|_| with_warmup);
         median(self.new_connection_ms.iter().copied().chain(warmup))
     }
@@ -137,7 +113,7 @@ fn has_burst_after_delay(request: &Request, wait_ms: f64) -> bool {
         Some((&gap, rest)) if DELAYED_ACK_MS.contains(&Nanos::new(gap).millis()) => rest,
         _ => return false,
     };
-    let limit = burst_gap_limit(request, span_of(request));
+    let limit = same_step_gap(request, span_of(request));
     let burst = leading_burst(after_delay, limit);
     burst > 0 && is_unbuffered(&after_delay[burst..], limit)
 }

@@ -19,6 +19,13 @@ pub struct Distribution {
     pub max: f64,
 }
 
+/// A distribution with percentiles that the user chooses.
+pub struct Percentiles {
+    pub all: Distribution,
+    /// In milliseconds, one for each share that was asked for.
+    pub chosen: Vec<f64>,
+}
+
 impl Distribution {
     /// `None` if there are no values.
     pub fn of(millis: impl IntoIterator<Item = f64>) -> Option<Self> {
@@ -27,19 +34,14 @@ impl Distribution {
         Self::of_sorted(&values)
     }
 
-    pub(crate) fn of_sorted(values: &[f64]) -> Option<Self> {
+    pub fn of_sorted(values: &[f64]) -> Option<Self> {
         let average = mean(values.iter().copied())?;
         let variance = mean(values.iter().map(|value| (value - average).powi(2)))?;
         Some(Self::from_ranks(values.len() as u64, average, variance, |rank| values[rank as usize]))
     }
 
     /// `value_at` gives the value that would stand at a position of the sorted list.
-    pub(crate) fn from_ranks(
-        count: u64,
-        mean: f64,
-        variance: f64,
-        value_at: impl Fn(u64) -> f64,
-    ) -> Self {
+    pub fn from_ranks(count: u64, mean: f64, variance: f64, value_at: impl Fn(u64) -> f64) -> Self {
         let [p50, p90, p95, p99] = PERCENTILES.map(|share| percentile(count, share, &value_at));
         let (min, max) = (value_at(0), value_at(count - 1));
         Self { count, mean, std: variance.max(0.0).sqrt(), min, p50, p90, p95, p99, max }
@@ -73,13 +75,13 @@ pub(crate) fn percentile(count: u64, share: f64, value_at: impl Fn(u64) -> f64) 
     value_at(below) + (value_at(above) - value_at(below)) * weight
 }
 
-pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) =
         values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     ratio(sum, count)
 }
 
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     let middle = values.len().checked_sub(1)? / 2;
     let is_even = values.len().is_multiple_of(2);
@@ -91,8 +93,13 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     })
 }
 
+/// The share of the `cases` that are true. `None` if there are none.
+pub fn share(cases: impl IntoIterator<Item = bool>) -> Option<f64> {
+    mean(cases.into_iter().map(f64::from))
+}
+
 /// Pearson's. `None` if either value never varies.
-pub(crate) fn correlation(pairs: impl Iterator<Item = (f64, f64)> + Clone) -> Option<f64> {
+pub fn correlation(pairs: impl Iterator<Item = (f64, f64)> + Clone) -> Option<f64> {
     let mean_x = mean(pairs.clone().map(|(x, _)| x))?;
     let mean_y = mean(pairs.clone().map(|(_, y)| y))?;
     let centred = pairs.map(|(x, y)| (x - mean_x, y - mean_y));
@@ -102,7 +109,7 @@ pub(crate) fn correlation(pairs: impl Iterator<Item = (f64, f64)> + Clone) -> Op
 }
 
 /// `None` rather than infinity or NaN.
-pub(crate) fn ratio(amount: f64, per: f64) -> Option<f64> {
+pub fn ratio(amount: f64, per: f64) -> Option<f64> {
     (per > 0.0).then(|| amount / per)
 }
 

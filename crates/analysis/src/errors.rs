@@ -15,7 +15,7 @@ pub struct ErrorGroup {
 }
 
 impl ErrorGroup {
-    pub(crate) fn is_overload(&self) -> bool {
+    pub fn is_overload(&self) -> bool {
         Refusal::of(self.kind, self.http_status, &self.message) == Some(Refusal::Overload)
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Series<'a> {
 }
 
 impl Gpu {
-    pub(crate) fn is_fresh(&self, sample: &GpuSample) -> bool {
+    pub fn is_fresh(&self, sample: &GpuSample) -> bool {
         self.fresh_from.get(&sample.gpu).is_some_and(|&from| sample.at >= from)
     }
 

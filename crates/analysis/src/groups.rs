@@ -7,18 +7,10 @@ use tokentime_record::{Manifest, Nanos, RunTime, SessionKind, Status};
 
 use crate::distribution::{mean, ratio};
 use crate::scan::Scan;
-use crate::{Distribution, Row, Sessions};
+use crate::{Distribution, Row};
 
 /// A ramp is shown as this many equal stages, and one more for the time after it.
 const RAMP_STAGES: u64 = 4;
-/// An agent's turns are grouped by the tokens that the server had not seen.
-const NEW_TOKEN_LIMITS: [(f64, &str); 5] = [
-    (250.0, "under 250"),
-    (1e3, "250 to 1,000"),
-    (4e3, "1,000 to 4,000"),
-    (16e3, "4,000 to 16,000"),
-    (f64::INFINITY, "over 16,000"),
-];
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -38,24 +30,11 @@ pub struct Group {
     pub e2e_ms: Option<Distribution>,
 }
 
-pub(crate) fn all(
-    run: &Manifest,
-    scan: &Scan,
-    sessions: Option<&Sessions>,
-    seconds: Option<f64>,
-) -> Vec<Group> {
+pub(crate) fn all(run: &Manifest, scan: &Scan, seconds: Option<f64>) -> Vec<Group> {
     let rows = scan.measured();
     let mut groups = Vec::new();
     let mut split = |by, key: &dyn Fn(&Row) -> Option<u64>, name: &dyn Fn(u64) -> String| {
-        let mut members = BTreeMap::<u64, Vec<&Row>>::new();
-        for row in rows {
-            if let Some(key) = key(row) {
-                members.entry(key).or_default().push(row);
-            }
-        }
-        for (key, rows) in members {
-            groups.push(Group::of(by, name(key), &rows, seconds));
-        }
+        groups.extend(Group::by_key(by, rows, key, name, seconds));
     };
     split("target", &|row| row.target.map(u64::from), &|number| target_name(run, number as usize));
     let kind = run.workload.conversations.map(|each| each.kind);
@@ -66,19 +45,6 @@ pub(crate) fn all(
         split("prefix", &|row| is_miss(row).map(u64::from), &|is_miss| {
             ["hit", "miss"][is_miss as usize].into()
         });
-    } else if let Some(sessions) = sessions {
-        let class = |row: &Row| {
-            let turn = sessions
-                .turns
-                .binary_search_by_key(&row.index, |turn| scan.rows[turn.row].index)
-                .ok()?;
-            Some(
-                NEW_TOKEN_LIMITS
-                    .partition_point(|&(limit, _)| limit <= sessions.turns[turn].new_tokens())
-                    as u64,
-            )
-        };
-        split("new tokens", &class, &|class| NEW_TOKEN_LIMITS[class as usize].1.into());
     }
     if let Some(ramp) = run.workload.ramp {
         let start = rows.iter().map(|row| row.due).min().unwrap_or(RunTime::START);
@@ -105,6 +71,23 @@ fn target_name(run: &Manifest, number: usize) -> String {
 }
 
 impl Group {
+    /// One group for each key, in their order. A row with no key is in none.
+    pub fn by_key(
+        by: &'static str,
+        rows: &[Row],
+        key: &dyn Fn(&Row) -> Option<u64>,
+        name: &dyn Fn(u64) -> String,
+        seconds: Option<f64>,
+    ) -> Vec<Self> {
+        let mut members = BTreeMap::<u64, Vec<&Row>>::new();
+        for row in rows {
+            if let Some(key) = key(row) {
+                members.entry(key).or_default().push(row);
+            }
+        }
+        members.into_iter().map(|(key, rows)| Self::of(by, name(key), &rows, seconds)).collect()
+    }
+
     fn of(by: &'static str, name: String, rows: &[&Row], seconds: Option<f64>) -> Self {
         let counted = || rows.iter().copied().filter(|row| row.is_counted());
         let with = |status| rows.iter().filter(|row| row.status == status).count() as u64;

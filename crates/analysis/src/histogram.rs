@@ -37,7 +37,7 @@ fn locate(counts: &[u64], mut rank: u64) -> (usize, u64) {
 }
 
 /// The first pass, over nanoseconds.
-pub(crate) struct Histogram {
+pub struct Histogram {
     counts: Vec<u64>,
     count: u64,
     /// Sums are taken around the first value, which keeps the variance from cancelling away.
@@ -53,7 +53,7 @@ impl Default for Histogram {
 }
 
 impl Histogram {
-    pub(crate) fn add(&mut self, values: &[u64]) {
+    pub fn add(&mut self, values: &[u64]) {
         if let (0, Some(&first)) = (self.count, values.first()) {
             self.pivot = first as f64;
         }
@@ -70,13 +70,13 @@ impl Histogram {
     }
 
     /// Adds values that are all zero, for `at_most` alone.
-    pub(crate) fn add_zeros(&mut self, count: u64) {
+    pub fn add_zeros(&mut self, count: u64) {
         self.counts[0] += count;
         self.count += count;
     }
 
     /// An upper bound for `share` of the values, at most 0.1% above the exact percentile.
-    pub(crate) fn at_most(&self, share: f64) -> Option<u64> {
+    pub fn at_most(&self, share: f64) -> Option<u64> {
         if self.count == 0 {
             return None;
         }
@@ -87,7 +87,7 @@ impl Histogram {
     }
 
     /// The value at each of `parts + 1` evenly spaced ranks, to within a bucket.
-    pub(crate) fn percentiles(&self, parts: u64) -> Vec<u64> {
+    pub fn percentiles(&self, parts: u64) -> Vec<u64> {
         let (mut values, mut so_far) = (Vec::new(), 0);
         for (bucket, &count) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             so_far += count;
@@ -102,16 +102,16 @@ impl Histogram {
     }
 
     /// The share of values under `limit`, to within a bucket.
-    pub(crate) fn share_below(&self, limit: u64) -> Option<f64> {
+    pub fn share_below(&self, limit: u64) -> Option<f64> {
         ratio(self.counts[..bucket_of(limit).0].iter().sum::<u64>() as f64, self.count as f64)
     }
 
-    pub(crate) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.count
     }
 
     /// Without a second pass: each value is taken to be the middle of its bucket.
-    pub(crate) fn estimate(&self) -> Option<Distribution> {
+    pub fn estimate(&self) -> Option<Distribution> {
         self.distribution(|bucket, _| (extent(bucket).1 - 1) / 2)
     }
 
@@ -138,7 +138,7 @@ impl Histogram {
     }
 
     /// For the usual percentiles, and for `more`.
-    pub(crate) fn into_selection(self, more: &[f64]) -> Selection {
+    pub fn into_selection(self, more: &[f64]) -> Selection {
         let mut selection =
             Selection { slots: vec![0; BUCKETS], kept: Vec::new(), histogram: self };
         let Selection { histogram, slots, kept } = &mut selection;
@@ -176,7 +176,7 @@ impl Kept {
 }
 
 /// The second pass, which must be given the same values as the first.
-pub(crate) struct Selection {
+pub struct Selection {
     histogram: Histogram,
     /// For each bucket, its position in `kept` plus one, or zero.
     slots: Vec<u16>,
@@ -184,7 +184,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn add(&mut self, values: &[u64]) {
+    pub fn add(&mut self, values: &[u64]) {
         for &value in values {
             let (bucket, shift) = bucket_of(value);
             let offset = value & ((1 << shift) - 1);
@@ -197,7 +197,7 @@ impl Selection {
     }
 
     /// `more` is what the selection was made for.
-    pub(crate) fn finish(mut self, more: &[f64]) -> Option<Percentiles> {
+    pub fn finish(mut self, more: &[f64]) -> Option<Percentiles> {
         for kept in &mut self.kept {
             if let Kept::Values(values) = kept {
                 values.sort_unstable();

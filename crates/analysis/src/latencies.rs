@@ -3,8 +3,54 @@
 use serde::Serialize;
 use tokentime_record::{Nanos, Statistics};
 
-use crate::breakdown::Split;
-use crate::{Distribution, Part, Row};
+use crate::{Distribution, Row};
+
+/// Where a figure comes from, the most reliable first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    /// Measured by us.
+    Client,
+    /// The server's figure for each request.
+    Server,
+    /// A mean from the server's counters.
+    Prometheus,
+    Inferred,
+}
+
+/// A part of TTFT, in milliseconds. Prometheus gives only a count and a mean.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Part {
+    pub count: u64,
+    pub mean: f64,
+    pub std: Option<f64>,
+    pub min: Option<f64>,
+    pub p50: Option<f64>,
+    pub p90: Option<f64>,
+    pub p95: Option<f64>,
+    pub p99: Option<f64>,
+    pub max: Option<f64>,
+    pub source: Source,
+}
+
+impl Part {
+    pub fn new(count: u64, mean: f64, all: Option<Distribution>, source: Source) -> Self {
+        let of = |pick: fn(Distribution) -> f64| all.map(pick);
+
+        Self {
+            count,
+            mean,
+            std: of(|d| d.std),
+            min: of(|d| d.min),
+            p50: of(|d| d.p50),
+            p90: of(|d| d.p90),
+            p95: of(|d| d.p95),
+            p99: of(|d| d.p99),
+            max: of(|d| d.max),
+            source,
+        }
+    }
+}
 
 #[derive(Debug, Serialize)]
 pub struct Latencies<T = Distribution> {
@@ -17,6 +63,7 @@ pub struct Latencies<T = Distribution> {
     pub per_token: Option<T>,
     pub client_wait: Option<T>,
     pub connect: Option<T>,
+    /// The summary fills these two in, from the best source that there is.
     pub queue: Option<Part>,
     pub prefill: Option<Part>,
     pub ttft_from_due: Option<T>,
@@ -44,7 +91,7 @@ impl<T> Default for Latencies<T> {
 }
 
 impl Latencies {
-    pub(crate) fn of(rows: &[Row], itl: Option<Distribution>, split: &Split) -> Self {
+    pub(crate) fn of(rows: &[Row], itl: Option<Distribution>) -> Self {
         let counted = || rows.iter().filter(|row| row.is_counted());
         let spans = |of: fn(&Row) -> Option<Nanos>| {
             Distribution::of(counted().filter_map(of).map(Nanos::millis))
@@ -58,8 +105,8 @@ impl Latencies {
             per_token: Distribution::of(counted().filter_map(Row::per_token_ms)),
             client_wait: spans(Row::client_wait),
             connect: spans(|row| row.connect),
-            queue: split.queue,
-            prefill: split.prefill,
+            queue: None,
+            prefill: None,
             ttft_from_due: spans(Row::ttft_from_due),
             e2e_from_due: spans(Row::e2e_from_due),
         }

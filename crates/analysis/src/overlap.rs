@@ -7,13 +7,13 @@ use crate::distribution::ratio;
 
 /// How many of a set of intervals are open at a time. An interval holds its start but not its end.
 #[derive(Default)]
-pub(crate) struct Overlap {
+pub struct Overlap {
     starts: Vec<RunTime>,
     ends: Vec<RunTime>,
 }
 
 impl Overlap {
-    pub(crate) fn of(intervals: impl Iterator<Item = (RunTime, RunTime)>) -> Self {
+    pub fn of(intervals: impl Iterator<Item = (RunTime, RunTime)>) -> Self {
         let (mut starts, mut ends): (Vec<_>, Vec<_>) =
             intervals.filter(|(start, end)| start < end).unzip();
         starts.sort_unstable();
@@ -22,12 +22,12 @@ impl Overlap {
     }
 
     /// From each request's send to its end.
-    pub(crate) fn of_in_flight(rows: &[Row]) -> Self {
+    pub fn of_in_flight(rows: &[Row]) -> Self {
         Self::of(rows.iter().filter_map(|row| Some((row.sent?, row.done))))
     }
 
     /// From each request's first token to its last, or to when we stopped waiting for more.
-    pub(crate) fn of_decoding(rows: &[Row]) -> Self {
+    pub fn of_decoding(rows: &[Row]) -> Self {
         Self::of(
             rows.iter()
                 .filter(|row| {
@@ -37,12 +37,12 @@ impl Overlap {
         )
     }
 
-    pub(crate) fn at(&self, time: RunTime) -> usize {
+    pub fn at(&self, time: RunTime) -> usize {
         self.starts.partition_point(|&start| start <= time)
             - self.ends.partition_point(|&end| end <= time)
     }
 
-    pub(crate) fn peak(&self) -> Option<usize> {
+    pub fn peak(&self) -> Option<usize> {
         let mut ended = 0;
         let mut peak = None;
         for (position, &start) in self.starts.iter().enumerate() {
@@ -53,7 +53,7 @@ impl Overlap {
     }
 
     /// The mean number open between two times.
-    pub(crate) fn mean(&self, from: RunTime, to: RunTime) -> Option<f64> {
+    pub fn mean(&self, from: RunTime, to: RunTime) -> Option<f64> {
         // Each start in the window adds the time from it to `to`, and each end takes that away.
         let time_after = |edges: &[RunTime]| {
             let inside = &edges

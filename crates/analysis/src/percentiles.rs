@@ -1,14 +1,8 @@
 //! A distribution with percentiles that the user chooses.
 
 use crate::Distribution;
-use crate::distribution::linear_percentile;
+use crate::distribution::{Percentiles, linear_percentile};
 use crate::histogram::Histogram;
-
-pub struct Percentiles {
-    pub all: Distribution,
-    /// In milliseconds, one for each share that was asked for.
-    pub chosen: Vec<f64>,
-}
 
 impl Percentiles {
     /// `None` if there are no values.

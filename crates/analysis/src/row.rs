@@ -1,4 +1,4 @@
-//! One request's figures, without its token events.
+//! One request's figures, without its token events. Nothing changes a row once the run is read.
 
 use std::sync::Arc;
 
@@ -6,11 +6,9 @@ use tokentime_record::{
     CountSource, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash, ToolCalls,
 };
 
-use crate::Source;
 use crate::distribution::ratio;
-use crate::speculation::StepCounts;
-use crate::stalls::GapStats;
-use crate::steps::Placement;
+use crate::drafts::StepCounts;
+use crate::gaps::GapStats;
 
 /// A server's clock and ours may differ by this much, and this factor, before a figure is impossible.
 const CLOCK_TOLERANCE: Nanos = Nanos::from_millis(5);
@@ -44,11 +42,11 @@ pub struct Row {
     /// False if only its first and last token were timed.
     pub has_events: bool,
     /// The tokens that were streamed after the first event: the divisor of TPOT.
-    pub(crate) later_tokens: u32,
-    pub(crate) gap_stats: GapStats,
+    pub later_tokens: u32,
+    pub gap_stats: GapStats,
     /// How many of its gaps exceed the run's p99. Unknown in a very large run.
-    pub(crate) long_gaps: Option<u16>,
-    pub(crate) step_counts: StepCounts,
+    pub long_gaps: Option<u16>,
+    pub step_counts: StepCounts,
     pub asked_input_tokens: Option<u32>,
     pub asked_output_tokens: Option<u32>,
     pub input_tokens: Option<u32>,
@@ -56,29 +54,29 @@ pub struct Row {
     pub output_tokens: Option<u32>,
     pub hidden_tokens: Option<u32>,
     /// The model reasoned before its first token event, and that was not sent.
-    pub(crate) hides_reasoning: bool,
+    pub hides_reasoning: bool,
     /// It ended while its reasoning was still hidden, so a reader saw nothing.
-    pub(crate) is_unanswered: bool,
+    pub is_unanswered: bool,
     pub finish: Option<Finish>,
     pub tool_calls: Option<ToolCalls>,
     pub is_valid_json: Option<bool>,
     pub cached_tokens: Option<u32>,
     pub is_estimated: bool,
-    pub queue: Option<(Nanos, Source)>,
-    pub prefill: Option<(Nanos, Source)>,
+    /// As the server reported them.
+    pub queue: Option<Nanos>,
+    pub prefill: Option<Nanos>,
     /// The server gave times that cannot be true; they are left out.
-    pub(crate) has_impossible_server_times: bool,
+    pub has_impossible_server_times: bool,
     /// `None` without SLOs, or if what they limit was not measured.
     pub meets_slos: Option<bool>,
     pub prompt_hash: Option<TextHash>,
     pub reply_hash: Option<TextHash>,
-    pub(crate) placement: Option<Placement>,
     /// It is among a closed loop's first requests, which are all sent together.
-    pub(crate) is_in_opening: bool,
+    pub is_in_opening: bool,
 }
 
 impl Row {
-    pub(crate) fn new(
+    pub fn new(
         request: &Request,
         error: Option<Arc<Failure>>,
         pace: Nanos,
@@ -139,7 +137,6 @@ impl Row {
             prompt_hash: request.prompt_hash,
             reply_hash: request.reply_hash,
             is_in_opening: false,
-            placement: None,
         };
         if !row.set_server_times(request.server.queue, request.server.prefill) {
             row.has_impossible_server_times = true;
@@ -158,39 +155,38 @@ impl Row {
         let reported = queue.unwrap_or_default() + prefill.unwrap_or_default();
         let fits = reported.millis() <= measured.millis() * CLOCK_FACTOR + CLOCK_TOLERANCE.millis();
         if fits {
-            self.queue = queue.map(|span| (span, Source::Server));
-            self.prefill = prefill.map(|span| (span, Source::Server));
+            (self.queue, self.prefill) = (queue, prefill);
         }
         fits
     }
 
     /// Whether its tokens and latencies count: a failed request's do not.
-    pub(crate) fn is_counted(&self) -> bool {
+    pub fn is_counted(&self) -> bool {
         self.status != Status::Failed
     }
 
     /// True also for a request that is not part of a conversation.
-    pub(crate) fn is_first_turn(&self) -> bool {
+    pub fn is_first_turn(&self) -> bool {
         self.turn <= Some(1)
     }
 
     /// A server holds a tool call's first tokens back until it can parse them, so their times are not the engine's.
-    pub(crate) fn opens_with_call(&self) -> bool {
+    pub fn opens_with_call(&self) -> bool {
         self.tool_calls
             .is_some_and(|calls| calls.first.is_some() && calls.first <= self.first_token)
     }
 
-    pub(crate) fn is_ok(&self) -> bool {
+    pub fn is_ok(&self) -> bool {
         self.status == Status::Ok
     }
 
     /// False for a success whose tokens nobody counted. A total without it would pass for a lower one.
-    pub(crate) fn has_output_count(&self) -> bool {
+    pub fn has_output_count(&self) -> bool {
         !self.is_ok() || self.output_tokens.is_some()
     }
 
     /// The output tokens that were sent to us; as `Request::streamed_tokens`.
-    pub(crate) fn streamed_tokens(&self) -> Option<u32> {
+    pub fn streamed_tokens(&self) -> Option<u32> {
         let hidden = if self.hides_reasoning {
             self.hidden_tokens?
         } else {
@@ -200,7 +196,7 @@ impl Row {
     }
 
     /// The tokens that the engine made in its decode steps, which its own counts of drafts cover.
-    pub(crate) fn decoded_tokens(&self) -> u32 {
+    pub fn decoded_tokens(&self) -> u32 {
         self.later_tokens.saturating_add(self.hidden_tokens.unwrap_or(0))
     }
 
@@ -210,7 +206,7 @@ impl Row {
     }
 
     /// Its own instants are out of order, so some of its latencies are absent.
-    pub(crate) fn is_out_of_order(&self) -> bool {
+    pub fn is_out_of_order(&self) -> bool {
         self.sent.is_some_and(|sent| {
             sent < self.due
                 || self.done < sent
@@ -289,13 +285,8 @@ impl Row {
         self.sent.filter(|_| self.has_due)?.since(self.due)
     }
 
-    /// What queue and prefill leave of TTFT, where the server timed the prefill.
-    pub fn outside(&self) -> Option<Nanos> {
-        let (prefill, _) = self.prefill.filter(|&(_, source)| source == Source::Server)?;
-        Some(
-            self.ttft()
-                .filter(|_| !self.hides_reasoning)?
-                .saturating_sub(prefill + self.queue.map_or(Nanos::ZERO, |(queue, _)| queue)),
-        )
+    /// The mean length of its context while it decoded.
+    pub fn mean_context(&self) -> f64 {
+        f64::from(self.input_tokens.unwrap_or(0)) + f64::from(self.later_tokens) / 2.0
     }
 }

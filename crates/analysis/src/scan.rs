@@ -9,52 +9,53 @@ use tokentime_record::{
 };
 
 use crate::audit::TimingSamples;
-use crate::batch::StepSample;
+
 use crate::delivery::Delivery;
+use crate::drafts::DraftTotals;
+use crate::gap_sample::StepSample;
+use crate::gaps::BURST_GAP;
 use crate::histogram::{ESTIMATE_ERROR, Histogram};
-use crate::metric::ITL_SHARE;
 use crate::overlap::Overlap;
-use crate::speculation::DraftTotals;
-use crate::steps::Tracker;
 use crate::timeline::TokenTimeline;
 use crate::{Distribution, Row, stalls};
 
+/// The share of the gaps that are no longer than their p99.
+pub const ITL_SHARE: f64 = 0.99;
 /// Exact percentiles take a second reading of the run, which past this is not worth its time.
 const MAX_EXACT_GAPS: u64 = 30_000_000;
 /// The gaps' distribution is kept as this many equal parts.
 const GAP_PARTS: u64 = 2000;
 
 #[derive(Default)]
-pub(crate) struct Scan {
-    pub(crate) rows: Vec<Row>,
+pub struct Scan {
+    pub rows: Vec<Row>,
     /// The positions of the rows that the figures are of, if the others only kept the load on.
-    pub(crate) window: Option<Range<usize>>,
+    pub window: Option<Range<usize>>,
     /// The positions at which pooled rounds begin.
     round_starts: Vec<usize>,
-    pub(crate) damage: Damage,
-    pub(crate) warmups: u64,
-    pub(crate) warmup_failures: Vec<Arc<Failure>>,
-    /// The shortest TTFT of the warm-up.
-    pub(crate) warmup_ttft: Option<Nanos>,
+    pub damage: Damage,
+    pub warmups: u64,
+    pub warmup_failures: Vec<Arc<Failure>>,
+    /// The warm-up's requests that got a token and were no part of a wave.
+    pub lone_warmups: Vec<Row>,
     /// The seconds of audio in the successes' prompts, and how many of those had a known length.
     audio: (f64, usize),
-    pub(crate) resends: Resends,
-    pub(crate) retry_after: crate::RetryAfter,
+    pub resends: Resends,
+    pub retry_after: crate::RetryAfter,
     pub(crate) timing: TimingSamples,
-    pub(crate) drafts: DraftTotals,
+    pub drafts: DraftTotals,
     /// The first send, and the time from it to the last end.
-    pub(crate) span: Option<(RunTime, Nanos)>,
-    pub(crate) itl: Option<Distribution>,
+    pub span: Option<(RunTime, Nanos)>,
+    pub itl: Option<Distribution>,
     /// Evenly spaced percentiles of the gaps, in ms.
-    pub(crate) gap_percentiles: Vec<f64>,
-    pub(crate) itl_error: Option<f64>,
+    pub gap_percentiles: Vec<f64>,
+    pub itl_error: Option<f64>,
     /// The share of gaps that are too short to be a step of the engine.
-    pub(crate) burst_gaps: Option<f64>,
-    pub(crate) delivery: Delivery,
+    pub burst_gaps: Option<f64>,
+    pub delivery: Delivery,
     pub(crate) timeline: TokenTimeline,
-    pub(crate) decoding: Overlap,
+    pub decoding: Overlap,
     pub(crate) steps: StepSample,
-    pub(crate) tracker: Tracker,
 }
 
 fn is_counted(request: &Request) -> bool {
@@ -71,30 +72,30 @@ fn logged_window(run: &Run) -> Option<Range<u64>> {
 
 impl Scan {
     /// The rows that the figures are of.
-    pub(crate) fn measured(&self) -> &[Row] {
+    pub fn measured(&self) -> &[Row] {
         &self.rows[self.measured_positions()]
     }
 
     /// Unknown unless every success had audio of a known length.
-    pub(crate) fn audio_seconds_per_request(&self) -> Option<f64> {
+    pub fn audio_seconds_per_request(&self) -> Option<f64> {
         let (seconds, known) = self.audio;
         let is_whole = known > 0 && known == self.rows.iter().filter(|row| row.is_ok()).count();
         is_whole.then(|| seconds / known as f64)
     }
 
-    pub(crate) fn measured_positions(&self) -> Range<usize> {
+    pub fn measured_positions(&self) -> Range<usize> {
         self.window.clone().unwrap_or(0..self.rows.len())
     }
 
     /// Each stretch of load that began on an idle server, up to the last measured request.
-    pub(crate) fn rounds(&self) -> Vec<&[Row]> {
+    pub fn rounds(&self) -> Vec<&[Row]> {
         let end = self.measured_positions().end;
         let edges = Vec::from_iter([0].into_iter().chain(self.round_starts.clone()).chain([end]));
         let rounds = edges.windows(2).filter_map(|pair| self.rows.get(pair[0]..pair[1]));
         rounds.filter(|rows| !rows.is_empty()).collect()
     }
 
-    pub(crate) fn of(run: &Run) -> Result<Self, ReadError> {
+    pub fn of(run: &Run, mut on_request: impl FnMut(&Request, &Row)) -> Result<Self, ReadError> {
         let mut scan = Self::default();
         let mut gaps = Histogram::default();
         let mut failures = HashSet::new();
@@ -120,7 +121,7 @@ impl Scan {
                     gaps.add(&request.gaps);
                 }
                 scan.add_events(request, &row);
-                row.placement = scan.tracker.add(request, &row);
+                on_request(request, &row);
             }
             scan.add(request, row);
         })?;
@@ -139,7 +140,7 @@ impl Scan {
         scan.round_starts = round_starts;
         scan.span = span(&scan.rows);
         scan.decoding = Overlap::of_decoding(&scan.rows);
-        scan.burst_gaps = gaps.share_below(stalls::BURST_GAP.get());
+        scan.burst_gaps = gaps.share_below(BURST_GAP.get());
         scan.find_itl(run, gaps, &numbers)?;
         Ok(scan)
     }
@@ -197,8 +198,8 @@ impl Scan {
             self.warmups += 1;
             // The default warm-up's wave has shorter prompts than the load.
             let ttft = row.ttft().filter(|_| request.wave.is_none());
-            self.warmup_ttft = self.warmup_ttft.into_iter().chain(ttft).min();
-            self.warmup_failures.extend(row.error);
+            self.warmup_failures.extend(row.error.clone());
+            self.lone_warmups.extend(ttft.map(|_| row));
         } else {
             if let Some(length) = request.audio.filter(|_| row.is_ok()) {
                 self.audio = (self.audio.0 + length.secs(), self.audio.1 + 1);

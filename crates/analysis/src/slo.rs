@@ -4,7 +4,33 @@ use serde::Serialize;
 use tokentime_record::{Entry, Nanos, Run, RunTime, Slo, SloMetric, Statistic, Statistics, Status};
 
 use crate::distribution::{linear_percentile, mean, ratio};
-use crate::{Distribution, Latencies, Row, Unmet};
+use crate::{Distribution, Latencies, Row};
+
+/// Keeps a share such as 99 of 100 from falling short of 0.99 by rounding.
+const ROUNDING: f64 = 1e-12;
+
+/// Why the SLOs were missed, or could not be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unmet {
+    /// A limit on a statistic.
+    Statistic,
+    /// Too many requests failed, or were over a limit.
+    Attainment,
+    /// The limits held only because the run was short.
+    QueueGrows,
+    NotMeasured,
+    Invalid,
+    Partial,
+    /// A sweep's point was too short, too near the limit, or spoiled.
+    Inconclusive,
+}
+
+impl Unmet {
+    pub fn is_miss(self) -> bool {
+        matches!(self, Self::Statistic | Self::Attainment | Self::QueueGrows)
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SloResult {
@@ -39,7 +65,7 @@ pub struct Objective {
 
 /// What `metric` limits in one request. It is infinite if the request can never meet a limit, and
 /// for one that was cut off it is the least that it could have been.
-pub(crate) fn latency_ms(row: &Row, metric: SloMetric) -> Option<f64> {
+pub fn latency_ms(row: &Row, metric: SloMetric) -> Option<f64> {
     let since_due = |at: RunTime| at.past(row.due).millis();
     let so_far = (!row.is_ok()).then(|| since_due(row.done));
     match metric {
@@ -60,7 +86,7 @@ pub(crate) fn latency_ms(row: &Row, metric: SloMetric) -> Option<f64> {
 }
 
 /// A failed request counts as slower than any other, but is left out of a mean.
-pub(crate) fn statistic_of(values: impl Iterator<Item = f64>, statistic: Statistic) -> Option<f64> {
+pub fn statistic_of(values: impl Iterator<Item = f64>, statistic: Statistic) -> Option<f64> {
     let Statistic::Percentile(percent) = statistic else {
         return mean(values.filter(|value| value.is_finite()));
     };
@@ -99,7 +125,7 @@ fn value_ms(slo: &Slo, rows: &[Row], reported: &Latencies<Statistics>) -> Option
 }
 
 /// `None` if the request ended well but what `slo` limits was not measured.
-pub(crate) fn meets(row: &Row, slo: Slo) -> Option<bool> {
+pub fn meets(row: &Row, slo: Slo) -> Option<bool> {
     if !row.is_counted() {
         return Some(false);
     }
@@ -178,6 +204,15 @@ fn unsent(run: &Run, limit: Option<Nanos>) -> (f64, f64) {
 }
 
 impl SloResult {
+    pub fn decide(&mut self, reason: Option<Unmet>) {
+        self.met = reason.map_or(Some(true), |reason| reason.is_miss().then_some(false));
+        self.reason = reason;
+    }
+
+    pub fn falls_short(&self, share: Option<f64>) -> bool {
+        share.is_some_and(|share| share < self.required_attainment - ROUNDING)
+    }
+
     /// The objectives on a statistic that were missed.
     pub fn missed_statistics(&self) -> impl Iterator<Item = &Objective> {
         self.objectives.iter().filter(|objective| objective.met == Some(false))
@@ -191,7 +226,7 @@ impl SloResult {
         })
     }
 
-    pub(crate) fn of(
+    pub fn of(
         run: &Run,
         rows: &[Row],
         reported: &Latencies<Statistics>,

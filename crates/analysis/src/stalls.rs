@@ -1,169 +1,24 @@
 //! Stalls in streams: their longest gaps, and the tokens that came on time.
 
 use serde::Serialize;
-use tokentime_record::{Nanos, Request, RunTime, Slo, SloMetric};
+use tokentime_record::{Nanos, Slo, SloMetric};
 
-use crate::delivery::{MIN_BURST_EVENTS, burst_gap_limit, is_unbuffered, leading_burst};
 use crate::distribution::ratio;
-use crate::{Distribution, Row, held};
+use crate::gaps::BURST_GAP;
+use crate::thresholds::STALL_MS;
+use crate::{Distribution, Row};
 
 /// Twenty tokens per second is as fast as people skim.
 const READING_PACE: Nanos = Nanos::from_millis(50);
-/// A stall is a gap of at least this long, and of this many times the usual one.
-pub(crate) const STALL_MS: f64 = 500.0;
+/// A stall is also this many times the usual gap.
 const STALL_TIMES_USUAL: f64 = 10.0;
-/// Events closer than this were made earlier and released together.
-pub(crate) const BURST_GAP: Nanos = Nanos::from_micros(200);
-/// A shorter reply may come in one piece by chance.
-const MIN_BURST_TOKENS: u32 = 4;
-/// A reply came all at once if its tokens took less than one part in this many of its time.
-const BURST_PARTS: u64 = 10;
 /// A median gap under this many times `BURST_GAP` is a gap within a burst, and not a step.
 const BURST_MEDIAN_FACTOR: f64 = 5.0;
-/// The median of this many evenly spaced gaps stands for the median of all, which costs far more.
-const SAMPLED_GAPS: usize = 5;
 
 /// The pace that tokens are held to: an SLO's, if there is one.
 pub(crate) fn pace(slos: &[Slo]) -> Nanos {
     let limits = slos.iter().filter(|slo| matches!(slo.metric, SloMetric::Tpot | SloMetric::Itl));
     limits.map(|slo| slo.limit).min().unwrap_or(READING_PACE)
-}
-
-/// What is kept of one request's gaps.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct GapStats {
-    pub(crate) longest_gap: Option<Nanos>,
-    /// The most that the client's own lateness can have added to a gap.
-    pub(crate) uncertainty: Nanos,
-    late_tokens: f32,
-    /// The first gap and the longest of the others, without the time spent making held tokens.
-    pub(crate) first_gap_ms: f32,
-    pub(crate) longest_later_gap_ms: f32,
-    /// About the median gap: a step of the engine with no prefill in it.
-    pub(crate) typical_gap_ms: f32,
-    /// What TPOT leaves out, because the first token was held back and came with later ones.
-    untimed_tokens: u16,
-    untimed_micros: u32,
-    /// Some events came together.
-    pub(crate) has_bursts: bool,
-    /// An event carried many tokens that were made during the gap before it.
-    pub(crate) has_held_tokens: bool,
-    /// The whole reply came at once, so its token times are not the engine's.
-    pub(crate) is_one_burst: bool,
-}
-
-impl GapStats {
-    pub(crate) fn of(request: &Request, last_token: Option<RunTime>, pace: Nanos) -> Self {
-        let (Some(first), Some(last)) = (request.first_token, last_token) else {
-            return Self::default();
-        };
-        let span = last.past(first).get();
-        let tokens = request.streamed_tokens().unwrap_or(0);
-        let (shortest, longest_later) = extremes(request.gaps.get(1..).unwrap_or_default());
-        let first_gap = request.gaps.first().copied();
-        let longest_gap = first_gap.map(|gap| Nanos::new(gap.max(longest_later)));
-        let burst_limit = burst_gap_limit(request, Nanos::new(span));
-        let (untimed_tokens, untimed_micros) =
-            untimed_start(request, burst_limit).unwrap_or_default();
-        let engine_gaps = held::engine_gaps(request);
-        let (first_engine_gap, longest_later) = match engine_gaps.as_deref() {
-            Some([first, later @ ..]) => (*first, extremes(later).1),
-            _ => (first_gap.unwrap_or(0), longest_later),
-        };
-        let is_dense = span <= BURST_GAP.get() * request.gaps.len() as u64;
-        Self {
-            longest_gap,
-            uncertainty: request
-                .reads
-                .slack
-                .iter()
-                .map(|&(_, slack)| slack)
-                .max()
-                .unwrap_or_default(),
-            late_tokens: if longest_gap > Some(pace) { late_tokens(request, pace) } else { 0.0 },
-            first_gap_ms: millis(first_engine_gap),
-            longest_later_gap_ms: millis(longest_later),
-            typical_gap_ms: millis(typical_gap(&request.gaps)),
-            untimed_tokens,
-            untimed_micros,
-            has_bursts: first_gap.is_some_and(|gap| gap.min(shortest) <= burst_limit),
-            has_held_tokens: engine_gaps.is_some(),
-            is_one_burst: tokens >= MIN_BURST_TOKENS
-                && is_dense
-                && span <= last.past(request.sent.unwrap_or(first)).get() / BURST_PARTS,
-        }
-    }
-
-    /// From the time and the tokens after the first event.
-    pub(crate) fn tpot_ms(&self, span: Nanos, later_tokens: u32) -> Option<f64> {
-        let span = span.saturating_sub(Nanos::from_micros(self.untimed_micros.into()));
-        ratio(span.millis(), later_tokens.saturating_sub(self.untimed_tokens.into()).into())
-    }
-
-    /// Whether a gap after the first was as long as a stall.
-    pub(crate) fn stalls_later(&self, threshold_ms: f64) -> bool {
-        f64::from(self.longest_later_gap_ms) - self.uncertainty.millis() >= threshold_ms
-    }
-
-    pub(crate) fn stalls(&self, threshold_ms: f64) -> bool {
-        f64::from(self.first_gap_ms) - self.uncertainty.millis() >= threshold_ms
-            || self.stalls_later(threshold_ms)
-    }
-}
-
-fn millis(nanos: u64) -> f32 {
-    Nanos::new(nanos).millis() as f32
-}
-
-/// The shortest gap and the longest.
-fn extremes(gaps: &[u64]) -> (u64, u64) {
-    gaps.iter().fold((u64::MAX, 0), |(least, most), &gap| (least.min(gap), most.max(gap)))
-}
-
-fn typical_gap(gaps: &[u64]) -> u64 {
-    let mut sample: [u64; SAMPLED_GAPS] = std::array::from_fn(|number| {
-        gaps.get(gaps.len() * (2 * number + 1) / (2 * SAMPLED_GAPS)).copied().unwrap_or(0)
-    });
-    sample.sort_unstable();
-    sample[SAMPLED_GAPS / 2]
-}
-
-/// If a reply opens with a burst, the tokens after its first event that were made before the
-/// client could time them, and the microseconds that they took to arrive.
-fn untimed_start(request: &Request, burst_limit: u64) -> Option<(u16, u32)> {
-    let gaps = &request.gaps;
-    let burst = leading_burst(gaps, burst_limit);
-    // A busy machine can bunch the events of a very fast engine.
-    if burst + 1 < MIN_BURST_EVENTS || *gaps.get(burst)? <= BURST_GAP.get() {
-        return None;
-    }
-    // If only the start was held, the gap after it is a part of a step.
-    let skipped = burst + usize::from(is_unbuffered(&gaps[burst..], burst_limit));
-    let tokens = match &request.event_tokens {
-        Some(counts) => counts.get(1..=skipped)?.iter().map(|&count| u64::from(count)).sum(),
-        None => {
-            u64::from(request.streamed_tokens()?) * skipped as u64 / request.event_count() as u64
-        }
-    };
-    let nanos = gaps[..skipped].iter().fold(0u64, |sum, &gap| sum.saturating_add(gap));
-    Some((tokens.try_into().ok()?, (nanos / 1000).try_into().ok()?))
-}
-
-/// A reader starts at the first token and takes one each `pace`. Early tokens wait for the reader.
-fn late_tokens(request: &Request, pace: Nanos) -> f32 {
-    let even = f64::from(request.streamed_tokens().unwrap_or(0)) / request.event_count() as f64;
-    let tokens_in = |event: usize| {
-        request.event_tokens.as_ref().and_then(|all| all.get(event)).map_or(even, |&n| f64::from(n))
-    };
-    let (mut elapsed, mut shown, mut late) = (0.0, 0.0, 0.0);
-    for (event, &gap) in request.gaps.iter().enumerate() {
-        elapsed += gap as f64;
-        shown += tokens_in(event);
-        if elapsed > shown * pace.get() as f64 {
-            late += tokens_in(event + 1);
-        }
-    }
-    late as f32
 }
 
 #[derive(Debug, Serialize)]

@@ -3,60 +3,50 @@
 use tokentime_record::{CountSource, Origin, Run, Stated, Statistics};
 
 use crate::distribution::ratio;
+use crate::figures::SCHEMA;
 use crate::scan::Scan;
-use crate::summary::SCHEMA;
 use crate::{
-    Batch, Breakdown, Concurrency, Conduct, Latencies, Requests, SloResult, Speculation, Summary,
-    Throughput, Tokens, Unseen,
+    Batch, Concurrency, Cost, Figures, Latencies, Requests, RunOutcome, SloResult, Throughput,
+    Tokens,
 };
 
 /// Every figure that the file does not state, or imply, is absent.
-pub(crate) fn summary(run: &Run, origin: &Origin) -> Summary {
+pub(crate) fn figures(run: &Run, origin: &Origin) -> Figures {
     let stated = &origin.stated;
     let throughput = throughput(stated);
     let latency_stats = latencies(origin);
     let mean_tpot_ms = latency_stats.tpot.and_then(|tpot| tpot.mean);
-    Summary {
+    Figures {
         schema: SCHEMA,
         complete: origin.skipped.is_empty(),
         simulated: run.manifest.server.simulated,
         prediction: None,
         duration_s: stated.duration_s,
+        rate_seconds: None,
         requests: requests(origin),
         errors: Vec::new(),
         finish_reasons: None,
         tokens: tokens(stated),
         batch: Batch::from_stated(stated, throughput.output_tokens_per_s, mean_tpot_ms),
-        steps: None,
-        steps_unseen: Some(Unseen::NoTokenTimes),
-        tpot_parts_ms: None,
-        ttft_parts_ms: None,
-        sessions: None,
         tool_calls: None,
         json_replies: None,
-        limit: None,
+        cost: Cost::of(&run.manifest, &throughput),
         throughput,
         concurrency: Concurrency { mean: stated.mean_concurrency, peak: None },
         latency_ms: Latencies::default(),
         itl_percentile_error: None,
-        speculation: Speculation::from_stated(stated, &[]),
-        findings: Vec::new(),
-        intervals: Default::default(),
-        breakdown: Breakdown::default(),
         groups: Vec::new(),
-        cost: None,
         steady: None,
         stalls: None,
         slo: SloResult::of(run, &[], &latency_stats, None),
-        queue_grows: false,
+
         latency_stats,
         server: None,
         gpu: None,
         timing: None,
-        conduct: Conduct::of(run, &Scan::default()),
+        outcome: RunOutcome::of(run, &Scan::default()),
         imported: None,
         run: run.manifest.clone(),
-        repeat_command: None,
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Steady {
 }
 
 impl Steady {
-    pub(crate) fn of(workload: &Workload, scan: &Scan) -> Option<Self> {
+    pub fn of(workload: &Workload, scan: &Scan) -> Option<Self> {
         match scan.window {
             Some(_) => Self::of_window(scan),
             None => Self::of_middle(workload, scan),
@@ -102,7 +102,7 @@ impl Steady {
     }
 
     /// Whether the request ran wholly under the steady load.
-    pub(crate) fn contains(&self, row: &Row) -> bool {
+    pub fn contains(&self, row: &Row) -> bool {
         row.sent >= Some(self.window.0) && row.done <= self.window.1
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tokentime_analysis::{Comparison, Curves, Metric, Ranking, Severity};
+use tokentime_findings::Severity;
 use tokentime_report::{Compared, Layout, Page, comparison_page};
 use tokentime_runner::ab::{ArmRun, AtLoad};
+use tokentime_summary::{Comparison, Curves, Metric, Ranking};
 
 use crate::compare::ComparisonFormat;
 use crate::explain;

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tokentime_analysis::{Analysis, Comparison, Curves, Ranking, Severity, analyse};
+use tokentime_findings::Severity;
 use tokentime_record::Slo;
 use tokentime_report::{Compared, Format, Layout, Page, comparison_page};
 use tokentime_runner::open::one_run;
 use tokentime_runner::settings::{Content, choice, path, value};
 use tokentime_runner::spec::parse_slo;
 use tokentime_runner::{Result, settings};
+use tokentime_summary::{Analysis, Comparison, Curves, Ranking, analyse};
 
 use crate::exit::Exit;
 use crate::explain;

@@ -1,7 +1,7 @@
 //! How the command ends.
 
-use tokentime_analysis::Summary;
 use tokentime_runner::{Outcome, Result};
+use tokentime_summary::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Exit {

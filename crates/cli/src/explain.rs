@@ -1,10 +1,11 @@
 //! Spells what the analysis found for the command line: settings as flags, suggestions as commands.
 
-use tokentime_analysis::{Analysis, Comparison, Finding, Suggestion, Summary, Sweep, analyse};
+use tokentime_findings::{Finding, Suggestion};
 use tokentime_record::{Manifest, Run, SweepPlan};
 use tokentime_runner::settings::{Settings, find};
 use tokentime_runner::stored::{Recalled, Stored};
 use tokentime_runner::{Result, RunSpec, suggestion};
+use tokentime_summary::{Analysis, Comparison, Summary, Sweep, analyse};
 
 use crate::command_line::shell_line;
 use crate::flags::spell;
@@ -43,7 +44,7 @@ pub(crate) fn analysed(run: &Run) -> Result<Analysis> {
 }
 
 pub fn spell_summary(summary: &mut Summary) {
-    let run = &summary.run;
+    let run = &summary.figures.run;
     summary.repeat_command = Stored::of_run(run).map(repeat_command);
     for finding in &mut summary.findings {
         if let Some(next) = finding.suggestion.and_then(|one| suggested_run(run, one)) {
@@ -64,7 +65,7 @@ pub fn spell_sweep(sweep: &mut Sweep, plan: &SweepPlan) {
 }
 
 pub fn compared(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
-    let mut comparison = tokentime_analysis::compare(base, new, threshold);
+    let mut comparison = tokentime_summary::compare(base, new, threshold);
     spell_findings(&mut comparison.findings);
     comparison
 }
@@ -83,7 +84,7 @@ fn repeat_command(stored: Stored) -> String {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use tokentime_analysis::TextKind;
+    use tokentime_findings::TextKind;
     use tokentime_record::{Arrival, Lengths, Load, StoredSpec};
     use tokentime_runner::spec::BUILTIN_DATASET;
 

@@ -1,8 +1,9 @@
 //! What `--fail-if` watches in a comparison or a history.
 
-use tokentime_analysis::{Change, Code, Comparison, History, Metric, Verdict};
+use tokentime_findings::Code;
 use tokentime_runner::settings;
 use tokentime_runner::settings::{share, value};
+use tokentime_summary::{Change, Comparison, History, Metric, Verdict};
 
 use crate::output::say;
 

@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tokentime_analysis::Analysis;
 use tokentime_formats::Measured;
 use tokentime_record::{ReadError, Run};
 use tokentime_report::{Format, Layout, printable};
+use tokentime_summary::Analysis;
 
 use tokentime_runner::settings::{Content, choice, path, switch, text};
 use tokentime_runner::{Result, settings};

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use tokentime_analysis::Analysis;
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::write_history;
 use tokentime_runner::predict::stored_model;
@@ -10,6 +9,7 @@ use tokentime_runner::settings::value;
 use tokentime_runner::spec::{EngineSpec, Objectives, parse_label};
 use tokentime_runner::sweep::Sizing;
 use tokentime_runner::{Result, history, settings};
+use tokentime_summary::Analysis;
 
 use crate::exit::Exit;
 use crate::explain;

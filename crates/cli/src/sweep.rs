@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use tokentime_analysis::{Point, Severity, Sweep};
+use tokentime_findings::Severity;
 use tokentime_report::{Format, write_sweeps};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
 use tokentime_runner::sweep::{self, Sizing, SweepSpec};
 use tokentime_runner::{Outcome, Result};
+use tokentime_summary::{Point, Sweep};
 
 use crate::config::Given;
 use crate::exit::Exit;

@@ -62,7 +62,7 @@ fn the_order_holds_however_little_can_be_kept() {
     let warmup = Request { warmup: true, input_tokens: Some(99), ..request(0) };
     let stored = [warmup].into_iter().chain([3, 5, 4, 1, 6, 2, 0].map(request)).collect();
     let run = Run::new(Default::default(), Vec::new(), stored);
-    let rows = tokentime_analysis::analyse(&run).unwrap().rows;
+    let rows = tokentime_summary::analyse(&run).unwrap().rows;
     for max_bytes in [0, 2 * ENTRY_BYTES + 2, MAX_EARLY_BYTES] {
         let mut seen = String::new();
         let take = |request: &Request| {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 
-use tokentime_analysis::{Analysis, Row, Summary};
+use tokentime_analysis::Row;
 use tokentime_record::{Nanos, PercentileRule, ReadError, Request, Run, Statistics, Status};
+use tokentime_summary::{Analysis, Summary};
 
 use crate::in_order::{MAX_EARLY_BYTES, for_each_in_order};
 

@@ -6,21 +6,21 @@ mod fit;
 mod grounds;
 mod least_squares;
 mod limits;
+mod measured_range;
 mod model;
 mod play;
 mod probes;
 mod ranges;
-mod reach;
 mod replay;
 mod source;
 
 pub use fit::{FitError, fit};
 pub use grounds::differing_limit;
+pub use measured_range::outside;
 pub use model::{Basis, Check, Costs, Errors, Known, Model, Order, Scheduler, Seen};
 pub use play::{Client, Next, Peak, play};
 pub use probes::{Caps, Probe, Prober};
-pub use ranges::{Chance, doubt, ranges};
-pub use reach::outside;
+pub use ranges::{Chance, ranges, uncertainty};
 pub use source::Source;
 
 fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -1,6 +1,6 @@
 //! The scheduler's limits, as far as the server told them or a run met them.
 
-use tokentime_analysis::LimitKind;
+use tokentime_infer::LimitKind;
 
 use crate::{Basis, Known, Order, Scheduler, Seen, Source, median};
 
@@ -8,9 +8,9 @@ use crate::{Basis, Known, Order, Scheduler, Seen, Source, median};
 const USUAL_BUDGETS: [u64; 6] = [256, 512, 1024, 2048, 4096, 8192];
 
 pub(crate) fn scheduler(sources: &[Source], seen: Seen) -> Scheduler {
-    let told = |of: fn(&tokentime_record::Engine) -> Option<u64>| {
+    let reported = |of: fn(&tokentime_record::Engine) -> Option<u64>| {
         let value = sources.iter().find_map(|source| of(&source.server.engine));
-        value.filter(|&value| value > 0).map(|value| Known { value, basis: Basis::Told })
+        value.filter(|&value| value > 0).map(|value| Known { value, basis: Basis::Reported })
     };
     let found = |value: Option<u64>| value.map(|value| Known { value, basis: Basis::Found });
     let not_reached = |value| Known { value, basis: Basis::NotReached };
@@ -29,13 +29,13 @@ pub(crate) fn scheduler(sources: &[Source], seen: Seen) -> Scheduler {
     // A step may fall short of the budget for other reasons, but never goes past it.
     let budget = sources.iter().filter_map(|source| source.chunk_tokens).max();
     Scheduler {
-        max_num_seqs: told(|engine| engine.max_batch_size.map(u64::from))
+        max_num_seqs: reported(|engine| engine.max_batch_size.map(u64::from))
             .or(found(slots))
             .unwrap_or(not_reached(seen.batch_size)),
-        max_num_batched_tokens: told(|engine| engine.max_num_tokens.map(u64::from))
+        max_num_batched_tokens: reported(|engine| engine.max_num_tokens.map(u64::from))
             .or(found(budget))
             .unwrap_or(not_reached(seen.prompt_tokens.unwrap_or(0))),
-        kv_tokens: told(|engine| engine.kv_cache_tokens)
+        kv_tokens: reported(|engine| engine.kv_cache_tokens)
             .or(found(cache))
             .unwrap_or(not_reached(seen.held_tokens)),
         replicas: replicas(sources),

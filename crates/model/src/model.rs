@@ -58,7 +58,8 @@ pub struct Known {
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     /// By the server, or by the user.
-    Told,
+    #[serde(rename = "told")]
+    Reported,
     Found,
     #[default]
     NotReached,

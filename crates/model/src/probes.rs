@@ -1,7 +1,8 @@
 //! Chooses a profile's loads, each from what the ones before it showed.
 
-use tokentime_analysis::{Analysis, LimitKind};
+use tokentime_infer::LimitKind;
 use tokentime_record::{Arrival, Lengths, Load, Nanos};
+use tokentime_summary::Analysis;
 
 use crate::{Model, median};
 
@@ -145,9 +146,9 @@ impl Prober {
     fn prompt_within(&self, share: f64) -> u32 {
         let cache =
             self.kv_tokens.map_or(u32::MAX, |tokens| (tokens / 2).try_into().unwrap_or(u32::MAX));
-        let room = ((f64::from(self.context) * CONTEXT_SHARE) as u32)
+        let capacity = ((f64::from(self.context) * CONTEXT_SHARE) as u32)
             .saturating_sub(TEMPLATE_TOKENS + MAX_REPLY.min(self.context / 4));
-        ((self.seconds(share) / self.token_s) as u32).min(room).min(cache).min(LONGEST_PROMPT)
+        ((self.seconds(share) / self.token_s) as u32).min(capacity).min(cache).min(LONGEST_PROMPT)
     }
 
     fn most_users(&self) -> u32 {
@@ -296,7 +297,7 @@ impl Prober {
                 self.longest = self.longest.max(probe.input[1]);
             }
             Stage::Batch(size) => {
-                let waited = summary.limit.filter(|limit| {
+                let waited = summary.deployment.limit.filter(|limit| {
                     matches!(limit.kind, LimitKind::Slots | LimitKind::KvCache | LimitKind::Unknown)
                 });
                 let slots = engine.max_batch_size.or(summary.batch.slots.map(|slots| slots as u32));

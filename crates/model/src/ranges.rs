@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use tokentime_analysis::{Analysis, Metric, Summary};
 use tokentime_record::Prediction;
+use tokentime_summary::{Analysis, Metric, Summary};
 
 use crate::Model;
 use crate::fit::MAX_TTFT_ERROR;
@@ -26,7 +26,7 @@ const TAIL_DOUBT: f64 = 0.08;
 const THROUGHPUT_DOUBT: f64 = 0.015;
 
 /// The factor by which every step may be slower or quicker than the model has it.
-pub fn doubt(model: &Model, prediction: &Prediction) -> f64 {
+pub fn uncertainty(model: &Model, prediction: &Prediction) -> f64 {
     let own = (ERROR_FACTOR * model.worst_errors().tpot.unwrap_or(0.0)).max(MIN_DOUBT);
     let outside = if prediction.outside.is_empty() { 0.0 } else { OUTSIDE_DOUBT };
     1.0 + (own + outside).min(MAX_DOUBT)
@@ -63,7 +63,7 @@ pub fn ranges(
         }
         .unwrap_or([value; 2]);
         let [below, above] = [0, 1].map(|end| (by_speed[end] - value).hypot(by_draws[end] - value));
-        let factor = 1.0 + own_doubt(model, metric);
+        let factor = 1.0 + own_uncertainty(model, metric);
         let high = (value + above) * factor;
         let ends = [
             (value - below).max(0.0) / factor,
@@ -75,7 +75,7 @@ pub fn ranges(
 }
 
 /// What the speed of the steps does not cover.
-fn own_doubt(model: &Model, metric: Metric) -> f64 {
+fn own_uncertainty(model: &Model, metric: Metric) -> f64 {
     // Many costs shape TTFT, so a fit to a few runs can match them and still miss other loads.
     let least = if model.check.is_some() { MIN_TTFT_DOUBT } else { MAX_TTFT_ERROR };
     let of_ttft = (ERROR_FACTOR * model.worst_errors().ttft.unwrap_or(0.0)).max(least);

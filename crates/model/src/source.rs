@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use tokentime_analysis::{Analysis, Code, Limit, Row, Severity, Summary, Turn};
+use tokentime_analysis::Row;
+use tokentime_findings::{Code, Severity};
+use tokentime_infer::{Limit, Turn};
 use tokentime_record::{Engine, Load, Nanos, RunTime, Server, Status};
+use tokentime_summary::{Analysis, Summary};
 use tokentime_workload::typical_arrivals;
 
 use crate::{Seen, mean, median};
@@ -113,8 +116,8 @@ impl Source {
         {
             return Err("it has no times of first tokens");
         }
-        let steps = summary.steps.as_ref();
-        let is_speculating = summary.speculation.is_some();
+        let steps = summary.deployment.steps.as_ref();
+        let is_speculating = summary.deployment.speculation.is_some();
         let engine: Engine =
             origin.map_or(summary.run.server.engine.clone(), |origin| origin.engine.clone());
         let model =
@@ -123,9 +126,11 @@ impl Source {
         let has_system = summary.run.workload.prompts.system_hash.is_some();
         let openings = rows.iter().filter(|row| !has_system && row.turn <= Some(1));
         let templates = openings.filter_map(|row| template_tokens(row)).map(f64::from);
-        let hit_rate = summary.sessions.as_ref().and_then(|sessions| sessions.cache_hit_rate);
+        let hit_rate =
+            summary.deployment.sessions.as_ref().and_then(|sessions| sessions.cache_hit_rate);
         let counted = summary.server.as_ref().and_then(|server| server.prefix_hit_rate);
         let counted_hits = counted.is_some_and(|rate| rate > 0.0).then_some(true);
+        let replicas = summary.deployment.topology.engines.unwrap_or(1).into();
         Ok(Self {
             server: Server { engine, model, ..summary.run.server.clone() },
             slots,
@@ -136,10 +141,10 @@ impl Source {
                 .itl
                 .and_then(|itl| itl.p50)
                 .filter(|_| !is_speculating && !has_starts),
-            limit: summary.limit,
-            found_slots: summary.batch.slots,
+            limit: summary.deployment.limit,
+            found_slots: summary.batch.slots.map(|all| all.div_ceil(replicas)),
             chunk_tokens: steps.and_then(|steps| steps.prefill_chunk_tokens),
-            replicas: replicas(summary),
+            replicas,
             peak_decoding: summary.batch.peak_decoding.unwrap_or(0),
             peak_in_flight: summary.concurrency.peak.unwrap_or(0),
             had_cache_hits: had_cache_hits(&rows)
@@ -157,24 +162,6 @@ impl Source {
             true => Seen { batch_size: self.peak_decoding / replicas, ..self.seen },
             false => self.seen,
         }
-    }
-}
-
-fn replicas(summary: &Summary) -> u64 {
-    let mut urls = Vec::from_iter(summary.run.targets.iter().map(|target| &target.url));
-    urls.dedup();
-    // A few streams that the front end delayed also keep a time of their own.
-    let fair_share = summary.requests.ok / 10;
-    let clocks = summary
-        .steps
-        .iter()
-        .flat_map(|steps| &steps.replicas)
-        .filter(|one| one.requests > fair_share.max(3));
-    let scraped =
-        summary.server.as_ref().filter(|server| server.caveat.is_none() && urls.len() <= 1);
-    match scraped.and_then(|server| server.engines) {
-        Some(engines) => engines.into(),
-        None => (urls.len() as u64).max(clocks.count() as u64).max(1),
     }
 }
 
@@ -201,7 +188,7 @@ fn skipped_tokens(row: &Row) -> u32 {
 
 /// What each turn of a session found in the cache, by its request's index.
 fn cached_in_sessions(analysis: &Analysis) -> HashMap<u64, u32> {
-    let turns = analysis.summary.sessions.iter().flat_map(|sessions| &sessions.turns);
+    let turns = analysis.summary.deployment.sessions.iter().flat_map(|sessions| &sessions.turns);
     let cached = |turn: &Turn| {
         let row = &analysis.rows[turn.row];
         let likely = turn.cached_tokens().unwrap_or(turn.possible) as u32;
@@ -312,11 +299,13 @@ fn cut(requests: &mut Vec<Asked>, slots: Option<u32>) {
 }
 
 fn plain_steps(analysis: &Analysis) -> Vec<PlainStep> {
-    let can_tell =
-        analysis.summary.steps.as_ref().is_some_and(|steps| steps.prefill_share.is_some());
-    let plain = analysis.steps.iter().filter(|step| {
-        can_tell && step.decoding > 0 && !step.has_prefill && step.pause == Nanos::ZERO
-    });
+    let can_tell = analysis
+        .summary
+        .deployment
+        .steps
+        .as_ref()
+        .is_some_and(|steps| steps.prefill_share.is_some());
+    let plain = analysis.steps.iter().filter(|step| can_tell && step.is_plain());
     plain
         .map(|step| PlainStep {
             decoding: step.decoding,
@@ -344,7 +333,7 @@ impl Seen {
                 .map(|step| step.context_tokens)
                 .max()
                 .unwrap_or(batch_size * usual_length as u64),
-            speculation: summary.speculation.is_some(),
+            speculation: summary.deployment.speculation.is_some(),
         }
     }
 

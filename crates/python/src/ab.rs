@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use tokentime::embed::{self, AbResult, COMPARISON_FORMATS};
-use tokentime_analysis::Finding;
+use tokentime_findings::Finding;
 use tokentime_runner::Result;
 use tokentime_runner::ab::AtLoad;
 

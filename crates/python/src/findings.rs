@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use tokentime::embed::suggested_run;
-use tokentime_analysis::{Finding, Suggestion};
+use tokentime_findings::{Finding, Suggestion};
 use tokentime_record::{Load, Manifest};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::suggestion;

@@ -7,12 +7,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tokentime::embed::{self, COMPARISON_FORMATS, REPORT_FORMATS};
-use tokentime_analysis::{Analysis, Finding, analyse};
+use tokentime_findings::Finding;
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::Values;
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
 use tokentime_runner::{Result, open};
+use tokentime_summary::{Analysis, analyse};
 
 use crate::findings::PythonFindings;
 use crate::formats::{Look, named};
@@ -132,7 +133,7 @@ impl RunReport {
             let format = named(format, &COMPARISON_FORMATS)?;
             self.with_both(new, |before, after| {
                 let comparison = if for_python {
-                    let mut comparison = tokentime_analysis::compare(before, after, threshold);
+                    let mut comparison = tokentime_summary::compare(before, after, threshold);
                     comparison.findings = PythonFindings::new(&comparison.findings, None).findings;
                     comparison
                 } else {

@@ -5,13 +5,14 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use tokentime::embed::{self, SWEEP_FORMATS};
-use tokentime_analysis::{Finding, Sweep};
+use tokentime_findings::Finding;
 use tokentime_record::SweepFolder;
 use tokentime_report::write_sweeps;
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
 use tokentime_runner::sweep::Sizing;
 use tokentime_runner::{Result, sweep};
+use tokentime_summary::Sweep;
 
 use crate::detached;
 use crate::findings::PythonFindings;

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokentime_analysis::analyse;
 use tokentime_record::Run;
 use tokentime_recorder::{Options, Outcome, Recorder, Request, Submission, Tokens};
+use tokentime_summary::analyse;
 
 struct Script {
     recorder: Recorder,

@@ -1,6 +1,7 @@
 //! A comparison, in sentences and tables.
 
-use tokentime_analysis::{Change, Comparison, Gain, Metric, SloPair, Source, Verdict};
+use tokentime_analysis::Source;
+use tokentime_summary::{Change, Comparison, Gain, Metric, SloPair, Verdict};
 
 use crate::format::{counted, joined, percent, whole};
 use crate::page::Page;

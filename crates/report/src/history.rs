@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{History, Listed, Metric, Shifted, Verdict};
+use tokentime_summary::{History, Listed, Metric, Shifted, Verdict};
 
 use crate::comparison::{describe_change, shown};
 use crate::format::{counted, joined};

@@ -21,8 +21,8 @@ mod text;
 use std::io::{self, Write};
 
 use describe::describe_load;
-use tokentime_analysis::{Analysis, Plots};
 use tokentime_record::Run;
+use tokentime_summary::{Analysis, Plots};
 
 pub use calibration::{Calibration, CalibrationLimit, CalibrationStep};
 pub use describe::{describe_bound, describe_extent, describe_prompts, describe_traffic};

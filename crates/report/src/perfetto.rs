@@ -5,10 +5,13 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tokentime_analysis::{Analysis, Row, Step, phases};
+use tokentime_analysis::Row;
+use tokentime_infer::Step;
 use tokentime_record::{Entry, Nanos, Run, RunTime, Status};
+use tokentime_summary::{Analysis, phases};
 
 use crate::steps::{DrawnSteps, StepKind, time_zero};
+use tokentime_infer::QueueTimes;
 
 /// The viewer holds everything in memory, so past this only a sample of the requests show their tokens.
 const MAX_TOKEN_EVENTS: u64 = 1_000_000;
@@ -34,7 +37,7 @@ pub(crate) fn write(run: &Run, analysis: &Analysis, out: &mut dyn Write) -> io::
     let mut trace = Trace { out, zero, pid: REQUESTS_PID };
     let lanes = lanes(rows);
     for (row, &lane) in rows.iter().zip(&lanes) {
-        trace.request(row, lane)?;
+        trace.request(row, &analysis.queue_times, lane)?;
     }
     trace.tokens(run, rows, &lanes)?;
     for entry in analysis.summary.charted_samples(run) {
@@ -94,14 +97,14 @@ impl Trace<'_> {
         self.event(from, json!({"ph": "X", "name": name, "tid": lane, "dur": length, "args": args}))
     }
 
-    fn request(&mut self, row: &Row, lane: usize) -> io::Result<()> {
+    fn request(&mut self, row: &Row, times: &QueueTimes, lane: usize) -> io::Result<()> {
         let args = json!({
             "status": row.status, "input_tokens": row.input_tokens, "output_tokens": row.output_tokens,
-            "ttft_ms": row.ttft().map(Nanos::millis), "tpot_ms": row.tpot_ms(), "queue_source": row.queue.map(|(_, source)| source),
+            "ttft_ms": row.ttft().map(Nanos::millis), "tpot_ms": row.tpot_ms(), "queue_source": times.parts(row).queue.map(|(_, source)| source),
             "error": row.error.as_ref().map(|failure| &failure.message),
         });
         self.slice(format!("request {}", row.index).into(), (row.due, row.done), lane, args)?;
-        phases(row)
+        phases(row, times)
             .into_iter()
             .try_for_each(|(phase, from, to)| self.slice(json!(phase), (from, to), lane, json!({})))
     }

@@ -1,7 +1,7 @@
 //! What a report says of a prediction: that it is one, how far off it may be, and how it was verified.
 
-use tokentime_analysis::Metric;
 use tokentime_record::{Checked, Prediction, Verified};
+use tokentime_summary::Metric;
 
 use crate::comparison::name;
 use crate::format::{counted, joined, percent, time};

@@ -116,7 +116,7 @@ fn accuracy(model: &Model) -> String {
 fn limit(Known { value, basis }: Known, unit: &str) -> String {
     let value = whole(value as f64);
     match basis {
-        Basis::Told => format!("{value} {unit}, as the server says."),
+        Basis::Reported => format!("{value} {unit}, as the server says."),
         Basis::Found => format!("{value} {unit}, found by measuring."),
         Basis::Supposed => format!("{value} {unit}, as supposed."),
         Basis::NotReached => format!("Not reached: {value} {unit} or more."),

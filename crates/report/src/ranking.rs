@@ -1,6 +1,7 @@
 //! Several runs in one table, with the best marked. The runs are called A, B, C and so on.
 
-use tokentime_analysis::{Code, Comparison, Metric, Ranked, Ranking};
+use tokentime_findings::Code;
+use tokentime_summary::{Comparison, Metric, Ranked, Ranking};
 
 use crate::comparison::{name, shown, verdict_on};
 use crate::format::joined;

@@ -1,7 +1,8 @@
 //! The engine's steps as the chart and the trace draw them: by kind, and bounded in number.
 
-use tokentime_analysis::{Analysis, Step};
+use tokentime_infer::Step;
 use tokentime_record::{Nanos, RunTime};
+use tokentime_summary::Analysis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StepKind {
@@ -25,8 +26,12 @@ impl<'a> DrawnSteps<'a> {
     /// Past `limit` steps, time is cut into equal intervals, and each keeps its longest step of each
     /// kind. An even sample would lose the rare long steps, which are the ones to look at.
     pub(crate) fn of(analysis: &'a Analysis, limit: usize) -> Self {
-        let has_kinds =
-            analysis.summary.steps.as_ref().is_some_and(|steps| steps.prefill_share.is_some());
+        let has_kinds = analysis
+            .summary
+            .deployment
+            .steps
+            .as_ref()
+            .is_some_and(|steps| steps.prefill_share.is_some());
         let engines = Vec::from_iter(analysis.steps.chunk_by(|a, b| a.engine == b.engine));
         let is_sample = analysis.steps.len() > limit;
         let intervals = (limit / MAX_KINDS_IN_A_RUN / engines.len().max(1)).max(1);

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{Objective, Point, Shortfall, Sweep};
+use tokentime_analysis::Objective;
+use tokentime_summary::{Point, Shortfall, Sweep};
 
 use crate::format::{counted, joined, or_dash, percent, unquoted, whole};
 use crate::page::Page;

@@ -1,8 +1,8 @@
 //! Reports on another tool's file that has only a summary.
 
-use tokentime_analysis::{Analysis, analyse};
 use tokentime_record::{Manifest, Origin, Run, Stated, Statistics};
 use tokentime_report::{Format, Layout, write};
+use tokentime_summary::{Analysis, analyse};
 
 fn imported(tpot_ms: Option<f64>, came_whole: bool) -> Run {
     let mean = |ms: f64| Statistics { mean: Some(ms), ..Statistics::default() };

@@ -1,11 +1,11 @@
 //! How the text, the page and the trace show the engine's steps.
 
 use serde_json::{Value, json};
-use tokentime_analysis::{
-    Analysis, LimitKind, Pauses, Share, Source, Step, TpotParts, TtftParts, Unseen, analyse,
-};
+use tokentime_analysis::Source;
+use tokentime_infer::{LimitKind, Pauses, Share, Step, TpotParts, TtftParts, Unseen};
 use tokentime_record::{Manifest, Nanos, Request, Run, RunTime, Status};
 use tokentime_report::{Format, Layout, write};
+use tokentime_summary::{Analysis, analyse};
 
 /// When the requests are due. Charts and traces count from here.
 const ZERO_MS: u64 = 1000;
@@ -136,21 +136,21 @@ fn tpot_has_the_parts_that_are_known() {
     ];
     let mut case = Case::one_slot(5);
     for (parts, want) in cases {
-        case.analysis.summary.tpot_parts_ms = Some(parts);
+        case.analysis.summary.deployment.tpot_parts_ms = Some(parts);
         case.says(&format!("Mean TPOT {want}"));
     }
-    case.analysis.summary.tpot_parts_ms = None;
+    case.analysis.summary.deployment.tpot_parts_ms = None;
     assert!(!case.text().contains("Mean TPOT"));
 }
 
 #[test]
 fn ttft_has_its_parts_in_the_text_and_on_the_page() {
     let mut case = Case::one_slot(5);
-    case.analysis.summary.ttft_parts_ms = Some(TtftParts {
+    case.analysis.summary.deployment.ttft_parts_ms = Some(TtftParts {
         network: Some(10.0),
         step_under_way: 20.0,
         others_prefill: 30.0,
-        room: 40.0,
+        admission_wait: 40.0,
         own_prefill: 100.0,
     });
     case.says(
@@ -162,7 +162,7 @@ fn ttft_has_its_parts_in_the_text_and_on_the_page() {
     let widths = bar.split("flex:").skip(1).take(5).map(|rest| rest.split(';').next().unwrap());
     assert_eq!(Vec::from_iter(widths), ["50.0", "100.0", "150.0", "200.0", "500.0"]);
 
-    case.analysis.summary.limit.as_mut().unwrap().kind = LimitKind::FrontEnd;
+    case.analysis.summary.deployment.limit.as_mut().unwrap().kind = LimitKind::FrontEnd;
     case.says("40.00 waiting in the front end");
     case.says("Waited for the server's front end");
 }
@@ -170,9 +170,10 @@ fn ttft_has_its_parts_in_the_text_and_on_the_page() {
 #[test]
 fn the_remainder_is_outside_the_engine_unless_the_steps_explain_it() {
     let mut case = Case::one_slot(5);
-    case.analysis.summary.breakdown.outside = Some(Share { ms: 20.0, source: Source::Inferred });
+    case.analysis.summary.deployment.breakdown.outside =
+        Some(Share { ms: 20.0, source: Source::Inferred });
     for (step_under_way, is_outside) in [(Some(18.0), false), (Some(2.0), true), (None, true)] {
-        case.analysis.summary.ttft_parts_ms = step_under_way
+        case.analysis.summary.deployment.ttft_parts_ms = step_under_way
             .map(|step_under_way| TtftParts { step_under_way, ..TtftParts::default() });
         assert_eq!(case.text().contains("outside the engine"), is_outside, "{step_under_way:?}");
     }
@@ -181,7 +182,7 @@ fn the_remainder_is_outside_the_engine_unless_the_steps_explain_it() {
 #[test]
 fn the_line_on_steps_has_only_what_is_known() {
     let mut case = Case::one_slot(5);
-    let steps = case.analysis.summary.steps.as_mut().unwrap();
+    let steps = case.analysis.summary.deployment.steps.as_mut().unwrap();
     steps.count = 1200;
     steps.prefill_share = Some(0.25);
     steps.prefill_chunk_tokens = Some(2048);
@@ -192,15 +193,15 @@ fn the_line_on_steps_has_only_what_is_known() {
         "Engine steps 1,200 (inferred); prefill took 25% of their time, in chunks of 2,048 tokens; \
          3 pauses took 12.5%",
     );
-    case.analysis.summary.steps.as_mut().unwrap().prefill_share = None;
+    case.analysis.summary.deployment.steps.as_mut().unwrap().prefill_share = None;
     case.says("1,200 (inferred); prefill could not be told from decoding");
 }
 
 #[test]
 fn unseen_steps_get_a_reason_and_no_drawing() {
     let mut case = Case::with_steps(Vec::new());
-    case.analysis.summary.steps = None;
-    case.analysis.summary.steps_unseen = Some(Unseen::TokensBunched);
+    case.analysis.summary.deployment.steps = None;
+    case.analysis.summary.deployment.steps_unseen = Some(Unseen::TokensBunched);
     case.says("Engine steps not visible: tokens arrived in bunches");
     assert_eq!(case.chart("steps"), None);
     assert!(case.engine_events("M").is_empty());
@@ -230,7 +231,7 @@ fn a_fifth_replica_gets_a_second_chart() {
 #[test]
 fn steps_of_unknown_kind_are_not_called_decode() {
     let mut case = Case::with_steps(vec![decode(0, 0, 10)]);
-    case.analysis.summary.steps.as_mut().unwrap().prefill_share = None;
+    case.analysis.summary.deployment.steps.as_mut().unwrap().prefill_share = None;
     assert_eq!(case.chart("steps").unwrap()[0].0, "Step");
     assert_eq!(case.engine_events("X")[0]["name"], "step");
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokentime_analysis::Point;
 use tokentime_engine::Progress;
 use tokentime_model::{Caps, Probe};
 use tokentime_record::{Manifest, RunTime};
+use tokentime_summary::Point;
 
 use crate::ab::Round;
 use crate::sweep::Estimate;

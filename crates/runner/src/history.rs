@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tokentime_analysis::{History, Listed, analyse};
 use tokentime_record::{Run, SweepFolder, is_run_file};
+use tokentime_summary::{History, Listed, analyse};
 
 use crate::Result;
 use crate::spec::Objectives;

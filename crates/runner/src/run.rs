@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use tokentime_analysis::{Decision, PointLength, Watcher};
 use tokentime_engine::{Finished, Phase, Plan, Progress, Stop};
 use tokentime_net::{Clock, KernelStamps};
 use tokentime_record::{Ending, Entry, Manifest, Nanos, RunWriter, inputs};
+use tokentime_summary::{Decision, PointLength, Watcher};
 
 use crate::setup::{Setup, earlier, sameness, wait_for_servers};
 use crate::{Error, Event, Frontend, Result, RunSpec, stored, waiting};
@@ -134,9 +134,9 @@ fn watch(
         measured.bound.duration = measured.bound.duration.map(|own| own + measured.grace + SLACK);
     }
     let watcher = Arc::new(Mutex::new(Watcher::new(run, length)));
-    let told = watcher.clone();
+    let observer = watcher.clone();
     plan.observer = Some(Box::new(move |request| {
-        told.lock().unwrap_or_else(PoisonError::into_inner).add(request);
+        observer.lock().unwrap_or_else(PoisonError::into_inner).add(request);
     }));
     watcher
 }

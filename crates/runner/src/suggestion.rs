@@ -1,7 +1,7 @@
 //! Turns a finding's suggestion into the spec of the run that tries it.
 
 use serde_json::{Map, Value};
-use tokentime_analysis::{Suggestion, TextKind};
+use tokentime_findings::{Suggestion, TextKind};
 use tokentime_record::{Lengths, Workload};
 
 use crate::settings::{Settings, find, remove_displaced, remove_unmet};

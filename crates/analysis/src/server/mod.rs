@@ -10,8 +10,8 @@ use serde::Serialize;
 use tokentime_record::{Entry, Run, ServerCounts, ServerSample};
 
 use crate::distribution::{mean, ratio};
+use crate::drafts::DraftTotals;
 use crate::scan::Scan;
-use crate::speculation::DraftTotals;
 pub use caveat::Caveat;
 use traffic::Traffic;
 
@@ -45,43 +45,43 @@ pub struct ServerView {
     /// The stored scrapes do not have that number, so it comes from their counts.
     pub ranks_are_inferred: bool,
     #[serde(skip)]
-    pub(crate) own: OwnCounters,
+    pub own: OwnCounters,
     /// Of our own requests, or of most of them.
     #[serde(skip)]
-    pub(crate) cache: Option<CacheCounts>,
+    pub cache: Option<CacheCounts>,
     #[serde(skip)]
-    pub(crate) scrapes_with_waiting: u64,
+    pub scrapes_with_waiting: u64,
     /// The scrapes, less those that repeat a cached page. Only their gauges are checked.
     #[serde(skip)]
-    pub(crate) fresh_samples: Vec<ServerSample>,
+    pub fresh_samples: Vec<ServerSample>,
 }
 
 /// Prompt tokens that were found in the prefix cache, and that were looked up there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct CacheCounts {
-    pub(crate) hits: f64,
-    pub(crate) queries: Option<f64>,
+pub struct CacheCounts {
+    pub hits: f64,
+    pub queries: Option<f64>,
 }
 
 /// The counters that may be taken for those of the run's own requests.
 #[derive(Debug, Default)]
-pub(crate) struct OwnCounters {
+pub struct OwnCounters {
     /// The requests that the two times are means over.
-    pub(crate) timed_requests: Option<f64>,
-    pub(crate) queue_ms: Option<f64>,
-    pub(crate) prefill_ms: Option<f64>,
-    pub(crate) prefix_hit_rate: Option<f64>,
+    pub timed_requests: Option<f64>,
+    pub queue_ms: Option<f64>,
+    pub prefill_ms: Option<f64>,
+    pub prefix_hit_rate: Option<f64>,
     /// These totals are compared with the run's tokens, so they must cover all its requests.
-    pub(crate) drafts: Option<DraftTotals>,
+    pub drafts: Option<DraftTotals>,
 }
 
 impl ServerView {
     /// Whether one engine counted all of the run's requests.
-    pub(crate) fn is_one_engine(&self) -> bool {
+    pub fn is_one_engine(&self) -> bool {
         self.caveat.is_none() && self.engines == Some(1) && self.requests > Some(0.0)
     }
 
-    pub(crate) fn of(run: &Run, scan: &Scan) -> Option<Self> {
+    pub fn of(run: &Run, scan: &Scan) -> Option<Self> {
         let samples = run.log.iter().filter_map(|entry| match entry {
             Entry::Server(sample) => Some((**sample).clone()),
             _ => None,
@@ -150,7 +150,7 @@ impl ServerView {
         })
     }
 
-    pub(crate) fn has_several_servers(&self) -> bool {
+    pub fn has_several_servers(&self) -> bool {
         self.caveat == Some(Caveat::SeveralServers)
     }
 }

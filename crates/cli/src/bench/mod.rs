@@ -9,12 +9,12 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command, Subcommand};
-use tokentime_analysis::Summary;
 use tokentime_formats::Measured;
 use tokentime_record::{Bound, Nanos, Run};
 use tokentime_runner::Result;
 use tokentime_runner::RunSpec;
 use tokentime_runner::settings::Values;
+use tokentime_summary::Summary;
 
 use crate::config::Given;
 use crate::destination::{self, Output};

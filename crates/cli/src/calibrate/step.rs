@@ -7,11 +7,13 @@ use std::io::BufReader;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use tokentime_analysis::{Code, Distribution, analyse};
+use tokentime_analysis::Distribution;
+use tokentime_findings::Code;
 use tokentime_record::{Nanos, Run, RunTime};
 use tokentime_report::CalibrationStep;
 use tokentime_runner::Result;
 use tokentime_sim::{Config, Options, Served, Server, Timing};
+use tokentime_summary::analyse;
 
 /// With the first token as far off as the rest, a stream's rate is steady.
 const GAP: Nanos = Nanos::from_millis(20);

@@ -62,6 +62,10 @@ fn no_library_names_one_of_our_flags() {
     assert!(ours.contains("rate") && ours.contains("repeat"));
     let mut found = Vec::new();
     for (place, line) in source_lines(&libraries()) {
+        // A finding's file opens with its entry in the manual.
+        if place.starts_with("findings/") && line.starts_with("//!") {
+            continue;
+        }
         let is_about_other_tools = place.starts_with("formats/") && !line.contains("tokentime ");
         let words = line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
         for flag in words.filter_map(|word| word.strip_prefix("--")) {

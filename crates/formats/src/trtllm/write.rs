@@ -39,7 +39,7 @@ pub fn trtllm_report(run: &Measured) -> Value {
     if summary.latency_stats.ttft.is_some() {
         report["streaming_metrics"] = streaming(run);
     }
-    if summary.speculation.is_some() {
+    if summary.deployment.speculation.is_some() {
         report["decoding_stats"] = decoding(run);
     }
     report["dataset"] = dataset(run, [input, output].map(per_request));
@@ -129,7 +129,7 @@ fn streaming(run: &Measured) -> Value {
 /// Passes of the model, the prefill among them. Without speculation each gives one token.
 pub(super) fn passes(run: &Measured, timed: &MeasuredRequest) -> Option<u32> {
     let tokens = timed.row.output_tokens.filter(|&tokens| tokens > 0)?;
-    if run.summary.speculation.is_none() || tokens == 1 {
+    if run.summary.deployment.speculation.is_none() || tokens == 1 {
         Some(tokens)
     } else {
         timed.row.steps()?.checked_add(1)
@@ -138,7 +138,7 @@ pub(super) fn passes(run: &Measured, timed: &MeasuredRequest) -> Option<u32> {
 
 /// The configured length of a draft, or else the longest that the server's counts show.
 fn draft_length(run: &Measured) -> Option<f64> {
-    let figures = run.summary.speculation.as_ref()?;
+    let figures = run.summary.deployment.speculation.as_ref()?;
     let observed = run.sorted(|timed| {
         let drafted = timed.row.drafts().0?;
         let steps = timed.row.draft_steps().or(timed.row.steps()).filter(|&steps| steps > 0)?;

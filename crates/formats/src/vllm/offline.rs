@@ -1,9 +1,10 @@
 //! `vllm bench latency` and `vllm bench throughput`.
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{Distribution, Summary, linear_percentile};
+use tokentime_analysis::{Distribution, linear_percentile};
 use tokentime_input::Budget;
 use tokentime_record::{Counts, Nanos, RunTime};
+use tokentime_summary::Summary;
 
 use crate::console::{after, console_lines, value};
 use crate::imported::ImportedRun;

@@ -1,10 +1,11 @@
 //! The result of `vllm bench serve`, under vLLM's formulas.
 
 use serde_json::{Map, Value, json};
-use tokentime_analysis::{Percentiles, Summary};
+use tokentime_analysis::Percentiles;
 use tokentime_record::{
     Api, Arrival, Counts, Load, Nanos, PercentileRule, Ramp, ReadError, Slo, SloMetric, Statistics,
 };
+use tokentime_summary::Summary;
 
 use super::console::METRICS;
 use crate::measured::{Measured, MeasuredRequest};
@@ -180,7 +181,7 @@ fn meets(timed: &MeasuredRequest, slo: Slo) -> bool {
 
 fn speculation(summary: &Summary) -> Value {
     let Some(figures) =
-        summary.speculation.as_ref().filter(|figures| figures.drafted_tokens.is_some())
+        summary.deployment.speculation.as_ref().filter(|figures| figures.drafted_tokens.is_some())
     else {
         return Value::Null;
     };

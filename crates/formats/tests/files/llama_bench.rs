@@ -1,5 +1,5 @@
 use serde_json::json;
-use tokentime_analysis::compare;
+use tokentime_summary::compare;
 
 use crate::*;
 

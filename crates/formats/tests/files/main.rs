@@ -15,9 +15,9 @@ mod vllm;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tokentime_analysis::analyse;
 use tokentime_formats::{ImportError, Measured};
 use tokentime_record::Run;
+use tokentime_summary::analyse;
 
 fn try_read(bytes: impl AsRef<[u8]>) -> Result<Vec<Run>, ImportError> {
     let file = tempfile::NamedTempFile::new().unwrap();

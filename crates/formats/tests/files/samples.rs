@@ -132,7 +132,7 @@ fn flexflows_samples_are_read_and_its_negative_ttft_is_left_out() {
     // Without the queue, each latency is the one that the log prints.
     let rows = analyse(&open(&sample("flexflow/spec-2023-batch3.log"))[0]).unwrap().rows;
     let own =
-        rows.iter().map(|row| (row.e2e().unwrap().get() - row.queue.unwrap().0.get() + 500) / 1000);
+        rows.iter().map(|row| (row.e2e().unwrap().get() - row.queue.unwrap().get() + 500) / 1000);
     assert_eq!(Vec::from_iter(own), [2_548_907, 2_093_880, 2_687_794]);
 }
 

@@ -98,7 +98,7 @@ fn a_known_file_without_a_reader_is_named() {
 }
 
 fn warnings(run: &tokentime_record::Run) -> Vec<String> {
-    let summary = tokentime_analysis::analyse(run).unwrap().summary;
+    let summary = tokentime_summary::analyse(run).unwrap().summary;
     summary.warnings().map(|finding| finding.code.to_string()).collect()
 }
 

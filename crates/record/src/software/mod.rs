@@ -70,6 +70,8 @@ struct Profile {
     needs_budget_for_slots: bool,
     /// By default, it decodes nothing while a prompt can be prefilled.
     prefills_first: bool,
+    /// It takes a request in if its prompt fits into the KV cache, whatever output it asks for.
+    admits_by_prompt: bool,
     speculation_report: SpeculationReport,
 }
 
@@ -193,6 +195,11 @@ impl Software {
 
     pub fn prefills_first(software: Option<&Self>) -> bool {
         Self::profile_of(software).prefills_first
+    }
+
+    /// Whether it may keep room in its KV cache for output that a request has yet to make.
+    pub fn may_reserve_output(software: Option<&Self>) -> bool {
+        !Self::profile_of(software).admits_by_prompt
     }
 
     /// Whether we would have heard from the server if it had used speculative decoding.

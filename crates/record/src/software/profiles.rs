@@ -44,6 +44,7 @@ pub(super) const UNKNOWN: Profile = Profile {
     flags: |_, _, _| None,
     needs_budget_for_slots: false,
     prefills_first: false,
+    admits_by_prompt: false,
     speculation_report: SpeculationReport::Nowhere,
 };
 
@@ -71,6 +72,7 @@ pub(super) const VLLM: Profile = Profile {
         _ => None,
     },
     needs_budget_for_slots: true,
+    admits_by_prompt: true,
     speculation_report: SpeculationReport::InMetrics,
     ..UNKNOWN
 };

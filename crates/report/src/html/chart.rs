@@ -1,7 +1,7 @@
 //! Describes a chart for the page's script, which hands it to uPlot.
 
 use serde::Serialize;
-use tokentime_analysis::Curve;
+use tokentime_summary::Curve;
 
 use crate::page::in_html;
 

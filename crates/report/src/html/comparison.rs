@@ -1,7 +1,7 @@
 //! The page of a comparison, or of an `ab`'s several.
 
-use tokentime_analysis::{Comparison, Curve, Curves, Gain};
 use tokentime_record::SloMetric;
+use tokentime_summary::{Comparison, Curve, Curves, Gain};
 
 use super::Document;
 use super::chart::{Band, Chart, Figure, Kind, Limit};

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use tokentime_analysis::{History, Listed, Metric};
+use tokentime_summary::{History, Listed, Metric};
 
 use super::Document;
 use super::chart::{Chart, Kind, Pin};

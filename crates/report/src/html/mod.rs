@@ -10,7 +10,7 @@ mod shares;
 mod steps_chart;
 mod sweep;
 
-use tokentime_analysis::{Code, Finding};
+use tokentime_findings::{Code, Finding};
 
 use crate::page::{Page, in_html};
 use crate::text::level;

@@ -1,6 +1,6 @@
 //! The page of one run.
 
-use tokentime_analysis::{Analysis, Plots, Summary};
+use tokentime_summary::{Analysis, Plots, Summary};
 
 use super::{Document, run_charts, shares};
 use crate::format::whole;

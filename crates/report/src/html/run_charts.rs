@@ -1,7 +1,7 @@
 //! The charts of one run. One with nothing to draw is left out.
 
-use tokentime_analysis::{Analysis, Curve, Curves, OverTime, Plots, Summary, Timeline};
 use tokentime_record::{Slo, SloMetric};
+use tokentime_summary::{Analysis, Curve, Curves, OverTime, Plots, Summary, Timeline};
 
 use super::chart::{Band, Chart, Figure, Kind, Limit};
 use super::{session_charts, steps_chart};
@@ -158,6 +158,7 @@ fn causes(summary: &Summary, plots: &Plots) -> Vec<Chart> {
         .filter(|step| step.count / step.batch_size >= MIN_STEPS_TO_TIME)
         .map(|step| [step.batch_size as f64, step.ms]);
     let positions = summary
+        .deployment
         .speculation
         .iter()
         .flat_map(|figures| figures.acceptance_by_position.iter().flatten());

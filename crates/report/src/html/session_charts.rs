@@ -1,13 +1,14 @@
 //! The charts of a run's sessions.
 
 use serde_json::json;
-use tokentime_analysis::{Analysis, Plots};
+use tokentime_summary::{Analysis, Plots};
 
 use super::chart::{Chart, Figure, Kind};
 use crate::format::whole;
 
 pub(super) fn figures(analysis: &Analysis, plots: &Plots) -> Vec<Figure> {
-    let (Some(sessions), false) = (&analysis.summary.sessions, plots.lanes.is_empty()) else {
+    let (Some(sessions), false) = (&analysis.summary.deployment.sessions, plots.lanes.is_empty())
+    else {
         return Vec::new();
     };
     let shown = plots.lanes.chunk_by(|a, b| a.session == b.session).count() as u64;

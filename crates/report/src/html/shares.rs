@@ -1,6 +1,6 @@
 //! Stacked bars of the mean request's time, and of the causes of its TTFT and TPOT.
 
-use tokentime_analysis::Summary;
+use tokentime_summary::Summary;
 
 use crate::number;
 use crate::page::in_html;
@@ -36,7 +36,7 @@ fn causes(causes: &Causes) -> String {
     let segment = |&(cause, ms): &(Cause, f64)| {
         let colour = match cause {
             Cause::OwnPrefill => 0,
-            Cause::Room | Cause::FrontEnd | Cause::Batch => 1,
+            Cause::AdmissionWait | Cause::FrontEnd | Cause::Batch => 1,
             Cause::Alone | Cause::Decoding => 2,
             Cause::StepUnderWay => 3,
             Cause::OthersPrefill => 4,

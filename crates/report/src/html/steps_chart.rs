@@ -1,7 +1,8 @@
 //! The chart of the engine's steps over time.
 
-use tokentime_analysis::{Analysis, Step};
+use tokentime_infer::Step;
 use tokentime_record::{Nanos, RunTime};
+use tokentime_summary::Analysis;
 
 use super::chart::{Chart, Figure, Kind};
 use crate::format::{counted, joined, whole};

@@ -1,7 +1,7 @@
 //! The page of one sweep or of several, and of a file that holds several runs.
 
-use tokentime_analysis::{Analysis, Point, Shortfall, Summary, Sweep};
 use tokentime_record::{PointSetting, Slo, SloMetric, Statistics};
+use tokentime_summary::{Analysis, Point, Shortfall, Summary, Sweep};
 
 use super::Document;
 use super::chart::{Band, Chart, Figure, Kind, Limit, Pin};

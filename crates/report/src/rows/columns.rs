@@ -2,13 +2,15 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use tokentime_analysis::{Analysis, Row, Summary};
+use tokentime_analysis::Row;
 use tokentime_record::{CountSource, Nanos, RunTime, Server};
+use tokentime_summary::{Analysis, Summary};
 
 use super::Values;
 
 pub(super) struct Line<'a> {
     row: &'a Row,
+    parts: RequestParts,
     summary: &'a Summary,
     /// The first request's due time.
     zero: RunTime,
@@ -27,6 +29,7 @@ pub(super) enum Column {
 }
 
 use Column::{Count, Flag, Number, Text};
+use tokentime_infer::RequestParts;
 
 pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("index", Count(|line| Some(line.row.index))),
@@ -36,8 +39,8 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("ttft_ms", Number(|line| ms(line.row.ttft()))),
     ("tpot_ms", Number(|line| line.row.tpot_ms())),
     ("e2e_ms", Number(|line| ms(line.row.e2e()))),
-    ("queue_ms", Number(|line| Some(line.row.queue?.0.millis()))),
-    ("prefill_ms", Number(|line| Some(line.row.prefill?.0.millis()))),
+    ("queue_ms", Number(|line| Some(line.parts.queue?.0.millis()))),
+    ("prefill_ms", Number(|line| Some(line.parts.prefill?.0.millis()))),
     ("first_answer_ms", Number(|line| ms(line.row.time_to_answer()))),
     ("client_wait_ms", Number(|line| ms(line.row.client_wait()))),
     ("connect_ms", Number(|line| ms(line.row.connect))),
@@ -52,9 +55,9 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("error_kind", Text(|line| json_name(line.row.error.as_ref()?.kind))),
     ("error", Text(|line| Some(line.row.error.as_ref()?.message.clone()))),
     ("simulated", Flag(|line| Some(line.summary.simulated))),
-    ("queue_source", Text(|line| json_name(line.row.queue?.1))),
-    ("prefill_source", Text(|line| json_name(line.row.prefill?.1))),
-    ("outside_ms", Number(|line| ms(line.row.outside()))),
+    ("queue_source", Text(|line| json_name(line.parts.queue?.1))),
+    ("prefill_source", Text(|line| json_name(line.parts.prefill?.1))),
+    ("outside_ms", Number(|line| ms(line.parts.outside))),
     ("decode_ms", Number(|line| ms(line.row.decode()))),
     ("longest_gap_ms", Number(|line| ms(line.row.longest_gap()))),
     ("ttft_from_due_ms", Number(|line| ms(line.row.ttft_from_due()))),
@@ -116,7 +119,7 @@ impl Line<'_> {
 
     /// Absent in a run without speculation.
     fn steps(&self) -> Option<u32> {
-        self.summary.speculation.as_ref().and(self.row.steps())
+        self.summary.deployment.speculation.as_ref().and(self.row.steps())
     }
 
     fn acceptance_rate(&self) -> Option<f64> {
@@ -151,6 +154,7 @@ pub(super) fn lines(runs: &[Analysis]) -> impl Iterator<Item = Line<'_>> {
         let run = (runs.len() > 1).then_some(number);
         let line = move |(row, position)| Line {
             row,
+            parts: analysis.queue_times.parts(row),
             summary,
             zero,
             run,

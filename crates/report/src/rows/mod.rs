@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use serde::Serializer;
 use serde_json::{Map, Value};
-use tokentime_analysis::Analysis;
+use tokentime_summary::Analysis;
 
 pub(crate) use self::parquet::write_parquet;
 use crate::{Format, printable};

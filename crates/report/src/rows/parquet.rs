@@ -9,7 +9,7 @@ use parquet::errors::Result;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
-use tokentime_analysis::Analysis;
+use tokentime_summary::Analysis;
 
 use super::columns::{COLUMNS, Column, Line, lines};
 

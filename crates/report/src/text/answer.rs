@@ -1,7 +1,9 @@
 //! How a report opens: the SLO result, the main figures and the one cause that matters.
 
-use tokentime_analysis::{Finding, Severity, Summary, Unmet};
+use tokentime_analysis::Unmet;
+use tokentime_findings::{Finding, Severity};
 use tokentime_record::SloMetric;
+use tokentime_summary::Summary;
 
 use super::causes;
 use crate::format::{counted, joined, percent, time, whole};
@@ -56,7 +58,7 @@ fn why_missed(summary: &Summary) -> String {
 
 /// The largest part of the latency that an SLO on `metric` limits, if the engine's steps show it.
 pub(crate) fn largest_part(summary: &Summary, metric: SloMetric) -> Option<String> {
-    let decoding_dominates = summary.breakdown.decode.map(|share| share.ms)
+    let decoding_dominates = summary.deployment.breakdown.decode.map(|share| share.ms)
         > summary.latency_ms.ttft.map(|ttft| ttft.mean);
     let latency = match metric {
         SloMetric::Ttft | SloMetric::FirstAnswer => "TTFT",

@@ -1,6 +1,8 @@
 //! Where the time went, and what the batch, the server and the GPUs were doing.
 
-use tokentime_analysis::{Caveat, Metric, Share, Source, StepTime, Summary};
+use tokentime_analysis::{Caveat, Source, StepTime};
+use tokentime_infer::Share;
+use tokentime_summary::{Metric, Summary};
 
 use super::causes;
 use crate::format::{counted, joined, or_dash, percent, whole};
@@ -30,7 +32,7 @@ pub(crate) struct RequestPart {
 /// The parts of the mean request that are worth showing.
 pub(crate) fn request_parts(summary: &Summary) -> Vec<RequestPart> {
     let Some(ttft) = summary.latency_ms.ttft else { return Vec::new() };
-    let parts = &summary.breakdown;
+    let parts = &summary.deployment.breakdown;
     let unsplit =
         parts.prefill.is_none().then_some(Share { ms: ttft.mean, source: Source::Client });
     let unsplit_meaning = if causes(summary).iter().any(|causes| causes.latency == "TTFT") {
@@ -72,10 +74,10 @@ pub(crate) fn request_parts(summary: &Summary) -> Vec<RequestPart> {
 
 /// An engine starts a request's clock between steps, so its own figures miss the step under way.
 fn remainder_meaning(summary: &Summary) -> &'static str {
-    let has_queue = summary.breakdown.queue.is_some();
-    let remainder = summary.breakdown.outside.map_or(0.0, |share| share.ms);
+    let has_queue = summary.deployment.breakdown.queue.is_some();
+    let remainder = summary.deployment.breakdown.outside.map_or(0.0, |share| share.ms);
     // The step under way may itself be another request's prefill.
-    let is_explained = summary.ttft_parts_ms.is_some_and(|parts| {
+    let is_explained = summary.deployment.ttft_parts_ms.is_some_and(|parts| {
         parts.step_under_way + parts.others_prefill >= MIN_EXPLAINED_SHARE * remainder
     });
     match (is_explained, has_queue) {
@@ -115,7 +117,7 @@ pub(super) fn intervals(summary: &Summary, page: &mut Page) {
 }
 
 pub(super) fn speculation(summary: &Summary, page: &mut Page) {
-    let Some(figures) = &summary.speculation else { return };
+    let Some(figures) = &summary.deployment.speculation else { return };
     let inferred =
         if figures.source == Source::Inferred { " (inferred from how tokens arrived)" } else { "" };
     let counts = figures.accepted_tokens.zip(figures.drafted_tokens).zip(figures.acceptance_rate);

@@ -1,7 +1,8 @@
 //! What was run, and the figures.
 
-use tokentime_analysis::{ClockSource, Group, Summary};
+use tokentime_analysis::{ClockSource, Group};
 use tokentime_record::{Finish, Load, Manifest, Merged, Server};
+use tokentime_summary::Summary;
 
 use crate::format::{counted, or_dash, whole};
 use crate::page::Page;
@@ -129,7 +130,7 @@ pub(super) fn totals(summary: &Summary, page: &mut Page) {
 }
 
 pub(super) fn requests(summary: &Summary, page: &mut Page) {
-    let Summary { requests, concurrency, .. } = summary;
+    let (requests, concurrency) = (&summary.requests, &summary.concurrency);
     let others = [
         (requests.failed, "failed"),
         (requests.cancelled, "cancelled"),

@@ -1,15 +1,16 @@
 //! The answer, and the findings behind it.
 
-use tokentime_analysis::{Finding, Severity, Summary};
+use tokentime_findings::{Finding, Severity};
+use tokentime_summary::Summary;
 
-use super::{answer, conduct};
+use super::{answer, outcome};
 use crate::page::{LABEL_WIDTH, Page};
 
 pub(super) fn answer(summary: &Summary, page: &mut Page) {
     for (label, text) in answer::lines(summary) {
         page.field(label, &text);
     }
-    conduct::banners(summary, page);
+    outcome::banners(summary, page);
     if let Some((label, text)) = answer::without_finding(summary) {
         page.field(label, &text);
     }

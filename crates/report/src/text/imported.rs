@@ -1,7 +1,8 @@
 //! What a reader must know of another tool's file.
 
-use tokentime_analysis::{Analysis, Row, Summary};
+use tokentime_analysis::Row;
 use tokentime_record::Nanos;
+use tokentime_summary::{Analysis, Summary};
 
 use crate::format::or_dash;
 use crate::page::Page;
@@ -38,7 +39,8 @@ pub(super) fn requests(Analysis { summary, rows, .. }: &Analysis, page: &mut Pag
     let count = |count: Option<u32>| count.map_or("-".into(), |count| count.to_string());
     let ms = |span: Option<Nanos>| or_dash(span.map(Nanos::millis));
     let line = |row: &Row| {
-        let tokens_per_step = row.tokens_per_step().filter(|_| summary.speculation.is_some());
+        let tokens_per_step =
+            row.tokens_per_step().filter(|_| summary.deployment.speculation.is_some());
         vec![
             row.index.to_string(),
             count(row.input_tokens),

@@ -1,7 +1,9 @@
 //! The table of latencies.
 
-use tokentime_analysis::{Code, Figure, Summary};
+use tokentime_analysis::Figure;
+use tokentime_findings::Code;
 use tokentime_record::{Load, Statistics};
+use tokentime_summary::Summary;
 
 use crate::format::or_dash;
 use crate::page::Page;

@@ -1,19 +1,19 @@
 //! The report for a person, with what matters most at the top. The HTML page shares its sections.
 
 pub(crate) mod answer;
-mod conduct;
 mod explanation;
 mod figures;
 mod findings;
 mod imported;
 mod latencies;
+mod outcome;
 mod overview;
 mod sessions;
 mod short;
 mod steps;
 mod timeline;
 
-use tokentime_analysis::{Analysis, Summary};
+use tokentime_summary::{Analysis, Summary};
 
 use crate::page::Page;
 pub(crate) use explanation::{MIN_STEPS_TO_TIME, RequestPart, request_parts};
@@ -27,7 +27,7 @@ pub(crate) use steps::{Cause, Causes, causes};
 pub(crate) type Section = &'static [fn(&Summary, &mut Page)];
 
 const OPENING: Section = &[findings::answer, findings::list];
-pub(crate) const BANNERS: Section = &[conduct::banners];
+pub(crate) const BANNERS: Section = &[outcome::banners];
 pub(crate) const SETTING: Section = &[
     figures::setting,
     imported::setting,
@@ -53,9 +53,9 @@ pub(crate) const DETAILS: Section = &[
     explanation::gpu,
     figures::timing,
 ];
-pub(crate) const ERRORS: Section = &[conduct::errors];
-const HEADED_ERRORS: Section = &[conduct::error_heading, conduct::errors];
-pub(crate) const NOTES: Section = &[conduct::notes, imported::notes];
+pub(crate) const ERRORS: Section = &[outcome::errors];
+const HEADED_ERRORS: Section = &[outcome::error_heading, outcome::errors];
+pub(crate) const NOTES: Section = &[outcome::notes, imported::notes];
 
 pub(crate) fn add(sections: &[Section], summary: &Summary, page: &mut Page) {
     for section in sections {

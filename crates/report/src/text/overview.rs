@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tokentime_analysis::{Analysis, Severity, Summary};
+use tokentime_findings::Severity;
 use tokentime_record::{Load, Origin, Statistics};
+use tokentime_summary::{Analysis, Summary};
 
 use crate::format::{or_dash, whole};
 use crate::page::Page;

@@ -1,6 +1,7 @@
 //! Sessions, their prefix cache, and structured replies.
 
-use tokentime_analysis::{Source, Summary};
+use tokentime_analysis::Source;
+use tokentime_summary::Summary;
 
 use crate::format::{counted, joined, percent, time, whole};
 use crate::page::Page;
@@ -9,7 +10,7 @@ use crate::page::Page;
 const MIN_SHARE: f64 = 0.005;
 
 pub(super) fn sessions(summary: &Summary, page: &mut Page) {
-    let Some(sessions) = &summary.sessions else { return };
+    let Some(sessions) = &summary.deployment.sessions else { return };
     let lengths = match sessions.duration_ms {
         Some(all) if sessions.whole == sessions.count => {
             format!(", of {} on average", time(all.mean))
@@ -66,7 +67,8 @@ fn source_name(source: Source, summary: &Summary) -> &'static str {
 }
 
 pub(super) fn working_set(summary: &Summary, page: &mut Page) {
-    let Some(needed) = summary.sessions.as_ref().and_then(|sessions| sessions.working_set_tokens)
+    let Some(needed) =
+        summary.deployment.sessions.as_ref().and_then(|sessions| sessions.working_set_tokens)
     else {
         return;
     };

@@ -1,9 +1,10 @@
 //! The default report: the answer, and then as much of the rest as fits on one screen.
 
-use tokentime_analysis::{Analysis, Severity, Summary};
+use tokentime_findings::Severity;
+use tokentime_summary::{Analysis, Summary};
 
 use super::{
-    answer, conduct, explanation, figures, findings, imported, latencies, sessions, timeline,
+    answer, explanation, figures, findings, imported, latencies, outcome, sessions, timeline,
 };
 use crate::format::joined;
 use crate::page::Page;
@@ -100,8 +101,8 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
     }
     add(&mut page, &[(Part::Breakdown, explanation::breakdown)]);
     if has(Part::FirstError) {
-        conduct::error_heading(summary, &mut page);
-        conduct::errors_up_to(
+        outcome::error_heading(summary, &mut page);
+        outcome::errors_up_to(
             if has(Part::OtherErrors) { usize::MAX } else { 1 },
             summary,
             &mut page,
@@ -109,7 +110,7 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
         page.gap();
     }
     if has(Part::Notes) {
-        conduct::notes(summary, &mut page);
+        outcome::notes(summary, &mut page);
         imported::notes(summary, &mut page);
     }
     let more = if has(Part::Notes) {

@@ -1,6 +1,7 @@
 //! What the engine's steps explain: the causes of TTFT and TPOT, and what requests waited for.
 
-use tokentime_analysis::{LimitKind, Pauses, Steps, Summary, Unseen};
+use tokentime_infer::{LimitKind, Pauses, Steps, Unseen};
+use tokentime_summary::Summary;
 
 use crate::format::{counted, joined, percent, whole};
 use crate::number;
@@ -14,7 +15,7 @@ pub(crate) enum Cause {
     Network,
     StepUnderWay,
     OthersPrefill,
-    Room,
+    AdmissionWait,
     FrontEnd,
     OwnPrefill,
     Alone,
@@ -30,7 +31,7 @@ impl Cause {
             Self::Network => "network",
             Self::StepUnderWay => "step under way and front end",
             Self::OthersPrefill => "others' prefill",
-            Self::Room => "waiting for room",
+            Self::AdmissionWait => "waiting for room",
             Self::FrontEnd => "waiting in the front end",
             Self::OwnPrefill => "own prefill",
             Self::Alone => "alone",
@@ -46,7 +47,7 @@ impl Cause {
             Self::Network => "the network",
             Self::StepUnderWay => "the wait for the step under way",
             Self::OthersPrefill => "other requests' prefill",
-            Self::Room => "the wait for room in the engine",
+            Self::AdmissionWait => "the wait for room in the engine",
             Self::FrontEnd => "the wait in the server's front end",
             Self::OwnPrefill => "the request's own prefill",
             Self::Alone => "the time that a request would take alone",
@@ -88,24 +89,28 @@ pub(crate) fn causes(summary: &Summary) -> Vec<Causes> {
 /// One request at a time waits for no other, so its steps add nothing unless the engine paused.
 fn is_worth_explaining(summary: &Summary) -> bool {
     summary.concurrency.peak != Some(1)
-        || summary.steps.as_ref().is_some_and(|steps| steps.pauses.is_some())
+        || summary.deployment.steps.as_ref().is_some_and(|steps| steps.pauses.is_some())
 }
 
 fn ttft_causes(summary: &Summary) -> Option<Causes> {
-    let parts = summary.ttft_parts_ms?;
-    let is_front_end = summary.limit.is_some_and(|limit| limit.kind == LimitKind::FrontEnd);
+    let parts = summary.deployment.ttft_parts_ms?;
+    let is_front_end =
+        summary.deployment.limit.is_some_and(|limit| limit.kind == LimitKind::FrontEnd);
     let parts = [
         (Cause::Network, parts.network),
         (Cause::StepUnderWay, Some(parts.step_under_way)),
         (Cause::OthersPrefill, Some(parts.others_prefill)),
-        (if is_front_end { Cause::FrontEnd } else { Cause::Room }, Some(parts.room)),
+        (
+            if is_front_end { Cause::FrontEnd } else { Cause::AdmissionWait },
+            Some(parts.admission_wait),
+        ),
         (Cause::OwnPrefill, Some(parts.own_prefill)),
     ];
     Causes::new("TTFT", &parts)
 }
 
 fn tpot_causes(summary: &Summary) -> Option<Causes> {
-    let parts = summary.tpot_parts_ms?;
+    let parts = summary.deployment.tpot_parts_ms?;
     let parts = [
         (Cause::Alone, parts.alone),
         (Cause::Batch, parts.batch),
@@ -128,7 +133,7 @@ pub(super) fn explanation(summary: &Summary, page: &mut Page) {
 }
 
 pub(super) fn limit(summary: &Summary, page: &mut Page) {
-    let Some(limit) = summary.limit else { return };
+    let Some(limit) = summary.deployment.limit else { return };
     let cause = match limit.kind {
         LimitKind::Slots => "a free slot",
         LimitKind::KvCache => "room in the KV cache",
@@ -152,8 +157,8 @@ pub(super) fn steps(summary: &Summary, page: &mut Page) {
         return;
     }
     // Without gaps between tokens, no reader would look for steps.
-    let unseen = summary.steps_unseen.filter(|_| summary.latency_ms.itl.is_some());
-    if let Some(steps) = &summary.steps {
+    let unseen = summary.deployment.steps_unseen.filter(|_| summary.latency_ms.itl.is_some());
+    if let Some(steps) = &summary.deployment.steps {
         page.field("Engine steps", &describe_steps(steps));
     } else if let Some(unseen) = unseen {
         page.field("Engine steps", &format!("not visible: {}", why_unseen(unseen)));

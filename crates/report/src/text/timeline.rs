@@ -1,10 +1,12 @@
 //! A short run's requests as bars, where a queue shows at a glance.
 
-use tokentime_analysis::{Analysis, Phase, Row, phases};
+use tokentime_analysis::Row;
 use tokentime_record::{Nanos, RunTime, Status};
+use tokentime_summary::{Analysis, Phase, phases};
 
 use crate::number;
 use crate::page::Page;
+use tokentime_infer::QueueTimes;
 
 /// More bars would not fit on a screen with the figures.
 const MAX_REQUESTS: usize = 16;
@@ -31,7 +33,8 @@ pub(super) fn draw(analysis: &Analysis, page: &mut Page) {
     if rows.len() > MAX_REQUESTS || !overlaps || !rows[0].has_start {
         return;
     }
-    let bars: Vec<String> = rows.iter().map(|row| bar(row, start, end.past(start))).collect();
+    let bars: Vec<String> =
+        rows.iter().map(|row| bar(row, &analysis.queue_times, start, end.past(start))).collect();
     let key = MARKS
         .iter()
         .filter(|mark| bars.concat().contains(mark.1))
@@ -48,8 +51,8 @@ pub(super) fn draw(analysis: &Analysis, page: &mut Page) {
 }
 
 /// Each column shows the phase that the request was in at the column's middle.
-fn bar(row: &Row, start: RunTime, length: Nanos) -> String {
-    let spans = phases(row);
+fn bar(row: &Row, times: &QueueTimes, start: RunTime, length: Nanos) -> String {
+    let spans = phases(row, times);
     let mark_at = |column: usize| {
         let offset = length.get() as f64 * (column as f64 + 0.5) / COLUMNS as f64;
         let time = start + Nanos::new(offset as u64);

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use serde_json::Value;
-use tokentime_analysis::{Analysis, analyse};
 use tokentime_record::{Bound, FolderLock, Run, RunWriter, pool};
+use tokentime_summary::{Analysis, analyse};
 
 use crate::run::{RunOptions, Series, measure_with};
 use crate::setup::check_with_files;

@@ -1,7 +1,7 @@
 //! How much a predicted run would differ with another seed.
 
-use tokentime_analysis::Summary;
 use tokentime_model::Chance;
+use tokentime_summary::Summary;
 
 use super::question::{Question, TOKENS_PER_STEP, side_by_side};
 use crate::Result;

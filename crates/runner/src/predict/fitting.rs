@@ -4,9 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tokentime_analysis::analyse;
 use tokentime_model::{Model, Source, fit};
 use tokentime_record::{Run, SweepFolder};
+use tokentime_summary::analyse;
 
 use crate::{Result, history, open};
 

@@ -10,11 +10,11 @@ mod tests;
 mod users;
 mod verify;
 
-use tokentime_analysis::{Point, Sweep};
 use tokentime_model::fit;
 use tokentime_record::{
     PointSetting, Prediction, Run, RunWriter, SpecKind, StoredSpec, SweepFolder, SweepPlan,
 };
+use tokentime_summary::{Point, Sweep};
 
 use crate::settings::{Settings, Values};
 use crate::sweep::SweepSpec;

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::thread;
 
-use tokentime_analysis::{Analysis, analyse};
-use tokentime_model::{Model, Peak, doubt, outside, ranges};
+use tokentime_model::{Model, Peak, outside, ranges, uncertainty};
 use tokentime_record::{Conversations, Lengths, Prediction, Run, SloMetric};
+use tokentime_summary::{Analysis, analyse};
 
 use super::spec::Changes;
 use super::users;
@@ -196,8 +196,8 @@ impl Question {
         prediction: &Prediction,
         work: impl Fn(f64) -> Result<T> + Sync,
     ) -> Result<[T; 2]> {
-        let doubt = doubt(&self.model, prediction);
-        Ok(side_by_side(|| work(doubt), || work(1.0 / doubt))?.into())
+        let uncertainty = uncertainty(&self.model, prediction);
+        Ok(side_by_side(|| work(uncertainty), || work(1.0 / uncertainty))?.into())
     }
 }
 

@@ -1,9 +1,9 @@
 //! Predicts a series of loads or of the server's settings, or searches one of them.
 
-use tokentime_analysis::{Point, Sweep, next_setting};
 use tokentime_record::{
     FORMAT_VERSION, PointSetting, Prediction, Search, StartedPoint, SweepPlan, Tunable,
 };
+use tokentime_summary::{Point, Sweep, next_setting};
 
 use super::question::{Answer, Player};
 use super::spec::{Changes, PredictSpec};

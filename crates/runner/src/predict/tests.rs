@@ -1,6 +1,5 @@
 //! Profiles a server that is itself a model, on a virtual clock, and sets the fit beside its true settings.
 
-use tokentime_analysis::{Evidence, MissCause};
 use tokentime_model::{Basis, Caps, Costs, Known, Model, Order, Prober, Scheduler, fit};
 use tokentime_record::{Engine, Nanos, Run};
 use tokentime_sim::Curve;
@@ -10,16 +9,17 @@ use super::{Changes, Player};
 use crate::RunSpec;
 use crate::profile::run_of;
 use crate::spec::Preset;
+use tokentime_infer::MissCause;
 
 const CAPS: Caps = Caps { duration: Nanos::from_secs(120), concurrency: 320, tokens: None };
 
 fn server(order: Order, [slots, budget, cache]: [u64; 3], prefix_cache: bool) -> Model {
-    let told = |value| Known { value, basis: Basis::Told };
+    let reported = |value| Known { value, basis: Basis::Reported };
     let scheduler = Scheduler {
         order,
-        max_num_seqs: told(slots),
-        max_num_batched_tokens: told(budget),
-        kv_tokens: told(cache),
+        max_num_seqs: reported(slots),
+        max_num_batched_tokens: reported(budget),
+        kv_tokens: reported(cache),
         replicas: 1,
         prefix_cache: Some(prefix_cache),
         ..Scheduler::default()
@@ -47,7 +47,7 @@ fn profile(truth: &Model) -> Model {
         let player = Player::new(truth, Vec::new(), &spec, seed).unwrap();
         let mut run = player.ask(&spec, &Changes::new()).unwrap().answer().unwrap().run;
         (run.manifest.prediction, run.manifest.server.engine) = (None, Engine::default());
-        prober.learn(&probe, &tokentime_analysis::analyse(&run).unwrap());
+        prober.learn(&probe, &tokentime_summary::analyse(&run).unwrap());
         sources.push(source_of(&run).unwrap());
     }
     fit(&sources).unwrap()
@@ -132,10 +132,7 @@ fn agents_miss_a_cache_that_is_too_small_or_that_another_replica_has() {
         let player = Player::new(&model, Vec::new(), &spec, 1).unwrap();
         let summary =
             player.ask(&spec, &Changes::new()).unwrap().answer().unwrap().analysis.summary;
-        summary.findings.iter().find_map(|finding| match finding.evidence {
-            Evidence::CacheMisses { cause, .. } => Some(cause),
-            _ => None,
-        })
+        summary.deployment.misses.map(|misses| misses.cause)
     };
     assert_eq!(cause(400_000, 1, None), None);
     assert_eq!(cause(40_000, 1, None), Some(MissCause::Eviction));

@@ -1,8 +1,8 @@
 //! Measures a predicted load on the real server.
 
-use tokentime_analysis::{Metric, Summary, analyse};
 use tokentime_model::differing_limit;
 use tokentime_record::{Checked, Nanos, Run, Verified};
+use tokentime_summary::{Metric, Summary, analyse};
 
 use super::question::{Player, is_steady};
 use super::spec::Changes;

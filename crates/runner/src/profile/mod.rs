@@ -5,9 +5,9 @@ mod spec;
 use std::path::Path;
 use std::time::Instant;
 
-use tokentime_analysis::{Analysis, Summary, analyse};
 use tokentime_model::{Check, Model, Probe, Prober, Source, fit};
 use tokentime_record::{Bound, ErrorKind, Load, Manifest, Nanos, Run, RunWriter};
+use tokentime_summary::{Analysis, Summary, analyse};
 
 use crate::run::{RunOptions, Series, measure_with};
 use crate::{Event, Frontend, Outcome, Result, RunSpec};

@@ -29,7 +29,7 @@ pub(super) fn fit(
     let note = if let Some(trace) = &mut sources.sessions {
         let note = context.check(trace.lengths(), "of the trace")?;
         let each_once = Some(trace.sessions());
-        trace.keep_within(context.room);
+        trace.keep_within(context.capacity);
         if workload.bound.requests == each_once
             && (spec.load.requests.is_none() || workload.replays_times())
         {
@@ -63,14 +63,14 @@ pub(super) fn fit(
         each.cut_at_tokens = Some(context.limit);
     }
     run.notes.extend(note);
-    Ok(context.cuts_sessions.then_some(context.room))
+    Ok(context.cuts_sessions.then_some(context.capacity))
 }
 
 struct Context {
     /// As the server gives it.
     limit: u32,
     /// What is left of it for a prompt's own text and its reply.
-    room: u32,
+    capacity: u32,
     /// An agent's session ends before a turn that does not fit. Any other request is sent.
     cuts_sessions: bool,
 }
@@ -88,8 +88,8 @@ impl Context {
         };
         let cuts_sessions = kind.is_some_and(|kind| kind != SessionKind::Chat);
         let template = if cuts_sessions { TEMPLATE_TOKENS } else { 0 };
-        let room = limit.saturating_sub(template + for_messages).saturating_sub(system_tokens);
-        Some(Self { limit, room, cuts_sessions })
+        let capacity = limit.saturating_sub(template + for_messages).saturating_sub(system_tokens);
+        Some(Self { limit, capacity, cuts_sessions })
     }
 
     /// Takes the tokens of each request of each session. `what` names those that were looked at.
@@ -101,10 +101,10 @@ impl Context {
         let (mut all, mut lost, mut longest) = (0, 0, 0);
         for lengths in sessions {
             all += lengths.len();
-            lost += lengths.iter().skip_while(|&&tokens| tokens <= self.room).count();
+            lost += lengths.iter().skip_while(|&&tokens| tokens <= self.capacity).count();
             longest = lengths.into_iter().fold(longest, u32::max);
         }
-        let needed = longest.saturating_add(self.limit - self.room);
+        let needed = longest.saturating_add(self.limit - self.capacity);
         let seen = format!(
             "{lost} of the {all} requests {what} will not fit the model's context of {} tokens, or follow one that will not. The longest needs about {needed}",
             self.limit

@@ -1,7 +1,7 @@
 //! The objectives that a run is judged by. A stored run can be judged by others.
 
-use tokentime_analysis::Summary;
 use tokentime_record::{Manifest, Slo, SloMetric, Statistic};
+use tokentime_summary::Summary;
 
 use crate::Result;
 use crate::settings::{number, parse, share, value};

@@ -5,10 +5,10 @@ mod spec;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use tokentime_analysis::{Point, PointLength, Sweep, aimed_setting, analyse, next_setting};
 use tokentime_record::{
     Bound, FolderLock, Nanos, PointSetting, Run, SpecKind, StartedPoint, SweepFolder, SweepPlan,
 };
+use tokentime_summary::{Point, PointLength, Sweep, aimed_setting, analyse, next_setting};
 
 use crate::run::{RunOptions, Series, measure_with};
 use crate::setup::check_with_files;
@@ -177,13 +177,13 @@ fn prompts_used(point: &Point) -> u64 {
     let summary = &point.summary;
     // Nothing is timed in the warm-up's wave, so a later point may repeat its prompts.
     let wave = summary.run.workload.warmup_wave.unwrap_or(0);
-    let warmups = summary.conduct.warmup_requests.saturating_sub(wave.into());
+    let warmups = summary.outcome.warmup_requests.saturating_sub(wave.into());
     let stored = point.sent_requests.max(warmups).max(1);
     if summary.complete {
         return stored;
     }
     let in_flight = summary.run.workload.load.slots().unwrap_or(ASSUMED_IN_FLIGHT);
-    let missing = summary.conduct.damage.missing.min(MAX_MISSING_SKIPPED);
+    let missing = summary.outcome.damage.missing.min(MAX_MISSING_SKIPPED);
     stored + point.sent_requests + missing + u64::from(in_flight)
 }
 

@@ -1,0 +1,34 @@
+//! What requests waited for.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LimitKind {
+    Slots,
+    KvCache,
+    Prefill,
+    FrontEnd,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Limit {
+    pub kind: LimitKind,
+    /// The mean queue time.
+    pub wait_ms: f64,
+    /// The most requests that one engine ran together.
+    pub most_running: u64,
+    /// The most tokens that they held.
+    pub most_tokens: Option<u64>,
+    /// The count, over all the engines, that was reached whenever requests waited.
+    #[serde(skip)]
+    pub slots: Option<u64>,
+}
+
+impl Limit {
+    /// The engine had no room for another request.
+    pub fn is_full(&self) -> bool {
+        matches!(self.kind, LimitKind::Slots | LimitKind::KvCache)
+    }
+}

@@ -1,0 +1,143 @@
+//! How long each request waited for its first token, and for what.
+
+mod cause;
+mod limit;
+mod occupancy;
+mod opening;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tokentime_analysis::thresholds::{JOINING_STEPS, MIN_GROUP};
+use tokentime_analysis::{Figures, Part, Row, Scan, mean, median};
+use tokentime_record::{Nanos, RunTime};
+
+use crate::cost::{CostedEngine, Engines, FirstToken, TtftParts, first_tokens};
+use crate::{Topology, Unseen};
+use cause::Queue;
+pub use limit::{Limit, LimitKind};
+use occupancy::{Occupancy, before};
+pub use opening::Opening;
+
+#[derive(Default)]
+pub(crate) struct Waits {
+    /// For each engine, or for the whole server where its steps do not tell.
+    each: Vec<Vec<FirstToken>>,
+    limit: Option<Limit>,
+}
+
+impl Waits {
+    pub(crate) fn of(
+        scan: &Scan,
+        figures: &Figures,
+        engines: &Engines,
+        topology: &Topology,
+    ) -> Self {
+        let rows = &scan.rows;
+        let step_ms = median(rows.iter().filter_map(Row::tpot_ms));
+        let Some(step_ms) = step_ms.filter(|_| engines.unseen != Some(Unseen::OneShard)) else {
+            return Self::default();
+        };
+        let least = rows.iter().chain(&scan.lone_warmups).filter_map(Row::ttft).min();
+        let least_ms = least.unwrap_or_default().millis();
+        let costed = Vec::from_iter(engines.each.iter().filter(|own| own.cost.is_some()));
+        let each = match costed.as_slice() {
+            [] => vec![by_ttft_alone(rows, least_ms, step_ms)],
+            all => all.iter().map(|own| first_tokens(&own.engine, rows, least_ms)).collect(),
+        };
+        let total = |waits: &[FirstToken]| -> f64 {
+            waits.iter().map(|one| one.admission_wait + one.others_prefill).sum()
+        };
+        // The cause is that of the engine whose requests waited the longest.
+        let worst = (0..each.len()).max_by(|&a, &b| total(&each[a]).total_cmp(&total(&each[b])));
+        let worst = worst.unwrap_or(0);
+        let engine = costed.get(worst).copied();
+        let steps = engine.map_or(&[][..], |own| &own.engine.steps);
+        // So many steps that give no cost for decoding were nearly all near a prompt.
+        let always_prefills = |own: &CostedEngine| own.engine.steps.len() >= MIN_GROUP.pow(2);
+        let queue = Queue {
+            scan,
+            figures,
+            waits: &each[worst],
+            occupancy: Occupancy::of(&each[worst], rows, steps, step_ms),
+            engine,
+            always_prefills: engine.is_none() && engines.each.iter().any(always_prefills),
+            clocks: topology.replicas.len().max(1) as u64,
+        };
+        let limit = queue.limit();
+        let mut found = Self { each, limit };
+        if let Some(limit) = limit.filter(|limit| limit.slots.is_some()) {
+            let round_trip = figures.run.server.round_trip.unwrap_or_default();
+            for waits in &mut found.each {
+                replay(waits, rows, limit.most_running, round_trip);
+            }
+        }
+        found
+    }
+
+    /// Each request's queue time, by its position among the rows. None has one if nothing waited.
+    fn queued(&self) -> impl Iterator<Item = (usize, f64)> {
+        let queued = |limit: Limit, one: &FirstToken| match limit.slots {
+            // Those that got a slot together are in the engine, whoever is read first.
+            Some(_) => (one.row, one.admission_wait),
+            None => (one.row, one.admission_wait + one.others_prefill),
+        };
+        self.each.iter().flatten().filter_map(move |one| Some(queued(self.limit?, one)))
+    }
+
+    /// The same, if the wait was in the engine's own queue.
+    pub(crate) fn in_engine(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.queued().filter(|_| self.limit.is_some_and(|own| own.kind != LimitKind::FrontEnd))
+    }
+
+    /// `queue` is the run's queue time, from the best source that there is.
+    pub(crate) fn limit(&self, queue: Option<Part>) -> Option<Limit> {
+        let limit = self.limit?;
+        let in_engine = queue.filter(|_| limit.kind != LimitKind::FrontEnd).map(|part| part.mean);
+        Some(Limit {
+            wait_ms: in_engine.or_else(|| mean(self.queued().map(|(_, ms)| ms)))?,
+            ..limit
+        })
+    }
+
+    pub(crate) fn mean_parts(&self, scan: &Scan, figures: &Figures) -> Option<TtftParts> {
+        let measured = scan.measured_positions();
+        let waits = self.each.iter().flatten().filter(|one| measured.contains(&one.row));
+        TtftParts::mean(waits, figures.run.server.round_trip)
+    }
+}
+
+/// Without steps, a request is taken to have waited for as long as its TTFT exceeds the shortest.
+fn by_ttft_alone(rows: &[Row], least_ms: f64, step_ms: f64) -> Vec<FirstToken> {
+    let of_row = |(position, row): (usize, &Row)| {
+        let is_timed = row.has_start && !row.hides_reasoning && !row.gap_stats.is_one_burst;
+        let beyond = row.ttft().filter(|_| is_timed)?.millis() - least_ms;
+        let admission_wait = if beyond > JOINING_STEPS * step_ms { beyond } else { 0.0 };
+        Some(FirstToken {
+            row: position,
+            admitted: before(row.first_token?, least_ms),
+            step_under_way: beyond - admission_wait,
+            others_prefill: 0.0,
+            admission_wait,
+            own_prefill: least_ms,
+        })
+    };
+    let mut all = Vec::from_iter(rows.iter().enumerate().filter_map(of_row));
+    all.sort_by_key(|one| one.admitted);
+    all
+}
+
+/// Gives each request, in turn, the slot that came free first. That tells the very end of its wait.
+fn replay(waits: &mut [FirstToken], rows: &[Row], slots: u64, round_trip: Nanos) {
+    let mut free_at = BinaryHeap::from(vec![Reverse(RunTime::START); slots as usize]);
+    for one in waits {
+        let row = &rows[one.row];
+        if let (Some(mut slot), Some(sent), Some(first)) =
+            (free_at.peek_mut(), row.sent, row.first_token)
+        {
+            // The request had to reach the server, and the token that freed its slot to reach us.
+            one.set_admission_wait(slot.0.min(first).past(sent + round_trip).millis());
+            slot.0 = row.done;
+        }
+    }
+}

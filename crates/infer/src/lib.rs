@@ -1,0 +1,107 @@
+//! Infers, once, what served a run. Each stage is the only answer to its question:
+//!
+//! | Stage | Question |
+//! |---|---|
+//! | `events` | What did the server send together, and who bunched it? |
+//! | `clocks` | Which streams shared an engine's steps? |
+//! | `cost` | What does a step cost, and where did each request's time go? |
+//! | `topology` | How many engines are there, and how do they work together? |
+//! | `admission` | What did requests wait for? |
+//! | `cache` | What did the prefix cache give, and why did it miss? |
+//! | `trend` | What grew or changed during the run? |
+//!
+//! What the server states is evidence to these stages. Putting it into words is left to the findings.
+
+mod admission;
+mod breakdown;
+mod cache;
+mod clocks;
+mod cost;
+mod events;
+mod separation;
+mod sessions;
+mod topology;
+mod trend;
+
+use serde::Serialize;
+use tokentime_analysis::{Figures, Scan};
+
+pub use admission::{Limit, LimitKind, Opening};
+pub use breakdown::{Breakdown, QueueTimes, RequestParts, Share};
+pub use cache::{MissCause, Misses, Reuse, Turn, turn_of};
+pub use clocks::{Step, Tracker, Unseen};
+pub use cost::{Pauses, Replica, Steps, TpotParts, TtftParts};
+pub use events::{Events, SlowSecondToken, Speculation, pooled_tpot_ms};
+pub use sessions::{Session, SessionPart, Sessions, TimeParts, spans};
+pub use topology::{Kind, Topology};
+pub use trend::{BUILD_UP_LATENCIES, ColdStart, Drift, Growth, Queue, Trend, Wait};
+
+use cache::PrefixCache;
+use cost::Engines;
+
+/// The server as the run shows it, in the shape of the JSON report.
+#[derive(Debug, Serialize)]
+pub struct Deployment {
+    #[serde(rename = "deployment")]
+    pub topology: Topology,
+    pub steps: Option<Steps>,
+    /// Why there are no `steps`.
+    pub steps_unseen: Option<Unseen>,
+    pub tpot_parts_ms: Option<TpotParts>,
+    pub ttft_parts_ms: Option<TtftParts>,
+    /// What requests waited for; absent if nothing waited.
+    pub limit: Option<Limit>,
+    pub breakdown: Breakdown,
+    pub speculation: Option<Speculation>,
+    pub sessions: Option<Sessions>,
+    #[serde(skip)]
+    pub events: Events,
+    #[serde(skip)]
+    pub opening: Option<Opening>,
+    /// Prompts that the server had seen before, though they were meant to be new.
+    #[serde(skip)]
+    pub reuse: Option<Reuse>,
+    /// Tokens that were meant to be found in the prefix cache, and were not.
+    #[serde(skip)]
+    pub misses: Option<Misses>,
+    #[serde(skip)]
+    pub trend: Trend,
+}
+
+/// What was inferred for each step and each request. A sweep does not keep it for its points.
+pub struct Detail {
+    /// Each engine's steps in turn. Empty if they cannot be seen.
+    pub steps: Vec<Step>,
+    pub queue_times: QueueTimes,
+}
+
+/// `tracker` has been shown each request of `scan`.
+pub fn infer(scan: &Scan, figures: &Figures, tracker: Tracker) -> (Deployment, Detail) {
+    let speculation = Speculation::of(scan, figures);
+    let events = Events::of(scan, figures, speculation.is_some());
+    let engines = Engines::of(tracker.finish(scan, figures, &events), scan);
+    let topology = Topology::of(figures, &engines, &events);
+    let waits = admission::Waits::of(scan, figures, &engines, &topology);
+    let queue_times = QueueTimes::new(&scan.rows, waits.in_engine());
+    let breakdown = Breakdown::of(scan, figures, &queue_times);
+    let limit = waits.limit(breakdown.queue_part);
+    let ttft_parts_ms = waits.mean_parts(scan, figures).filter(|_| engines.has_costs());
+    let cache = PrefixCache::of(scan, figures, &engines, &queue_times, limit.is_some());
+    let deployment = Deployment {
+        steps: Steps::of(&engines),
+        steps_unseen: engines.unseen,
+        tpot_parts_ms: figures.latency_ms.tpot.and_then(|tpot| engines.tpot_parts(tpot.mean)),
+        opening: Opening::of(&scan.rows, figures, ttft_parts_ms),
+        reuse: Reuse::of(&scan.rows, figures),
+        misses: cache.as_ref().and_then(|cache| Misses::of(cache, &scan.rows, figures, &topology)),
+        sessions: cache.and_then(|cache| Sessions::of(cache, &scan.rows, &figures.run)),
+        trend: Trend::of(scan, figures),
+        topology,
+        ttft_parts_ms,
+        limit,
+        breakdown,
+        speculation,
+        events,
+    };
+    (deployment, Detail { steps: engines.into_steps(), queue_times })
+}
