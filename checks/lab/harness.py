@@ -37,12 +37,13 @@ class Server:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    def wait_until_ready(self) -> None:
-        """Wait for a first reply, so that no run meets a cold server."""
+    def wait_until_ready(self, settle_s: float = 0) -> None:
+        """Wait for a first reply, so that no run meets a cold server, and then for its other workers."""
         deadline = time.monotonic() + START_LIMIT_S
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
-                return self.generate()
+                self.generate()
+                return time.sleep(settle_s)
             time.sleep(0.5)
         raise SystemExit(f"The server did not start: see {self.log}")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import truth
 from proxy import round_robin
-from scenarios import DURATION, Draw, Scenario
+from scenarios import Draw, Scenario
 
 from harness import (
     Json,
@@ -27,10 +27,10 @@ SERVE = Path(__file__).resolve().with_name("serve")
 LARGEST_BUDGET = "--max-num-batched-tokens 4096"
 
 
-def start(stack: ExitStack, folder: Path, flags: str) -> Server:
+def start(stack: ExitStack, folder: Path, flags: str, **variables: str) -> Server:
     port = free_port()
     command = [str(SERVE), str(folder), str(port), *f"{LARGEST_BUDGET} {flags}".split()]
-    return stack.enter_context(started(command, port, folder / "server.log"))
+    return stack.enter_context(started(command, port, folder / "server.log", **variables))
 
 
 def set_costs(server: Server, costs: Json) -> None:
@@ -58,7 +58,7 @@ def record(scenario: Scenario, servers: list[Server], tokentime: Path, folder: P
         url = servers[0].url
         if len(servers) > 1:
             url = stack.enter_context(round_robin([server.port for server in servers]))
-        measure(tokentime, url, f"{scenario.flags} {DURATION}", folder)
+        measure(tokentime, url, f"{scenario.flags} {scenario.duration}", folder)
     # The engine may still be in a long step for requests that were dropped.
     for server in servers:
         server.generate()

@@ -17,12 +17,14 @@ class Scenario:
     # One for each server.
     costs: list[Json]
     servers: list[str] = field(default_factory=lambda: ["plain"])
+    duration: str = DURATION
 
 
 class Draw:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.small_cache_blocks = self.random.randint(200, 320)
+        self.reply_tokens = (50, 100)
         self.stream_interval = self.random.choice([3, 4, 5, 8])
 
     def server_flags(self) -> dict[str, str]:
@@ -42,12 +44,15 @@ class Draw:
             "context_us": (0.05, 0.25),
             "attention_ns": (1, 5),
             "noise": (0.01, 0.05),
+            "acceptance": (0.5, 0.85),
+            "draft_ms": (0.5, 1.5),
+            "transfer_us": (3, 15),
         }
         costs = {name: round(self.random.uniform(*ends), 3) for name, ends in ranges.items()}
         return costs | {"max_num_batched_tokens": self.random.choice([512, 1024, 3072, 4096])}
 
     def output_tokens(self) -> int:
-        return self.random.randint(50, 100)
+        return self.random.randint(*self.reply_tokens)
 
     def lengths(self, prompt: float, output: int, equal: bool = False) -> str:
         def around(middle: float) -> str:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shutil
 import subprocess
 import tempfile
 from collections import Counter
@@ -32,6 +31,7 @@ CAUSE_BY_CODE = {
     "server-pauses": "pauses",
     "uneven-replicas": "uneven-replicas",
     "preemption": "kv-cache",
+    "crowded-rank": "crowded-rank",
 }
 # These take their cause from the report's `limit`.
 QUEUE_CODES = {"server-queueing", "overload"}
@@ -40,12 +40,18 @@ NEVER_TRUE = {
     "buffered-stream",
     "cache-misses",
     "cold-start",
+    "common-property",
+    "other-model",
     "other-traffic",
+    "partly-on-cpu",
     "slow-second-token",
     "speculation-loses",
-    "synthetic-speculation",
+    "stream-cut",
     "warm-cache",
 }
+# The paced worker's drafts are accepted by chance, whatever the prompts.
+IGNORED = {"synthetic-speculation"}
+STATED_IN_METRICS = ("kv_cache_tokens", "block_tokens", "max_batch_size", "max_num_tokens")
 # The causes that have a setting as their remedy.
 SETTINGS = {
     "vLLM": {
@@ -53,6 +59,7 @@ SETTINGS = {
         "kv-cache": "--gpu-memory-utilization",
         "prefill-interference": "--max-num-batched-tokens",
     },
+    "Dynamo": {"slots": "--max-num-seqs", "kv-cache": "--gpu-memory-utilization"},
     "SGLang": {
         "slots": "--max-running-requests",
         "kv-cache": "--mem-fraction-static",
@@ -79,15 +86,23 @@ def true_causes(truth: Json) -> set[str]:
     causes = {truth["cause"], *truth["also"]}
     if causes & {"prefill-overload", "prefill-interference"} or truth.get("limit") == "prefill":
         causes.add("prefill-queue")
+    if truth.get("pool") == "prefill":
+        causes.add("prefill-side")
     return causes
 
 
 def copy_without_metrics(folder: Path, copy: Path) -> None:
-    """Make the run that the same server would have given with no /metrics."""
-    shutil.copyfile(folder / "requests.jsonl", copy / "requests.jsonl")
+    """Make the run that the same server would have given with no metrics and no word on its workers."""
+    requests = read_lines(folder / "requests.jsonl")
+    for request in requests:
+        request.pop("facts", None)
+        request.get("server", {}).pop("prefill_pool_ns", None)
+    write_lines(copy / "requests.jsonl", requests)
     manifest = json.loads((folder / "manifest.json").read_text())
-    if manifest["server"]["software"] == "vLLM":
-        manifest["server"]["engine"].pop("kv_cache_tokens", None)
+    manifest["server"].pop("workers", None)
+    if manifest["server"]["software"] in ("vLLM", "Dynamo"):
+        for name in STATED_IN_METRICS:
+            manifest["server"]["engine"].pop(name, None)
     (copy / "manifest.json").write_text(json.dumps(manifest))
     lines = [line for line in read_lines(folder / "log.jsonl") if line["entry"] != "server"]
     # A gap in the numbers would be reported as damage.
@@ -114,12 +129,18 @@ def limit_kind(summary: Json) -> str | None:
     return summary["limit"]["kind"] if summary.get("limit") else None
 
 
+def limit_pool(summary: Json) -> str | None:
+    return summary["limit"]["pool"] if summary.get("limit") else None
+
+
 def named_cause(finding: Json, summary: Json) -> str | None:
     code, kind = finding["code"], limit_kind(summary)
     if code in NEVER_TRUE:
         return str(code)
     if code not in QUEUE_CODES:
         return CAUSE_BY_CODE.get(code)
+    if kind == "prefill" and summary["limit"]["pool"]:
+        return "prefill-side" if "prefill side" in finding["message"] else "prefill-pool"
     if kind == "prefill":
         return "prefill-overload" if code == "overload" else "prefill-queue"
     if kind is None:
@@ -130,7 +151,10 @@ def named_cause(finding: Json, summary: Json) -> str | None:
 
 
 def verdict(summary: Json, warnings: list[Json], truth: Json) -> str:
-    """One of right, wrong, unknown, no-remedy and missed; or if healthy, clean or warned."""
+    """One of right, side, no-pool, no-remedy, unknown, missed and wrong; if healthy, clean or warned.
+
+    `side` is the right pool, with prefill and its transfer both named as possible.
+    """
     cause, true = truth["cause"], true_causes(truth)
     settings = SETTINGS[summary["run"]["server"]["software"]]
     named = [(named_cause(finding, summary), finding["message"]) for finding in warnings]
@@ -141,6 +165,10 @@ def verdict(summary: Json, warnings: list[Json], truth: Json) -> str:
             return "wrong"
     if cause == "healthy":
         return "warned" if warnings else "clean"
+    if any(claim for claim, _ in named) and limit_pool(summary) != truth.get("pool"):
+        return "wrong" if limit_pool(summary) else "no-pool"
+    if any(claim == "prefill-side" for claim, _ in named):
+        return "side"
     messages = [message for claim, message in named if claim == cause]
     if not messages:
         is_queue = cause in ("slots", "kv-cache", "prefill-overload")
@@ -172,6 +200,8 @@ def print_totals(totals: Counter[str]) -> None:
 
     healthy, with_cause = totals["healthy"], totals["runs"] - totals["healthy"]
     show("right cause and remedy", totals["right"], with_cause)
+    show("  the prefill side, not which part", totals["side"], with_cause)
+    show("  right cause, but no pool", totals["no-pool"], with_cause)
     show("  right cause, but no remedy", totals["no-remedy"], with_cause)
     show("  unknown", totals["unknown"], with_cause)
     show("  missed", totals["missed"], with_cause)
@@ -179,6 +209,7 @@ def print_totals(totals: Counter[str]) -> None:
     show("wrong cause or remedy", totals["wrong"], totals["runs"])
     show("a warning on a healthy run", healthy - totals["clean"], healthy)
     show("more warnings than causes", totals["extra"], with_cause)
+    show("the kind of deployment", totals["topology"], totals["runs"])
     show("steps seen", totals["seen"], totals["logs"])
     show("count of steps within 3%", totals["count"], totals["logs"])
     show("prefill's share within 5 points", totals["prefill"], totals["logs"])
@@ -189,6 +220,9 @@ def score(tokentime: Path, folders: list[Path], with_metrics: bool) -> None:
     for folder in folders:
         truth, summary = read_truth(folder), report(tokentime, folder, with_metrics)
         warnings = [finding for finding in summary["findings"] if finding["severity"] != "info"]
+        warnings = [finding for finding in warnings if finding["code"] not in IGNORED]
+        topology = summary["deployment"]["kind"]
+        totals["topology"] += topology == truth.get("topology", topology)
         result = verdict(summary, warnings, truth)
         totals.update(["runs", result])
         if truth["cause"] == "healthy":
@@ -197,7 +231,8 @@ def score(tokentime: Path, folders: list[Path], with_metrics: bool) -> None:
             totals["extra"] += len(warnings) > len({truth["cause"], *truth["also"]})
         print(
             f"{folder.name:28} {truth['cause']:21} {result:10}",
-            f"{compare_steps(summary, truth, totals):35} limit {limit_kind(summary) or '-':9}",
+            f"{compare_steps(summary, truth, totals):35} {topology:9}",
+            f"limit {limit_kind(summary) or '-':11}",
             *(finding["code"] for finding in warnings),
         )
     print_totals(totals)

@@ -20,6 +20,8 @@ OPENING_SHARE = 0.2
 # An open loop overloads a server when this many more requests wait at its end than at its start.
 QUEUE_GROWTH = 3
 UNEVEN_RATIO = 1.25
+# A prefill server or a link that works for this share of the time has a queue for most of it.
+BUSY_SHARE = 0.8
 
 
 def paced_decode_time(costs: list[Json]) -> DecodeTime:
@@ -27,9 +29,10 @@ def paced_decode_time(costs: list[Json]) -> DecodeTime:
 
     def decode_ms(step: Json) -> float:
         own, count = costs[step.get("replica", 0)], step["decoding"]
-        matmuls = math.hypot(own["weights_ms"], own["token_ms"] * count)
+        matmuls = math.hypot(own["weights_ms"], own["token_ms"] * (count + step.get("drafted", 0)))
         context = own["context_us"] * step["context_tokens"] / 1e3
-        return float(matmuls + own["sequence_ms"] * count + context)
+        drafting = own.get("draft_ms", 0) * step.get("drafted", 0) / count
+        return float(matmuls + own["sequence_ms"] * count + context + drafting)
 
     return decode_ms
 
@@ -46,7 +49,8 @@ def observed_decode_time(steps: list[Json]) -> DecodeTime:
 
 def prefill_ms(step: Json, decode_ms: DecodeTime) -> float:
     """What a step took beyond its decoding alone."""
-    if not step["prefill_tokens"]:
+    waits_for_rank = step["ms"] - step["pause_ms"] > UNEVEN_RATIO * step.get("own_ms", math.inf)
+    if not step["prefill_tokens"] and not waits_for_rank:
         return 0
     return float(step["ms"] - step["pause_ms"] - (decode_ms(step) if step["decoding"] else 0))
 
@@ -102,11 +106,19 @@ def replicas_are_uneven(steps: list[Json]) -> bool:
     return max(medians) >= UNEVEN_RATIO * min(medians)
 
 
+def rank_is_crowded(steps: list[Json]) -> bool:
+    """Whether one of several ranks decoded less than half of an even share."""
+    ranks = steps[0].get("ranks", 1)
+    tokens = [sum(step["decoding"] for step in steps if step["rank"] == own) for own in range(ranks)] if ranks > 1 else [1]
+    return min(tokens) < mean(tokens) / 2
+
+
 def describe(steps: list[Json], decode_ms: DecodeTime, is_open_loop: bool) -> Json:
     """The figures, the main `cause`, and the other causes that were `also` present."""
     found, kind = figures(steps, decode_ms), limit(steps)
     present = {
         "uneven-replicas": replicas_are_uneven(steps),
+        "crowded-rank": kind is not None and rank_is_crowded(steps),
         "slots": kind == "slots",
         "kv-cache": kind == "kv-cache" or found["preemptions"] > 0,
         "prefill-overload": kind == "prefill" and is_open_loop and queue_grows(steps),
@@ -115,3 +127,20 @@ def describe(steps: list[Json], decode_ms: DecodeTime, is_open_loop: bool) -> Js
     }
     cause, *also = [name for name, holds in present.items() if holds] or ["healthy"]
     return found | {"limit": kind, "cause": cause, "also": also}
+
+
+def describe_split(prefill: list[Json], decode: list[Json], decode_ms: DecodeTime) -> Json:
+    """The same for one prefill server and one decode server, with the `pool` that was the limit."""
+    found = describe(decode, decode_ms, is_open_loop=False)
+    seconds = decode[-1]["end_unix_s"] - decode[0]["end_unix_s"]
+    busy = sum(step["ms"] for step in prefill) / 1e3 / seconds
+    found["prefill_pool_busy"] = round(busy, 2)
+    link_busy = (decode[-1]["link_ms"] - decode[0]["link_ms"]) / 1e3 / seconds
+    found["link_busy"] = round(link_busy, 2)
+    if found["limit"]:
+        return found | {"pool": "decode"}
+    if link_busy >= BUSY_SHARE:
+        return found | {"cause": "kv-transfer", "limit": "kv-transfer", "pool": "prefill"}
+    if busy >= BUSY_SHARE:
+        return found | {"cause": "prefill-pool", "limit": "prefill", "pool": "prefill"}
+    return found

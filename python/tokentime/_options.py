@@ -117,7 +117,7 @@ class Options(TypedDict, total=False):
     insecure: bool
     wait: Time
 
-    metrics_url: str
+    metrics_url: str | Sequence[str]
     no_metrics: bool
     perf_metrics: bool
     server_profiler: bool

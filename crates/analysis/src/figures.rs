@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tokentime_record::{Counts, Ending, ErrorKind, Finish, Manifest, Prediction, Run, Statistics};
+use tokentime_record::{
+    Counts, Ending, Entry, ErrorKind, Finish, Manifest, Prediction, Run, Statistics,
+};
 
 use crate::distribution::ratio;
 use crate::imported::Totals;
 use crate::scan::{Scan, span};
 use crate::{
     Batch, Caveat, Concurrency, Cost, ErrorGroup, Gpu, Group, Imported, JsonReplies, Latencies,
-    Requests, Row, RunOutcome, ServerView, SloResult, Stalls, Steady, Throughput, Timing, Tokens,
-    ToolUse, errors, groups, stalls,
+    Requests, Row, RunOutcome, ServedBy, ServerView, SloResult, Stalls, Steady, Throughput, Timing,
+    Tokens, ToolUse, errors, groups, served_by, stalls,
 };
 
 pub(crate) const SCHEMA: u32 = 1;
@@ -51,8 +53,14 @@ pub struct Figures {
     pub steady: Option<Steady>,
     pub stalls: Option<Stalls>,
     pub slo: Option<SloResult>,
+    pub served_by: Option<Vec<ServedBy>>,
+    /// The metrics of the servers that decode, and of those that only prefill.
     pub server: Option<ServerView>,
+    pub prefill_server: Option<ServerView>,
     pub gpu: Option<Gpu>,
+    /// The share of the model that the server says is in GPU memory.
+    #[serde(rename = "model_share_on_gpu")]
+    pub gpu_share: Option<f64>,
     pub timing: Option<Timing>,
     #[serde(rename = "conduct")]
     pub outcome: RunOutcome,
@@ -86,7 +94,11 @@ impl Figures {
     }
 
     /// Computes every figure from the run's requests.
-    pub(crate) fn from_requests(run: &Run, scan: &Scan, server: Option<ServerView>) -> Self {
+    pub(crate) fn from_requests(
+        run: &Run,
+        scan: &Scan,
+        [server, prefill_server]: [Option<ServerView>; 2],
+    ) -> Self {
         let rows = scan.measured();
         let origin = run.origin.as_ref();
         let span = span(rows);
@@ -94,7 +106,7 @@ impl Figures {
         let requests = Requests::of(rows, origin.map_or(Counts::All, |origin| origin.counts));
         let tokens = Tokens::of(rows, scan.audio_seconds_per_request());
         let outcome = RunOutcome::of(run, scan);
-        let latency_ms = Latencies::of(rows, scan.itl);
+        let latency_ms = Latencies::of(rows.iter(), scan.itl);
         let latency_stats = latency_ms.statistics();
         let steady = Steady::of(&run.manifest.workload, scan);
         let throughput = match steady.as_ref().filter(|_| scan.window.is_some()) {
@@ -123,6 +135,7 @@ impl Figures {
                 throughput.output_tokens_per_s,
                 latency_ms.tpot.map(|tpot| tpot.mean),
             ),
+            served_by: served_by::of(rows, &latency_ms),
             latency_ms,
             itl_percentile_error: scan.itl_error,
 
@@ -139,8 +152,13 @@ impl Figures {
             throughput,
 
             server,
+            prefill_server,
             gpu: scan.span.and_then(|span| Gpu::of(run, span, Tokens::of(&scan.rows, None).output)),
 
+            gpu_share: run.log.iter().find_map(|entry| match entry {
+                Entry::Placement { gpu_share } => Some(*gpu_share),
+                _ => None,
+            }),
             timing: Timing::of(run, &scan.timing),
             imported: None,
             run: run.manifest.clone(),

@@ -52,7 +52,7 @@ impl Part {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Latencies<T = Distribution> {
     pub ttft: Option<T>,
     pub first_answer: Option<T>,
@@ -91,8 +91,11 @@ impl<T> Default for Latencies<T> {
 }
 
 impl Latencies {
-    pub(crate) fn of(rows: &[Row], itl: Option<Distribution>) -> Self {
-        let counted = || rows.iter().filter(|row| row.is_counted());
+    pub(crate) fn of<'a>(
+        rows: impl Iterator<Item = &'a Row> + Clone,
+        itl: Option<Distribution>,
+    ) -> Self {
+        let counted = || rows.clone().filter(|row| row.is_counted());
         let spans = |of: fn(&Row) -> Option<Nanos>| {
             Distribution::of(counted().filter_map(of).map(Nanos::millis))
         };

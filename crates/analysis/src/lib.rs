@@ -15,6 +15,7 @@ mod gpu;
 mod groups;
 mod histogram;
 mod imported;
+mod known_facts;
 mod latencies;
 mod outcome;
 mod overlap;
@@ -23,6 +24,7 @@ mod retry_after;
 mod row;
 mod scan;
 mod served;
+mod served_by;
 mod server;
 pub mod slo;
 mod stalls;
@@ -56,7 +58,8 @@ pub use overlap::Overlap;
 pub use retry_after::RetryAfter;
 pub use row::Row;
 pub use scan::{ITL_SHARE, Scan};
-pub use server::{Caveat, OwnCounters, ServerView};
+pub use served_by::ServedBy;
+pub use server::{Caveat, OwnCounters, ServerView, engine_gauges};
 pub use slo::{Objective, SloResult, Unmet};
 pub use stalls::Stalls;
 pub use steady::Steady;
@@ -76,11 +79,11 @@ pub fn read(
         // Such a file may list a sample of its requests, but their figures are not the run's.
         Some(origin) if !origin.covers_run => stated::figures(run, origin),
         _ => {
-            let server = ServerView::of(run, &scan);
-            served::attach(run, &mut scan.rows, server.as_ref());
+            let servers = ServerView::of_pools(run, &scan);
+            served::attach(run, &mut scan.rows, servers[0].as_ref());
             let measured = scan.measured_positions();
             slo::judge(&mut scan.rows[measured], &run.manifest.slos, scan.itl);
-            Figures::from_requests(run, &scan, server)
+            Figures::from_requests(run, &scan, servers)
         }
     };
     figures.imported = run.origin.as_ref().map(|origin| Imported::new(origin, &figures.totals()));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tokentime_record::{
-    CountSource, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash, ToolCalls,
+    CountSource, Facts, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash,
+    ToolCalls,
 };
 
 use crate::distribution::ratio;
@@ -65,6 +66,12 @@ pub struct Row {
     /// As the server reported them.
     pub queue: Option<Nanos>,
     pub prefill: Option<Nanos>,
+    /// Until a prefill server had read its prompt, where that is another server than the one that replied.
+    pub prefill_pool_ms: Option<f32>,
+    /// Shared with the rows that have the same.
+    pub facts: Option<Arc<Facts>>,
+    /// No earlier request had its schema or grammar.
+    pub has_new_schema: bool,
     /// The server gave times that cannot be true; they are left out.
     pub has_impossible_server_times: bool,
     /// `None` without SLOs, or if what they limit was not measured.
@@ -132,6 +139,9 @@ impl Row {
             is_estimated: sources.contains(&Some(CountSource::Estimated)),
             queue: None,
             prefill: None,
+            prefill_pool_ms: request.server.prefill_pool.map(|span| span.millis() as f32),
+            facts: None,
+            has_new_schema: false,
             has_impossible_server_times: request.server.has_negative,
             meets_slos: None,
             prompt_hash: request.prompt_hash,
@@ -283,6 +293,10 @@ impl Row {
 
     pub fn client_wait(&self) -> Option<Nanos> {
         self.sent.filter(|_| self.has_due)?.since(self.due)
+    }
+
+    pub fn fact(&self, name: &str) -> Option<&str> {
+        self.facts.as_ref()?.get(name).map(String::as_str)
     }
 
     /// The mean length of its context while it decoded.

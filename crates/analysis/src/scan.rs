@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokentime_record::{
-    Damage, Entry, Failure, Load, Nanos, ReadError, Request, Resends, Run, RunTime, Status,
+    Damage, Entry, Failure, Load, Manifest, Nanos, ReadError, Request, Resends, Run, RunTime,
+    Status,
 };
 
 use crate::audit::TimingSamples;
@@ -15,6 +16,7 @@ use crate::drafts::DraftTotals;
 use crate::gap_sample::StepSample;
 use crate::gaps::BURST_GAP;
 use crate::histogram::{ESTIMATE_ERROR, Histogram};
+use crate::known_facts::KnownFacts;
 use crate::overlap::Overlap;
 use crate::timeline::TokenTimeline;
 use crate::{Distribution, Row, stalls};
@@ -87,6 +89,17 @@ impl Scan {
         self.window.clone().unwrap_or(0..self.rows.len())
     }
 
+    /// Whether no cache can have had any of the prompts, as far as the record shows.
+    pub fn has_fresh_prompts(&self, run: &Manifest) -> bool {
+        let mut seen = HashSet::new();
+        let mut is_fresh = |row: &Row| {
+            row.is_first_turn()
+                && row.shared_tokens.is_none()
+                && row.prompt_hash.is_none_or(|hash| seen.insert(hash))
+        };
+        run.repeats_run.is_none() && self.rows.iter().all(&mut is_fresh)
+    }
+
     /// Each stretch of load that began on an idle server, up to the last measured request.
     pub fn rounds(&self) -> Vec<&[Row]> {
         let end = self.measured_positions().end;
@@ -99,6 +112,7 @@ impl Scan {
         let mut scan = Self::default();
         let mut gaps = Histogram::default();
         let mut failures = HashSet::new();
+        let mut facts = KnownFacts::default();
         let pace = stalls::pace(&run.manifest.slos);
         let window = logged_window(run);
         let numbers = window.clone().unwrap_or(0..u64::MAX);
@@ -114,6 +128,7 @@ impl Scan {
             }
             let error = request.error.as_ref().map(|failure| intern(&mut failures, failure));
             let mut row = Row::new(request, error, pace, run.origin.as_ref());
+            row.facts = facts.add(request);
             row.has_due &= run.manifest.workload.load != Load::Unknown;
             row.is_in_opening = row.is_first_turn() && request.index < opening_requests;
             if is_counted(request) {
@@ -130,6 +145,7 @@ impl Scan {
         }
         scan.rows.sort_unstable_by_key(|row| row.index);
         fill_in_cache_misses(&mut scan.rows);
+        facts.mark_new_schemas(&mut scan.rows);
         let position = |number| scan.rows.partition_point(|row| row.index < number);
         let round_starts = run.log.iter().filter_map(|entry| match entry {
             Entry::Round { first } => Some(position(*first)),

@@ -41,8 +41,11 @@ pub(crate) fn figures(run: &Run, origin: &Origin) -> Figures {
         slo: SloResult::of(run, &[], &latency_stats, None),
 
         latency_stats,
+        served_by: None,
         server: None,
+        prefill_server: None,
         gpu: None,
+        gpu_share: None,
         timing: None,
         outcome: RunOutcome::of(run, &Scan::default()),
         imported: None,

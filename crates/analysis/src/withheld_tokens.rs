@@ -23,6 +23,13 @@ pub(crate) fn engine_gaps(request: &Request) -> Option<Vec<u64>> {
     if counts.len() != request.gaps.len() + 1 || *counts.iter().max()? < MIN_HELD_TOKENS {
         return None;
     }
+    // A stream interval fills every event but the first and the last alike.
+    if let [_, middle @ .., last] = &counts[..]
+        && middle.first().is_some_and(|size| size >= last && middle.iter().all(|own| own == size))
+        && request.finish() != Some(Finish::ToolCall)
+    {
+        return None;
+    }
     // The first event is counted twice, so that a reply of two events has a small median.
     let usual = median(counts.iter().chain(counts.first()).map(|&count| f64::from(count)))?;
     let is_large =

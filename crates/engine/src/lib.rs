@@ -11,7 +11,9 @@ pub use load::{
     Endpoint, EngineError, Finished, Paced, Pacer, Phase, Plan, Progress, SessionHeader, Stop,
     input_of, run,
 };
-pub use probe::{Identity, ServerTokenizer, engine_setup, identify, spread_connections};
+pub use probe::{
+    Identity, ServerTokenizer, engine_setup, identify, router_workers, spread_connections,
+};
 pub use secrets::{HIDDEN, Secrets};
 pub use tokentime_net::Trust;
 pub use watch::Watch;

@@ -39,7 +39,7 @@ impl Secrets {
             &mut request.response_id,
             &mut request.finish_reason,
         ];
-        for text in texts.into_iter().flatten() {
+        for text in texts.into_iter().flatten().chain(request.facts.values_mut()) {
             *text = self.hide(text);
         }
         if let Some(failure) = &mut request.error {

@@ -2,33 +2,57 @@
 
 use serde_json::{Value, json};
 use tokentime_analysis::OffSchedule;
-use tokentime_infer::{Limit, LimitKind, Steps};
+use tokentime_infer::{Kind, Limit, LimitKind, Steps};
 use tokentime_record::Knob;
 
 use crate::words::{percent, requests, round_rate};
-use crate::{Case, Suggestion};
+use crate::{Case, Code, Suggestion};
 
 /// A suggested rate is this share of the one achieved, which leaves room for bursts.
 const SAFE_RATE_SHARE: f64 = 0.8;
 /// Below this budget, smaller chunks cost more in steps than they save in stalls.
 const SMALL_BUDGET: u64 = 512;
 
+/// The start of a sentence, with no full stop.
+pub(crate) fn ran_at_a_time(case: &Case, slots: u64) -> String {
+    let topology = &case.deployment.topology;
+    let subject = if topology.is_split() { "The decode pool" } else { "The server" };
+    let name = if topology.kind == Kind::Lockstep { "ranks" } else { "engines" };
+    let engines =
+        topology.engines.map(u64::from).filter(|&all| all > 1 && slots.is_multiple_of(all));
+    let each = engines.map(|all| format!(", {} on each of its {all} {name},", slots / all));
+    format!("{subject} ran {} at a time{}", requests(slots), each.unwrap_or_default())
+}
+
 /// What requests waited for and its remedy, in whole sentences.
 pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
     let running = requests(limit.most_running);
     let slots = case.setting(Knob::Slots);
     let cache = case.setting(Knob::KvCache);
+    let is_split = limit.pool.is_some();
+    let at_a_time = ran_at_a_time(case, limit.slots.unwrap_or(limit.most_running));
+    let at_a_time = at_a_time.trim_end_matches(',');
     match limit.kind {
+        _ if case.has(Code::CrowdedRank) => "One engine had the queue, while others had room.".into(),
         LimitKind::Slots => {
-            format!("The server ran {running} at a time: let it run more at once{slots}.")
+            let more = if is_split { ", or add a decode server" } else { "" };
+            format!("{at_a_time}: let it run more at once{slots}{more}.")
         }
         LimitKind::KvCache => {
             let tokens =
                 limit.most_tokens.map_or(String::new(), |most| format!(" at about {most} tokens"));
+            let (whose, more) = if is_split { ("decode pool's ", " add a decode server,") } else { ("", "") };
             format!(
-                "The KV cache was full{tokens}, with up to {running} running. Give it more memory{cache}, or send fewer or shorter requests."
+                "The {whose}KV cache was full{tokens}, with up to {running} running. Give it more memory{cache},{more} or send fewer or shorter requests."
             )
         }
+        LimitKind::Prefill if limit.may_be_transfer => "The prefill side is the limit: first tokens left it at their own pace while the decode pool had room. Add prefill servers, or shorten the prompts. A slow transfer of the KV cache looks the same from outside; the metrics of both pools would tell (‹metrics_url›).".into(),
+        LimitKind::Prefill if is_split => "The prefill pool is the limit: requests waited there while the decode pool had room. Add prefill servers, or shorten the prompts.".into(),
+        LimitKind::KvTransfer => "The transfer of the KV cache between the pools is the limit, so more servers would not help. Give it a faster link, or send less: shorter prompts, or a KV cache of lower precision.".into(),
+        LimitKind::Adapters => format!(
+            "The requests needed more LoRA adapters than a batch may have. Allow more{}, or route each adapter to a replica of its own.",
+            case.setting(Knob::Adapters)
+        ),
         LimitKind::Prefill => {
             let share = case.deployment.steps.as_ref().and_then(|steps| steps.prefill_share);
             format!(
@@ -44,8 +68,9 @@ pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
             case.setting(Knob::FrontEnd)
         ),
         LimitKind::Unknown if limit.slots.is_some() => format!(
-            "The server ran {running} at a time. With such equal lengths, that fits both a limit on running requests{slots} and a full KV cache{cache}. A run with mixed ‹input_tokens› tells them apart."
+            "{at_a_time}. With such equal lengths, that fits both a limit on running requests{slots} and a full KV cache{cache}. A run with mixed ‹input_tokens› tells them apart."
         ),
+        LimitKind::Unknown if is_split => "The wait was after the prefill, for the transfer or for room in the decode pool. That pool's metrics would tell which: see ‹metrics_url›.".into(),
         LimitKind::Unknown => format!(
             "The token times fit neither a limit on running requests nor a full KV cache. The wait may be in the server's front end, or for other clients. {}",
             match case.figures.server {

@@ -1,7 +1,7 @@
 //! All that a rule may read.
 
 use tokentime_analysis::{Figures, Row, mean};
-use tokentime_infer::{Deployment, LimitKind};
+use tokentime_infer::{Deployment, Effect, LimitKind};
 use tokentime_record::{Knob, Software};
 
 use crate::{Code, Finding, Severity};
@@ -28,7 +28,7 @@ impl Case<'_> {
     /// Whether a warning has named one of these as what requests waited for.
     pub(crate) fn waits_for(&self, kinds: &[LimitKind]) -> bool {
         self.deployment.limit.is_some_and(|limit| kinds.contains(&limit.kind))
-            && self.warns(&[Code::Overload, Code::ServerQueueing])
+            && self.warns(&[Code::Overload, Code::ServerQueueing, Code::CrowdedRank])
     }
 
     /// The mean length counted and the mean length asked for, over successes that the server counted.
@@ -37,6 +37,15 @@ impl Case<'_> {
             || self.rows.iter().filter(|row| row.is_ok() && !row.is_estimated).filter_map(of);
         let got = mean(pairs().map(|(got, _)| f64::from(got)))?;
         Some((got, mean(pairs().map(|(_, asked)| f64::from(asked)))?))
+    }
+
+    /// Whether a warning has named what sets the requests with this `effect` apart.
+    pub(crate) fn explains(&self, effect: Effect) -> bool {
+        self.deployment
+            .contrast
+            .as_ref()
+            .is_some_and(|own| own.effect >= effect && own.effect != Effect::Failures)
+            && self.warns(&[Code::CommonProperty, Code::OtherModel])
     }
 
     /// Whether the streams have gaps that are not the engine's.

@@ -12,6 +12,8 @@ mod buffered_stream;
 mod cache_misses;
 pub mod client_limited;
 mod cold_start;
+mod common_property;
+mod crowded_rank;
 pub mod few_samples;
 mod held_tokens;
 mod hidden_reasoning;
@@ -23,8 +25,10 @@ mod nagle_delay;
 pub mod not_comparable;
 mod not_steady;
 mod opening_burst;
+mod other_model;
 mod other_traffic;
 mod overload;
+mod partly_on_cpu;
 mod preemption;
 mod prefill_interference;
 mod rate_not_met;
@@ -37,6 +41,7 @@ pub mod slo_not_met;
 mod slow_second_token;
 pub mod speculation_loses;
 mod stalls;
+mod stream_cut;
 mod stream_interval;
 mod synthetic_speculation;
 pub mod throughput_falls;
@@ -74,9 +79,14 @@ findings! {
         NagleDelay: nagle_delay in Measured,
         BufferedStream: buffered_stream in ShardsToo,
         ColdStart: cold_start in Measured,
+        OtherModel: other_model in Measured,
+        StreamCut: stream_cut in Measured,
+        PartlyOnCpu: partly_on_cpu in Measured,
         HiddenReasoning: hidden_reasoning in Measured,
         RateNotMet: rate_not_met in PredictionsToo,
         CacheMisses: cache_misses in PredictionsToo,
+        CrowdedRank: crowded_rank in Measured,
+        CommonProperty: common_property in Measured,
         Overload: overload in PredictionsToo,
         SlowSecondToken: slow_second_token in Measured,
         OpeningBurst: opening_burst in PredictionsToo,

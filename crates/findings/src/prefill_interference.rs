@@ -28,8 +28,12 @@ pub(crate) fn check(case: &Case) -> Option<Finding> {
     let share = ratio(parts.prefill, tpot).filter(|&share| {
         share >= LARGE && parts.prefill >= MIN_PREFILL_MS && !case.has_false_gaps()
     })?;
+    let remedy = match case.deployment.topology.is_split() {
+        true => "have the router send more of them to the prefill pool",
+        false => "run prefill on its own servers",
+    };
     let message = format!(
-        "Other requests' prefill is {} of TPOT (inferred from token times): {} would be {} without it, and streams stood still for up to {}. To shorten TPOT, send fewer or shorter prompts, or run prefill on its own servers. {}",
+        "Other requests' prefill is {} of TPOT (inferred from token times): {} would be {} without it, and streams stood still for up to {}. To shorten TPOT, send fewer or shorter prompts, or {remedy}. {}",
         percent(share),
         duration(tpot),
         duration(tpot - parts.prefill),

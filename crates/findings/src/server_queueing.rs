@@ -2,7 +2,7 @@
 //! > its first token: measure that with --concurrency 1, or let the server run more at once (in vLLM, --max-num-seqs).
 //!
 //! **What it means.** Much of TTFT is [time in a queue](time-breakdown.md), not prefill. The message says
-//! [what the requests waited for](engine-steps.md#what-requests-waited-for): a slot, the KV cache, prefill or the front end.
+//! [what the requests waited for](engine-steps.md#what-requests-waited-for): a slot, the KV cache, prefill, a transfer, an adapter or the front end.
 //!
 //! **What to do.** Lower the load, or change the setting that the message names. If it names two, "Next" tells them apart.
 //!
@@ -18,10 +18,10 @@
 use serde_json::json;
 use tokentime_analysis::Source;
 use tokentime_analysis::thresholds::{JOINING_STEPS, LARGE, NOISE_MS};
-use tokentime_infer::{Limit, LimitKind, Queue};
+use tokentime_infer::{Effect, Limit, LimitKind, Queue};
 use tokentime_record::{Knob, Lengths};
 
-use crate::words::{duration, percent, requests};
+use crate::words::{duration, percent};
 use crate::{Case, Code, Finding, Suggestion, TextKind, advice};
 
 /// Waiting is worth a warning from this share of TTFT.
@@ -32,7 +32,10 @@ const MIN_SHARE_WITH_SLOTS: f64 = 0.15;
 pub(crate) fn check(case: &Case) -> Option<Finding> {
     let limit = case.deployment.limit;
     let is_at_start = case.has(Code::OpeningBurst) || case.has(Code::ColdStart);
-    if is_at_start && !limit.is_some_and(|limit| limit.is_full()) {
+    let has_cause = is_at_start || case.explains(Effect::Ttft);
+    if case.has(Code::CrowdedRank)
+        || (has_cause && !limit.is_some_and(|limit| limit.is_full() || limit.pool.is_some()))
+    {
         return None;
     }
     let in_engine = case.deployment.breakdown.queue.map(|queue| (queue.ms, queue.source));
@@ -69,8 +72,9 @@ fn long_queue_time(case: &Case, queue_ms: f64, source: Source) -> Option<Finding
     // vLLM's queue time misses the wait for the step under way, which the token times show.
     let waited_ms = queue_ms.max(case.deployment.breakdown.inferred_queue_ms.unwrap_or(0.0));
     let rest = duration((total.mean - waited_ms).max(0.0));
+    let has_others = case.figures.server.as_ref().is_some_and(|own| own.other_traffic);
     let (account, suggestion) = match case.deployment.limit {
-        Some(limit) if limit.kind == LimitKind::Slots => {
+        Some(limit) if limit.kind == LimitKind::Slots && limit.pool.is_none() && !has_others => {
             (out_of_slots(case, slots?, sent, &rest), concurrency(slots?))
         }
         Some(limit) => {
@@ -110,8 +114,8 @@ fn out_of_slots(case: &Case, slots: u64, sent: u64, rest: &str) -> String {
         format!("Without the wait it would be {rest}")
     };
     format!(
-        "The server ran {} at a time and you sent {sent}. {without_queue}: measure that with ‹concurrency={slots}›, or let the server run more at once{}.",
-        requests(slots),
+        "{} and you sent {sent}. {without_queue}: measure that with ‹concurrency={slots}›, or let the server run more at once{}.",
+        advice::ran_at_a_time(case, slots),
         case.setting(Knob::Slots)
     )
 }

@@ -11,7 +11,7 @@
 use serde_json::json;
 use tokentime_analysis::ratio;
 use tokentime_analysis::thresholds::{CLEARLY_LONGER, NOTABLE};
-use tokentime_infer::Replica;
+use tokentime_infer::{Effect, Replica};
 
 use crate::words::duration;
 use crate::{Case, Code, Finding};
@@ -27,7 +27,12 @@ pub(crate) fn check(case: &Case) -> Option<Finding> {
     let is_uneven = factor(|replica| replica.tpot_ms) >= Some(CLEARLY_LONGER) || has_more_load;
     // Streams that stalled fall out of phase, and pass for an engine whose steps are no longer.
     let has_longer_steps = factor(|replica| replica.step_ms) >= Some(1.0 + NOTABLE);
-    if !is_uneven || !has_longer_steps || case.has_false_gaps() {
+    if !is_uneven
+        || !has_longer_steps
+        || case.has_false_gaps()
+        || case.explains(Effect::Tpot)
+        || case.has(Code::CrowdedRank)
+    {
         return None;
     }
     let is_slower_alone =

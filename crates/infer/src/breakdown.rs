@@ -5,6 +5,8 @@ use tokentime_analysis::thresholds::{MOST, NOISE_MS, NOTABLE};
 use tokentime_analysis::{Distribution, Figures, OwnCounters, Part, Row, Scan, Source, mean};
 use tokentime_record::Nanos;
 
+use crate::{Topology, TtftParts};
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Share {
     pub ms: f64,
@@ -21,6 +23,8 @@ pub struct Breakdown {
     pub prefill: Option<Share>,
     /// What queue and prefill leave of TTFT. It holds the queue too where that is unknown.
     pub outside: Option<Share>,
+    /// From a prefill server to the first token, where the servers report it.
+    pub hand_over: Option<Share>,
     pub decode: Option<Share>,
     /// The mean queue time by the token times alone, to compare with the server's.
     pub inferred_queue_ms: Option<f64>,
@@ -33,7 +37,11 @@ pub struct Breakdown {
 
 /// The inferred queue times, by each request's index.
 #[derive(Default)]
-pub struct QueueTimes(Vec<(u64, Nanos)>);
+pub struct QueueTimes {
+    inferred: Vec<(u64, Nanos)>,
+    /// The server's own times are then only those of the decode pool.
+    is_split: bool,
+}
 
 /// The parts of one request's TTFT.
 #[derive(Clone, Copy)]
@@ -46,30 +54,37 @@ pub struct RequestParts {
 
 impl QueueTimes {
     /// `waits` are in milliseconds, by position among the rows.
-    pub(crate) fn new(rows: &[Row], waits: impl Iterator<Item = (usize, f64)>) -> Self {
+    pub(crate) fn new(
+        rows: &[Row],
+        waits: impl Iterator<Item = (usize, f64)>,
+        is_split: bool,
+    ) -> Self {
         let by_index =
             |(row, ms): (usize, f64)| Some((rows[row].index, Nanos::from_millis_f64(ms)?));
         let mut all = Vec::from_iter(waits.filter_map(by_index));
         all.sort_unstable();
-        Self(all)
+        Self { inferred: all, is_split }
     }
 
     /// The server's figures where it gave them. An inferred prefill is the rest of TTFT.
     pub fn parts(&self, row: &Row) -> RequestParts {
+        let (own_queue, own_prefill) =
+            if self.is_split { (None, None) } else { (row.queue, row.prefill) };
         let reported = |span: Option<Nanos>| span.map(|span| (span, Source::Server));
         let inferred = || {
-            let position = self.0.binary_search_by_key(&row.index, |&(index, _)| index).ok()?;
-            let most = row.ttft()?.saturating_sub(row.prefill.unwrap_or_default());
-            Some((self.0[position].1.min(most), Source::Inferred))
+            let position =
+                self.inferred.binary_search_by_key(&row.index, |&(index, _)| index).ok()?;
+            let most = row.ttft()?.saturating_sub(own_prefill.unwrap_or_default());
+            Some((self.inferred[position].1.min(most), Source::Inferred))
         };
-        let queue = reported(row.queue).or_else(inferred);
+        let queue = reported(own_queue).or_else(inferred);
         // Hidden reasoning is part of TTFT, so no other part can be found by subtraction.
         let ttft = row.ttft().filter(|_| !row.hides_reasoning);
         let rest = ttft.map(|all| all.saturating_sub(queue.map_or(Nanos::ZERO, |(span, _)| span)));
         RequestParts {
             queue,
-            prefill: reported(row.prefill).or(queue.and(rest).map(|own| (own, Source::Inferred))),
-            outside: rest.zip(row.prefill).map(|(rest, prefill)| rest.saturating_sub(prefill)),
+            prefill: reported(own_prefill).or(queue.and(rest).map(|own| (own, Source::Inferred))),
+            outside: rest.zip(own_prefill).map(|(rest, prefill)| rest.saturating_sub(prefill)),
         }
     }
 }
@@ -77,7 +92,8 @@ impl QueueTimes {
 impl Breakdown {
     pub(crate) fn of(scan: &Scan, figures: &Figures, times: &QueueTimes) -> Self {
         let counters = figures.server.as_ref().map(|view| &view.own);
-        let counters = counters.filter(|own| describe_our_requests(own, &scan.rows));
+        let counters =
+            counters.filter(|own| !times.is_split && describe_our_requests(own, &scan.rows));
         let rows = scan.measured();
         let best = |of: fn(RequestParts) -> _, scraped: fn(&OwnCounters) -> Option<f64>| {
             let of_rows = |worst| part_of_rows(rows, |row| of(times.parts(row)), worst);
@@ -116,11 +132,26 @@ impl Breakdown {
             queue: queue.map(share),
             prefill: prefill.map(share),
             outside: outside.map(|ms| Share { ms, source: Source::Inferred }),
+            hand_over: None,
             decode: measured(&Row::decode),
-            inferred_queue_ms: mean(times.0.iter().map(|(_, wait)| wait.millis())),
+            inferred_queue_ms: mean(times.inferred.iter().map(|(_, wait)| wait.millis())),
             queue_part: queue,
             prefill_part: prefill,
         }
+    }
+
+    /// Takes the hand-over out of the prefill, which then also has any short wait for the prefill pool.
+    pub(crate) fn set_hand_over(
+        &mut self,
+        parts: Option<TtftParts>,
+        topology: &Topology,
+    ) -> Option<()> {
+        let (ms, (_, source)) = (parts?.hand_over?, topology.hand_over_ms?);
+        let rest_ms = parts?.total() - ms - self.queue.map_or(0.0, |queue| queue.ms);
+        self.hand_over = Some(Share { ms, source });
+        self.prefill = Some(Share { ms: rest_ms.max(0.0), source: Source::Inferred });
+        self.prefill_part = None;
+        Some(())
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `cost` | What does a step cost, and where did each request's time go? |
 //! | `topology` | How many engines are there, and how do they work together? |
 //! | `admission` | What did requests wait for? |
+//! | `common` | What do the slow or failed requests have in common? |
 //! | `cache` | What did the prefix cache give, and why did it miss? |
 //! | `trend` | What grew or changed during the run? |
 //!
@@ -16,24 +17,27 @@ mod admission;
 mod breakdown;
 mod cache;
 mod clocks;
+mod common;
 mod cost;
 mod events;
 mod separation;
 mod sessions;
 mod topology;
 mod trend;
+mod unqueued;
 
 use serde::Serialize;
 use tokentime_analysis::{Figures, Scan};
 
-pub use admission::{Limit, LimitKind, Opening};
+pub use admission::{Crowding, Limit, LimitKind, Opening};
 pub use breakdown::{Breakdown, QueueTimes, RequestParts, Share};
 pub use cache::{MissCause, Misses, Reuse, Turn, turn_of};
 pub use clocks::{Step, Tracker, Unseen};
+pub use common::{Contrast, Effect, Property, StreamCut};
 pub use cost::{Pauses, Replica, Steps, TpotParts, TtftParts};
 pub use events::{Events, SlowSecondToken, Speculation, pooled_tpot_ms};
 pub use sessions::{Session, SessionPart, Sessions, TimeParts, spans};
-pub use topology::{Kind, Topology};
+pub use topology::{Basis, Kind, Topology};
 pub use trend::{BUILD_UP_LATENCIES, ColdStart, Drift, Growth, Queue, Trend, Wait};
 
 use cache::PrefixCache;
@@ -58,6 +62,12 @@ pub struct Deployment {
     pub events: Events,
     #[serde(skip)]
     pub opening: Option<Opening>,
+    #[serde(skip)]
+    pub crowding: Option<Crowding>,
+    #[serde(skip)]
+    pub contrast: Option<Contrast>,
+    #[serde(skip)]
+    pub stream_cut: Option<StreamCut>,
     /// Prompts that the server had seen before, though they were meant to be new.
     #[serde(skip)]
     pub reuse: Option<Reuse>,
@@ -80,19 +90,24 @@ pub fn infer(scan: &Scan, figures: &Figures, tracker: Tracker) -> (Deployment, D
     let speculation = Speculation::of(scan, figures);
     let events = Events::of(scan, figures, speculation.is_some());
     let engines = Engines::of(tracker.finish(scan, figures, &events), scan);
-    let topology = Topology::of(figures, &engines, &events);
+    let topology = Topology::of(scan, figures, &engines, &events);
     let waits = admission::Waits::of(scan, figures, &engines, &topology);
-    let queue_times = QueueTimes::new(&scan.rows, waits.in_engine());
-    let breakdown = Breakdown::of(scan, figures, &queue_times);
+    let queue_times = QueueTimes::new(&scan.rows, waits.in_engine(), topology.is_split());
+    let mut breakdown = Breakdown::of(scan, figures, &queue_times);
     let limit = waits.limit(breakdown.queue_part);
-    let ttft_parts_ms = waits.mean_parts(scan, figures).filter(|_| engines.has_costs());
-    let cache = PrefixCache::of(scan, figures, &engines, &queue_times, limit.is_some());
+    let parts = waits.mean_parts(scan, figures, &topology);
+    let ttft_parts_ms = parts.filter(|_| engines.has_costs() || topology.is_split());
+    breakdown.set_hand_over(ttft_parts_ms, &topology);
+    let cache = PrefixCache::of(scan, figures, &engines, &queue_times, &topology, limit.is_some());
     let deployment = Deployment {
         steps: Steps::of(&engines),
         steps_unseen: engines.unseen,
         tpot_parts_ms: figures.latency_ms.tpot.and_then(|tpot| engines.tpot_parts(tpot.mean)),
         opening: Opening::of(&scan.rows, figures, ttft_parts_ms),
-        reuse: Reuse::of(&scan.rows, figures),
+        crowding: figures.server.as_ref().and_then(Crowding::of),
+        contrast: Contrast::of(&scan.rows),
+        stream_cut: StreamCut::of(&scan.rows),
+        reuse: Reuse::of(&scan.rows, figures, topology.hits_are_transfers),
         misses: cache.as_ref().and_then(|cache| Misses::of(cache, &scan.rows, figures, &topology)),
         sessions: cache.and_then(|cache| Sessions::of(cache, &scan.rows, &figures.run)),
         trend: Trend::of(scan, figures),

@@ -3,7 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Software;
+use crate::{Pool, Software};
+
+/// A server that a router says it sends requests to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    pub url: String,
+    pub pool: Option<Pool>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +35,8 @@ pub struct Engine {
     pub kv_cache_fraction: Option<f64>,
     /// The tokens that the KV cache holds. With data parallelism, that of one engine.
     pub kv_cache_tokens: Option<u64>,
+    /// The cache keeps whole blocks of this many tokens.
+    pub block_tokens: Option<u32>,
     pub decoding_mode: Option<String>,
     pub max_draft_tokens: Option<u32>,
 }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod engine;
+pub mod facts;
 mod file_formats;
 mod finish;
 mod hash;
@@ -27,7 +28,8 @@ mod sweep;
 mod time;
 
 pub use damage::Damage;
-pub use engine::Engine;
+pub use engine::{Engine, Worker};
+pub use facts::Facts;
 pub use file_formats::{DatasetFormat, ReplyLengths, TimeUnit, TraceFormat};
 pub use finish::Finish;
 pub use hash::TextHash;
@@ -48,7 +50,9 @@ pub use request::{
     ToolCalls,
 };
 pub use run::Run;
-pub use samples::{GpuSample, ServedRequest, ServerCounts, ServerSample};
+pub use samples::{
+    Adapters, EngineGauges, GpuSample, Pool, ServedRequest, ServerCounts, ServerSample,
+};
 pub use shard::{MAX_SHARDS, Merged, Partition, Shard};
 pub use slo::{Slo, SloMetric, Statistic};
 pub use software::{Exporter, Formula, Knob, Metric, RequestExtensions, Software};

@@ -44,6 +44,10 @@ pub enum Entry {
     Server(Box<ServerSample>),
     Served(ServedRequest),
     Gpu(Box<GpuSample>),
+    /// The share of the model that the server says is in GPU memory.
+    Placement {
+        gpu_share: f64,
+    },
     /// Something that the user should know, found after the manifest was written.
     Note {
         message: String,

@@ -114,6 +114,9 @@ pub struct Server {
     pub round_trip: Option<Nanos>,
     #[serde(default)]
     pub engine: Engine,
+    /// Those that it lists, if it is a router.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<crate::Worker>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use std::collections::BTreeMap;
+
 use crate::{Ending, Entry, ReadError, Request, Run, RunTime, ServerSample};
 
 /// The time between rounds is cut out, and their warm-ups are left out. `None` without rounds.
@@ -34,7 +36,8 @@ struct Pooled {
     log: Vec<Entry>,
     /// When the last request ended, which is when the next round starts.
     end: RunTime,
-    last_scrape: ServerSample,
+    /// Of each page.
+    last_scrapes: BTreeMap<Option<u16>, ServerSample>,
 }
 
 impl Pooled {
@@ -70,7 +73,7 @@ impl Pooled {
 
     /// `start` is when the round's first request was due, on the round's own clock.
     fn add_log(&mut self, log: &[Entry], start: RunTime, shift: impl Fn(RunTime) -> RunTime) {
-        let earlier_rounds = self.last_scrape.clone();
+        let earlier_rounds = self.last_scrapes.clone();
         let mut gpus_before = Vec::new();
         for mut entry in log.iter().cloned() {
             match &mut entry {
@@ -80,8 +83,10 @@ impl Pooled {
                 }
                 Entry::Server(sample) => {
                     sample.at = shift(sample.at).min(self.end);
-                    sample.continue_from(&earlier_rounds);
-                    self.last_scrape = (**sample).clone();
+                    if let Some(earlier) = earlier_rounds.get(&sample.page) {
+                        sample.add_counts(earlier);
+                    }
+                    self.last_scrapes.insert(sample.page, (**sample).clone());
                 }
                 // Readings from before the round are left out, and so are repeats of them.
                 Entry::Gpu(sample) if sample.at <= start => {

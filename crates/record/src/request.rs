@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Finish, Nanos, RunTime, TextHash};
+use crate::{Facts, Finish, Nanos, RunTime, TextHash};
 
 /// The instants and counts of one request. docs/run-format.md describes each field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +81,8 @@ pub struct Request {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_valid_json: Option<bool>,
     pub response_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Facts::is_empty")]
+    pub facts: Facts,
     pub prompt_hash: Option<TextHash>,
     pub reply_hash: Option<TextHash>,
     #[serde(default)]
@@ -283,6 +285,9 @@ pub struct ServerFigures {
     /// The wait for the model to be in memory, before anything else.
     #[serde(rename = "load_ns", skip_serializing_if = "Option::is_none")]
     pub load: Option<Nanos>,
+    /// Where prefill has servers of its own: the time until one of them had read the prompt.
+    #[serde(rename = "prefill_pool_ns", skip_serializing_if = "Option::is_none")]
+    pub prefill_pool: Option<Nanos>,
     pub cached_tokens: Option<u32>,
     pub drafted_tokens: Option<u32>,
     pub accepted_tokens: Option<u32>,
@@ -304,6 +309,7 @@ impl ServerFigures {
             prefill: self.prefill.or(earlier.prefill),
             decode: self.decode.or(earlier.decode),
             load: self.load.or(earlier.load),
+            prefill_pool: self.prefill_pool.or(earlier.prefill_pool),
             cached_tokens: self.cached_tokens.or(earlier.cached_tokens),
             drafted_tokens: self.drafted_tokens.or(earlier.drafted_tokens),
             accepted_tokens: self.accepted_tokens.or(earlier.accepted_tokens),

@@ -4,12 +4,53 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Nanos, RunTime};
 
+/// The servers with one job, where prefill and decode are apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pool {
+    Prefill,
+    Decode,
+}
+
+impl Pool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prefill => "prefill",
+            Self::Decode => "decode",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Prefill, Self::Decode].into_iter().find(|pool| pool.name() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EngineGauges {
+    pub running: f64,
+    pub waiting: f64,
+    pub kv_cache_usage: Option<f64>,
+}
+
+/// The LoRA adapters that requests in the server need, and how many a batch may have.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Adapters {
+    pub wanted: u32,
+    pub most: u32,
+}
+
 /// One scrape of the server's Prometheus metrics, under our names and over all its engines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ServerSample {
     #[serde(rename = "at_ns")]
     pub at: RunTime,
+    /// Its page's position among the metrics URLs, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<u16>,
+    /// As the user or the page says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
     /// A router may not say how many it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engines: Option<u32>,
@@ -17,6 +58,14 @@ pub struct ServerSample {
     pub waiting: Option<f64>,
     /// The share in use of the fullest engine's KV cache.
     pub kv_cache_usage: Option<f64>,
+    /// Requests whose context is on its way between two servers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transferring: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapters: Option<Adapters>,
+    /// Empty for a single engine.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub each_engine: Vec<EngineGauges>,
     /// Scrapes so far at which a counter had gone backward, or a new process answered.
     pub resets: u32,
     /// The processes that have answered, once their start times show that they run side by side.
@@ -36,16 +85,16 @@ pub struct ServerSample {
 }
 
 impl ServerSample {
-    /// Adds what had been counted before this sample's own first scrape.
-    pub(crate) fn continue_from(&mut self, before: &Self) {
-        let mut earlier = before.counts;
+    /// Adds what another server has counted, or this one before this sample's own first scrape.
+    pub fn add_counts(&mut self, other: &Self) {
+        let mut earlier = other.counts;
         for (count, earlier) in self.counts.all().into_iter().zip(earlier.all()) {
             *count = count.iter().chain(earlier.iter()).copied().reduce(|a, b| a + b);
         }
-        self.resets += before.resets;
-        self.replicas = self.replicas.max(before.replicas);
+        self.resets += other.resets;
+        self.replicas = self.replicas.max(other.replicas);
         for (count, earlier) in
-            self.accepted_by_position.iter_mut().zip(&before.accepted_by_position)
+            self.accepted_by_position.iter_mut().zip(&other.accepted_by_position)
         {
             *count += earlier;
         }
@@ -69,10 +118,21 @@ pub struct ServerCounts {
     pub draft_steps: Option<f64>,
     pub drafted_tokens: Option<f64>,
     pub accepted_tokens: Option<f64>,
+    /// Prompt tokens that came from outside the engine, from a source that is not named as a cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_tokens: Option<f64>,
+    /// Those that came from a prefill server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transferred_tokens: Option<f64>,
+    /// Transfers of a context between two servers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transfer_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transfer_count: Option<f64>,
 }
 
 impl ServerCounts {
-    fn all(&mut self) -> [&mut Option<f64>; 12] {
+    fn all(&mut self) -> [&mut Option<f64>; 16] {
         let Self {
             requests,
             output_tokens,
@@ -86,6 +146,10 @@ impl ServerCounts {
             draft_steps,
             drafted_tokens,
             accepted_tokens,
+            external_tokens,
+            transferred_tokens,
+            transfer_s,
+            transfer_count,
         } = self;
         [
             requests,
@@ -100,6 +164,10 @@ impl ServerCounts {
             draft_steps,
             drafted_tokens,
             accepted_tokens,
+            external_tokens,
+            transferred_tokens,
+            transfer_s,
+            transfer_count,
         ]
     }
 }

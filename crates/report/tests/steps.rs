@@ -147,6 +147,7 @@ fn tpot_has_the_parts_that_are_known() {
 fn ttft_has_its_parts_in_the_text_and_on_the_page() {
     let mut case = Case::one_slot(5);
     case.analysis.summary.deployment.ttft_parts_ms = Some(TtftParts {
+        hand_over: None,
         network: Some(10.0),
         step_under_way: 20.0,
         others_prefill: 30.0,

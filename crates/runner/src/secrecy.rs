@@ -52,7 +52,9 @@ pub(crate) fn keys(spec: &RunSpec) -> Secrets {
                 (Content::Header, Some((name, value))) if is_secret(name) => {
                     found.push(value.into())
                 }
-                (Content::Url, _) => found.extend(text.parse().iter().flat_map(Address::secrets)),
+                (Content::Url, _) => found.extend(
+                    crate::settings::split_pool(&text).1.parse().iter().flat_map(Address::secrets),
+                ),
                 _ => {}
             }
         }

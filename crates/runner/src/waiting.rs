@@ -12,7 +12,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 pub(crate) fn drain(plan: &Plan, limit: Nanos, interrupt: &AtomicBool) -> Option<String> {
     let began = Instant::now();
     let in_server = || {
-        let left = plan.watches.iter().find_map(|watch| watch.requests_in_server());
+        let left =
+            plan.watches.iter().filter_map(|watch| watch.requests_in_server()).reduce(f64::max);
         left.filter(|&left| left > 0.0)
     };
     let mut left = in_server()?;

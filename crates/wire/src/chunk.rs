@@ -1,6 +1,7 @@
 //! The parts of an OpenAI chat or completions reply that timing needs, borrowed from the input.
 
 use crate::content::{Channel, emit_content};
+use crate::facts::Names;
 use crate::json::{Cursor, JsonResult, Raw};
 use crate::usage::Reported;
 
@@ -8,6 +9,7 @@ use crate::usage::Reported;
 #[derive(Default)]
 pub(crate) struct Chunk<'a> {
     pub(crate) id: Option<&'a str>,
+    pub(crate) names: Names<'a>,
     /// The first choice. More than one is never asked for.
     pub(crate) choice: Option<Choice<'a>>,
     /// The server says that the request has failed. This is the part that says why.
@@ -92,6 +94,7 @@ impl<'a> Chunk<'a> {
             "meta_info" => self.reported.read_meta_info(cursor),
             "sglext" => self.reported.read_sglang_details(cursor),
             "metrics" => self.reported.read_vllm_metrics(cursor),
+            "nvext" => self.read_dynamo_details(cursor),
             "x_groq" | "time_info" | "perf_metrics" => self.read_service_fields(cursor),
             "error" => self.read_error(cursor),
             "object" => {
@@ -100,7 +103,7 @@ impl<'a> Chunk<'a> {
                 }
                 Ok(())
             }
-            _ => cursor.skip(),
+            _ => self.names.read(key, cursor),
         })
     }
 

@@ -16,6 +16,8 @@ pub enum Field {
     DraftDetails,
     /// SGLang's count of cached tokens, which otherwise needs a flag on the server.
     CacheDetails,
+    /// Dynamo's times for each request, and the workers that served it.
+    WorkerDetails,
     IgnoreEos,
     /// The limit's older name. Without it the newer one is sent.
     MaxTokens,
@@ -28,13 +30,14 @@ pub enum Field {
 }
 
 impl Field {
-    pub(crate) const OF_CHAT: [Self; 10] = [
+    pub(crate) const OF_CHAT: [Self; 11] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
         Self::MetaInfo,
         Self::DraftDetails,
         Self::CacheDetails,
+        Self::WorkerDetails,
         Self::IgnoreEos,
         Self::MaxTokens,
         Self::Tools,
@@ -53,6 +56,7 @@ impl Field {
             Self::MetaInfo => "return_meta_info",
             Self::DraftDetails => "return_spec_tokens_details",
             Self::CacheDetails => "return_cached_tokens_details",
+            Self::WorkerDetails => "nvext",
             Self::IgnoreEos => "ignore_eos",
             Self::MaxTokens => "max_tokens",
             Self::Tools => "tools",
@@ -105,6 +109,7 @@ impl Fields {
         fields.set(Field::MetaInfo, extensions.chat_meta_info && api == Api::Chat);
         fields.set(Field::DraftDetails, extensions.token_details);
         fields.set(Field::CacheDetails, extensions.token_details);
+        fields.set(Field::WorkerDetails, extensions.worker_details);
         fields.set(Field::TimingsPerToken, extensions.timings_per_token);
         fields
     }

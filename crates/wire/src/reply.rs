@@ -220,6 +220,7 @@ impl Reply {
 
     fn begin(&mut self, head: Head) -> Result<(), Failure> {
         self.trace.headers = Some(self.last.at);
+        self.trace.facts.add_headers(&head);
         self.keeps_alive = head.keeps_alive();
         let label = head.header("content-type").unwrap_or_default();
         self.labelled_stream = label.to_ascii_lowercase().contains("event-stream");

@@ -5,6 +5,7 @@ use tokentime_record::Api;
 
 use crate::api::tools;
 use crate::{Dialect, Field, Fields, Framing, Input, Provider, Structure, Takes, form};
+use tokentime_record::TextHash;
 
 /// Sampling options. Some APIs want them in a nested object, together with the output limit.
 const SAMPLING: [&str; 4] = ["temperature", "top_p", "top_k", "ignore_eos"];
@@ -69,7 +70,7 @@ impl BodyTemplate {
                 Field::IgnoreEos | Field::MaxTokens | Field::DraftDetails | Field::CacheDetails => {
                     true
                 }
-                Field::CacheControl => true,
+                Field::CacheControl | Field::WorkerDetails => true,
                 Field::Tools | Field::ToolChoice => false,
                 Field::MetaInfo => !stream,
                 _ => stream,
@@ -125,6 +126,11 @@ impl BodyTemplate {
         self.structure.max(Structure::of(&self.own_fields(input.fields)))
     }
 
+    /// A hash of the schema or grammar that this prompt itself brings.
+    pub fn own_schema(&self, input: Input) -> Option<TextHash> {
+        Structure::hash(&self.own_fields(input.fields))
+    }
+
     /// The optional fields that suit this prompt. `ignore_eos` would pad a structured reply, and
     /// has crashed llama.cpp.
     pub fn fields_for(&self, input: Input) -> Fields {
@@ -176,7 +182,7 @@ impl BodyTemplate {
             format!("\"{name}\":{output_tokens}{}", dialect.options_object.map_or(",", |_| ""))
         });
         format!(
-            "{{{}{}{}{}{}{}{}{}{}{}",
+            "{{{}{}{}{}{}{}{}{}{}{}{}",
             optional(Field::Tools, &self.tools[usize::from(!fields.has(Field::ToolChoice))]),
             self.fixed,
             optional(Field::StreamOptions, usage),
@@ -184,6 +190,7 @@ impl BodyTemplate {
             optional(Field::MetaInfo, r#""return_meta_info":true,"#),
             optional(Field::DraftDetails, r#""return_spec_tokens_details":true,"#),
             optional(Field::CacheDetails, r#""return_cached_tokens_details":true,"#),
+            optional(Field::WorkerDetails, r#""nvext":{"extra_fields":["worker_id","timing"]},"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
             optional(Field::CacheControl, r#""cache_control":{"type":"ephemeral"},"#),
             limit.unwrap_or_default(),
@@ -243,7 +250,7 @@ mod tests {
         let want = json!({
             "model": "m", "stream": true, "max_tokens": 9, "ignore_eos": true, "timings_per_token": true,
             "stream_options": {"include_usage": true, "continuous_usage_stats": true},
-            "return_spec_tokens_details": true, "return_cached_tokens_details": true,
+            "return_spec_tokens_details": true, "return_cached_tokens_details": true, "nvext": {"extra_fields": ["worker_id", "timing"]},
             "messages": [{"role": "user", "content": "a \"b\""}],
         });
         assert_eq!(body(Api::Chat, true, json!({})), want);
@@ -253,7 +260,7 @@ mod tests {
     fn the_users_fields_win_and_stream_options_need_a_stream() {
         let want = json!({
             "model": "m", "stream": false, "max_tokens": 9, "ignore_eos": false, "prompt": "a \"b\"",
-            "return_meta_info": true, "return_spec_tokens_details": true, "return_cached_tokens_details": true,
+            "return_meta_info": true, "return_spec_tokens_details": true, "return_cached_tokens_details": true, "nvext": {"extra_fields": ["worker_id", "timing"]},
         });
         assert_eq!(body(Api::Completions, false, json!({"ignore_eos": false})), want);
     }

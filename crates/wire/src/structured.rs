@@ -1,6 +1,7 @@
 //! Whether a request's fields hold the model to a schema, a grammar or a tool call.
 
 use serde_json::{Map, Value};
+use tokentime_record::TextHash;
 
 /// Each names a format by its `type`: in OpenAI's chat API, its Responses API and Anthropic's.
 const FORMATS: [(&str, &str); 4] = [
@@ -42,6 +43,14 @@ pub enum Structure {
 }
 
 impl Structure {
+    /// Of the fields that hold the reply to a form. An engine compiles each such form once.
+    pub(crate) fn hash(fields: &Map<String, Value>) -> Option<TextHash> {
+        let names = FORMATS.iter().chain(&SCHEMAS).chain(&GRAMMARS).map(|(name, _)| *name);
+        let forms = names.chain(["tools"]).filter_map(|name| fields.get(name));
+        (Self::of(fields) != Self::Free)
+            .then(|| TextHash::of(&String::from_iter(forms.map(Value::to_string))))
+    }
+
     pub fn of(fields: &Map<String, Value>) -> Self {
         let at = |(name, path): &(&str, &str)| {
             fields.get(*name)?.pointer(path).filter(|value| !value.is_null() && **value != false)

@@ -12,6 +12,7 @@ use crate::chunk::{Choice, Chunk, Echo};
 use crate::content::Channel;
 use crate::counting::{self, Counted};
 use crate::events::{Event, Events, Kind, MAX_RESERVED_TOKENS, Mark};
+use crate::facts::KnownFacts;
 use crate::hidden::{Hidden, Reasoning};
 use crate::protocol;
 use crate::tool_calls::{CallPieces, is_json};
@@ -62,6 +63,7 @@ pub struct Trace {
     first_answer: Option<RunTime>,
     thinking: Thinking,
     id: Option<String>,
+    pub(crate) facts: KnownFacts,
     server: ServerFigures,
     histogram: Option<Vec<u32>>,
     tokens_per_pass: Option<f64>,
@@ -100,6 +102,7 @@ impl Trace {
         if self.id.is_none() {
             self.id = chunk.id.filter(|id| id.len() <= MAX_ID_BYTES).map(String::from);
         }
+        self.facts.add_names(&chunk.names);
         self.is_tokenless_result |= chunk.is_tokenless_result;
         self.input_tokens = chunk.input_tokens.or(self.input_tokens);
         self.take_figures(&chunk.reported);
@@ -304,6 +307,7 @@ impl Trace {
             event_count: 0,
             reads: self.reads.clone(),
             id: self.id.clone(),
+            facts: self.facts.clone(),
             finish_reason: None,
             histogram: None,
             text: None,
@@ -365,6 +369,7 @@ impl Trace {
         request.streamed = self.streamed;
         request.finish_reason = self.finish_reason;
         request.response_id = self.id;
+        request.facts.extend(self.facts.all);
         request.server = self.server;
         // Each pass gives one token of its own; the rest were accepted drafts.
         let implied_accepted = self.tokens_per_pass.filter(|&mean| mean > 1.0).map(|mean| {

@@ -195,6 +195,24 @@ impl<'a> Chunk<'a> {
         Ok(())
     }
 
+    /// Dynamo's `nvext`. Its prefill time includes the prefill worker's queue, and its estimate of the
+    /// transfer includes the decode worker's, so neither is what we call by those names.
+    pub(crate) fn read_dynamo_details(&mut self, cursor: &mut Cursor<'a>) -> JsonResult {
+        let (mut routing, mut prefill, mut hand_over) = (None, None, None);
+        cursor.object(|key, cursor| match key {
+            "worker_id" => set(&mut self.names.workers, cursor, Some),
+            "timing" => cursor.object(|key, cursor| match key {
+                "prefill_wait_time_ms" => set(&mut routing, cursor, Raw::number),
+                "prefill_time_ms" => set(&mut prefill, cursor, Raw::number),
+                "kv_transfer_estimated_latency_ms" => set(&mut hand_over, cursor, Raw::number),
+                _ => cursor.skip(),
+            }),
+            _ => cursor.skip(),
+        })?;
+        let millis = hand_over.and(prefill).map(|ms| ms + routing.unwrap_or(0.0));
+        set_time(&mut self.reported.server, |s| &mut s.prefill_pool, millis)
+    }
+
     /// An object of a service's own: Groq's `x_groq`, Cerebras's `time_info` or Fireworks's `perf_metrics`.
     pub(crate) fn read_service_fields(&mut self, cursor: &mut Cursor<'a>) -> JsonResult {
         cursor.object(|key, cursor| match key {

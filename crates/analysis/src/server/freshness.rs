@@ -1,6 +1,6 @@
 //! Finds a page of metrics that is cached, or refreshed only now and then.
 
-use tokentime_record::ServerSample;
+use tokentime_record::{Pool, ServerSample};
 
 use super::traffic::{LAG, Traffic};
 use crate::Row;
@@ -20,7 +20,9 @@ pub(super) fn refreshed(samples: &[ServerSample]) -> impl Iterator<Item = &Serve
 pub(super) fn is_stale(samples: &[ServerSample], traffic: &Traffic) -> bool {
     let missed_a_success = |same: &[ServerSample]| {
         let [first, .., last] = same else { return false };
-        first.counts.requests.or(first.counts.output_tokens).is_some()
+        // A prefill server is done with a request long before we see it end.
+        first.pool != Some(Pool::Prefill)
+            && first.counts.requests.or(first.counts.output_tokens).is_some()
             && traffic.successes_by(last.at.earlier_by(LAG)) > traffic.successes_by(first.at + LAG)
     };
     // The page changed at some time after the scrape before the one that showed the change.

@@ -3,21 +3,25 @@
 
 mod caveat;
 mod freshness;
+mod pools;
 mod replicas;
 mod traffic;
 
 use serde::Serialize;
-use tokentime_record::{Entry, Run, ServerCounts, ServerSample};
+use tokentime_record::{Pool, Run, ServerCounts, ServerSample};
 
 use crate::distribution::{mean, ratio};
 use crate::drafts::DraftTotals;
 use crate::scan::Scan;
 pub use caveat::Caveat;
+pub use pools::engines as engine_gauges;
 use traffic::Traffic;
 
 #[derive(Debug, Serialize)]
 pub struct ServerView {
     pub scrapes: u64,
+    /// Null unless prefill and decode are known to be apart.
+    pub pool: Option<Pool>,
     /// Unknown behind some routers.
     pub engines: Option<u32>,
     /// Over the scrapes taken while the load ran. With several servers, each is of one of them.
@@ -29,6 +33,9 @@ pub struct ServerView {
     pub requests: Option<f64>,
     pub queue_ms: Option<f64>,
     pub prefill_ms: Option<f64>,
+    /// The mean time of a transfer of a context between the pools, and how many were under way on average.
+    pub transfer_ms: Option<f64>,
+    pub mean_transferring: Option<f64>,
     pub prefix_hit_rate: Option<f64>,
     pub preemptions: Option<f64>,
     /// A counter went backward, so some of what it counted may be lost.
@@ -81,14 +88,14 @@ impl ServerView {
         self.caveat.is_none() && self.engines == Some(1) && self.requests > Some(0.0)
     }
 
-    pub fn of(run: &Run, scan: &Scan) -> Option<Self> {
-        let samples = run.log.iter().filter_map(|entry| match entry {
-            Entry::Server(sample) => Some((**sample).clone()),
-            _ => None,
-        });
-        let samples: Vec<ServerSample> = samples.collect();
-        let traffic = Traffic::of(run, scan)?;
+    /// Of the servers that decode, and of those that only prefill.
+    pub(crate) fn of_pools(run: &Run, scan: &Scan) -> [Option<Self>; 2] {
+        pools::samples(run, scan).map(|samples| Self::of(samples, run, scan))
+    }
+
+    fn of(samples: Vec<ServerSample>, run: &Run, scan: &Scan) -> Option<Self> {
         let [first, .., last] = &samples[..] else { return None };
+        let traffic = Traffic::of(run, scan, last.pool)?;
         let caveat = Caveat::of(&samples, &traffic);
         let mut fresh_samples = match caveat {
             Some(Caveat::Stale) => freshness::refreshed(&samples).cloned().collect(),
@@ -121,6 +128,13 @@ impl ServerView {
         let waiting = || during(|sample| sample.waiting);
         Some(Self {
             scrapes: samples.len() as u64,
+            pool: last.pool,
+            transfer_ms: counts
+                .transfer_s
+                .zip(counts.transfer_count)
+                .and_then(|(all, count)| ratio(all * 1e3, count)),
+            mean_transferring: mean(during(|sample| sample.transferring))
+                .or_else(|| ratio(counts.transfer_s?, traffic.end.past(first.at).secs())),
             engines: last.engines,
             mean_running: mean(during(|sample| sample.running)),
             peak_running: during(|sample| sample.running).reduce(f64::max),

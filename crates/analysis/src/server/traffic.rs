@@ -1,7 +1,7 @@
 //! What the run sent, to check the server's counters against.
 
 use tokentime_record::{
-    Api, Damage, Ending, Entry, Load, Nanos, Run, RunTime, ServerCounts, ServerSample,
+    Api, Damage, Ending, Entry, Load, Nanos, Pool, Run, RunTime, ServerCounts, ServerSample,
 };
 
 use crate::Row;
@@ -38,14 +38,15 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub(super) fn of(run: &Run, scan: &Scan) -> Option<Self> {
+    pub(super) fn of(run: &Run, scan: &Scan, pool: Option<Pool>) -> Option<Self> {
         let rows = &scan.rows;
         let end = rows.iter().map(|row| row.done).max()?;
         let counted = |row: &Row| row.output_tokens.filter(|_| row.is_ok() && !row.is_estimated);
         // A request that we dropped or that failed may have run on to its limit.
         let most = |row: &Row| counted(row).or(row.asked_output_tokens).unwrap_or(u32::MAX);
         // A server may count the first token as part of the prefill.
-        let fewest = |row: &Row| counted(row).unwrap_or(0).saturating_sub(1);
+        let decodes = pool != Some(Pool::Prefill);
+        let fewest = |row: &Row| counted(row).filter(|_| decodes).unwrap_or(0).saturating_sub(1);
         let mut successes: Vec<_> =
             rows.iter().filter(|row| row.is_ok()).map(|row| (row.done, fewest(row))).collect();
         successes.sort_unstable();

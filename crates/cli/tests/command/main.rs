@@ -5,6 +5,7 @@ mod ab_loads;
 mod agents;
 mod benches;
 mod comparing;
+mod deployments;
 mod documented;
 mod explaining;
 mod extra_body;

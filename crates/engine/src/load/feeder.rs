@@ -102,6 +102,7 @@ pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
         prompt_json: body.closing(input).into(),
         fields: body.fields_for(input),
         expects_json: body.structure(input) == Structure::Json,
+        schema: body.own_schema(input),
         hash: TextHash::of(&prompt.text),
         input_tokens: prompt.input_tokens,
         output_tokens: prompt.output_tokens,

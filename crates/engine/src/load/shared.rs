@@ -40,6 +40,7 @@ pub(super) struct PreparedPrompt {
     /// The optional fields that suit it.
     pub(super) fields: Fields,
     pub(super) expects_json: bool,
+    pub(super) schema: Option<TextHash>,
     pub(super) position: Option<Position>,
     pub(super) session: Option<SessionHandle>,
     /// The session whose cache it fills, in the warm-up.

@@ -57,7 +57,9 @@ pub(super) fn write(
                 writer.log(&Entry::Note { message: plan.secrets.message(&message) })?;
             }
             Ok(Message::Log(entry)) => {
-                if let Entry::Server(sample) = &entry {
+                if let Entry::Server(sample) = &entry
+                    && sample.page <= Some(0)
+                {
                     live_totals().totals.server_waiting = sample.waiting;
                 }
                 writer.log(&entry)?;

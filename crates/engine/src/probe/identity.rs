@@ -15,6 +15,8 @@ pub struct Identity {
     pub software: Option<Software>,
     /// It is tokentime's own simulator.
     pub simulated: bool,
+    /// vLLM's and SGLang's routers pass an engine's list on, or make one of their own.
+    pub(crate) may_be_router: bool,
     /// The settings that its list of models shows.
     pub(crate) engine: Engine,
     /// Why there is no list of models. Many servers have none and still generate.
@@ -51,6 +53,7 @@ pub fn identify(client: &mut Client) -> Result<Identity, Failure> {
         software,
         engine,
         simulated: owner == Some(SIMULATOR_OWNER),
+        may_be_router: matches!(owner, Some("vllm" | "sglang" | "local")),
         unlisted: None,
     })
 }

@@ -10,7 +10,7 @@ mod tokenize;
 pub use addresses::spread_connections;
 pub use identity::{Identity, identify};
 pub(crate) use profiler::{Switch, switch_profiler};
-pub use setup::engine_setup;
+pub use setup::{engine_setup, router_workers};
 pub use tokenize::ServerTokenizer;
 
 /// A tree of JSON takes up to 300 bytes a value. The longest lists of models have half as many.

@@ -1,14 +1,16 @@
 //! Asks a server how its engine is set up. Most servers report only a few settings.
 
 use serde_json::Value;
-use tokentime_record::{Engine, Nanos, Software};
-use tokentime_wire::kv_cache_tokens;
+use tokentime_record::{Engine, Nanos, Pool, Software, Worker};
+use tokentime_wire::engine_settings;
 
 use crate::watch::scrape;
-use crate::{Client, Identity};
+use crate::{Address, Client, Identity};
 
 /// The settings are optional, so a slow answer must not hold up the run.
 const TIMEOUT: Nanos = Nanos::from_secs(2);
+/// They are stored with the run.
+const MAX_WORKERS: usize = 1024;
 
 pub fn engine_setup(client: &mut Client, identity: &Identity, may_read_metrics: bool) -> Engine {
     let mut engine = identity.engine.clone();
@@ -18,8 +20,12 @@ pub fn engine_setup(client: &mut Client, identity: &Identity, may_read_metrics: 
     {
         engine.update_from(&software.translate_settings(answer));
     }
-    if may_read_metrics && identity.software.as_ref().is_some_and(Software::has_cache_size_metric) {
-        engine.kv_cache_tokens = fetch_cache_size(client);
+    if may_read_metrics && identity.software.as_ref().is_some_and(Software::has_settings_in_metrics)
+    {
+        let path = client.route.address.root_path("metrics");
+        if let Ok(page) = scrape(client, &path) {
+            engine.update_from(&engine_settings(&page.text));
+        }
     }
     client.hang_up();
     engine
@@ -31,7 +37,16 @@ fn fetch_object(client: &mut Client, name: &str) -> Option<Value> {
     Some(super::parse_json(&body)).filter(Value::is_object)
 }
 
-fn fetch_cache_size(client: &mut Client) -> Option<u64> {
-    let path = client.route.address.root_path("metrics");
-    kv_cache_tokens(&scrape(client, &path).ok()?.text)
+/// The workers that vLLM's or SGLang's router lists. Their addresses are only ever shown.
+pub fn router_workers(client: &mut Client, identity: &Identity) -> Vec<Worker> {
+    let list = identity.may_be_router.then(|| fetch_object(client, "workers")).flatten();
+    client.hang_up();
+    let worker = |entry: &Value| {
+        let address: Address = entry["url"].as_str()?.parse().ok()?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.:/[]_".contains(c);
+        let url = Some(address.origin()).filter(|url| url.chars().all(is_plain))?;
+        Some(Worker { url, pool: entry["worker_type"].as_str().and_then(Pool::named) })
+    };
+    let entries = list.iter().filter_map(|list| list["workers"].as_array()).flatten();
+    entries.filter_map(worker).take(MAX_WORKERS).collect()
 }

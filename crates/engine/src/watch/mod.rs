@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use tokentime_net::Clock;
-use tokentime_record::{Entry, Nanos};
+use tokentime_record::{Entry, Nanos, Pool};
 
 use crate::{Client, Route};
 
@@ -32,6 +32,14 @@ pub enum Watch {
         route: Arc<Route>,
         paths: Vec<String>,
         is_required: bool,
+        /// Its position among several, and the pool that the user says it is of.
+        page: Option<u16>,
+        pool: Option<Pool>,
+    },
+    /// Ollama's `/api/ps`, for how much of a model is on the GPU.
+    Placement {
+        route: Arc<Route>,
+        model: String,
     },
     /// trtllm-serve's `/perf_metrics`, which empties when read.
     PerfMetrics {
@@ -91,8 +99,11 @@ impl Watch {
             Err(error) => Err(error.to_string()),
         };
         match self {
-            Self::Metrics { route, paths, .. } => {
-                Ok(server::metrics(client(route)?, paths.clone()))
+            Self::Metrics { route, paths, page, pool, .. } => {
+                Ok(server::metrics(client(route)?, paths.clone(), *page, *pool))
+            }
+            Self::Placement { route, model } => {
+                Ok(server::placement(client(route)?, model.clone()))
             }
             Self::PerfMetrics { route } => Ok(server::perf_metrics(client(route)?)),
             Self::Dcgm { route, gpus } => Ok(gpu::dcgm(client(route)?, gpus.clone())),
@@ -101,12 +112,14 @@ impl Watch {
     }
 
     /// The source's name, if the user asked for it. Other sources may fail without a note.
-    fn requested_source(&self) -> Option<&'static str> {
+    fn requested_source(&self) -> Option<String> {
         match self {
-            Self::Metrics { is_required, .. } => is_required.then_some("The metrics URL"),
-            Self::PerfMetrics { .. } => Some("The server's /perf_metrics"),
-            Self::Dcgm { .. } => Some("The DCGM exporter"),
-            Self::Nvml { gpus } => (!gpus.is_empty()).then_some("Reading the chosen GPUs"),
+            Self::Metrics { is_required: false, .. } | Self::Placement { .. } => None,
+            Self::Metrics { page: None, .. } => Some("The metrics URL".into()),
+            Self::Metrics { page: Some(page), .. } => Some(format!("Metrics URL {}", page + 1)),
+            Self::PerfMetrics { .. } => Some("The server's /perf_metrics".into()),
+            Self::Dcgm { .. } => Some("The DCGM exporter".into()),
+            Self::Nvml { gpus } => (!gpus.is_empty()).then(|| "Reading the chosen GPUs".into()),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Asks an inference server about itself.
 
 use tokentime_net::Clock;
-use tokentime_record::{Entry, Nanos, ServerSample};
+use tokentime_record::{Entry, Nanos, Pool, ServerSample};
 use tokentime_wire::{MetricsReader, served_requests};
 
 use super::{Sampler, Stage, scrape};
@@ -78,14 +78,38 @@ impl Scraper {
     }
 }
 
-pub(super) fn metrics(client: Client, paths: Vec<String>) -> Sampler {
+pub(super) fn metrics(
+    client: Client,
+    paths: Vec<String>,
+    page: Option<u16>,
+    pool: Option<Pool>,
+) -> Sampler {
     let mut scraper = Scraper::new(client, paths);
     Box::new(move |clock, stage| {
         let samples = match stage {
             Stage::After => scraper.samples_after_load(clock),
             Stage::Before | Stage::During => vec![scraper.sample(clock)?],
         };
-        Ok(samples.into_iter().map(|sample| Entry::Server(sample.into())).collect())
+        let named = |own: ServerSample| ServerSample { page, pool: pool.or(own.pool), ..own };
+        Ok(samples.into_iter().map(|sample| Entry::Server(named(sample).into())).collect())
+    })
+}
+
+/// It is asked once, after the load, since a model is loaded only by its first request.
+pub(super) fn placement(mut client: Client, model: String) -> Sampler {
+    let path = client.route.address.root_path("api/ps");
+    Box::new(move |_, stage| {
+        if stage != Stage::After {
+            return Ok(Vec::new());
+        }
+        let page = scrape(&mut client, &path)?;
+        let loaded: serde_json::Value = serde_json::from_str(&page.text).unwrap_or_default();
+        let names = [model.clone(), format!("{model}:latest")];
+        let mut models = loaded["models"].as_array().into_iter().flatten();
+        let own = models.find(|one| names.iter().any(|name| one["name"] == *name));
+        let share = own.and_then(|one| Some(one["size_vram"].as_f64()? / one["size"].as_f64()?));
+        let share = share.filter(|share| (0.0..=1.0).contains(share));
+        Ok(share.map(|gpu_share| Entry::Placement { gpu_share }).into_iter().collect())
     })
 }
 

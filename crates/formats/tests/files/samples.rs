@@ -178,6 +178,23 @@ fn a_varying_batch_on_a_real_gpu_is_a_full_cache_and_not_slots() {
 
 #[test]
 #[ignore = "needs TOKENTIME_SHARED"]
+fn split_runs_on_real_gpus_are_limited_by_their_prefill_side() {
+    for (name, kind, pool) in [
+        ("1p1d", "split", Some("prefill")),
+        ("2p1d", "split", Some("prefill")),
+        ("colocated", "single", None),
+    ] {
+        let got = summary(&open(&sample(&format!("vllm/split-4096-{name}.json")))[0]);
+        assert_eq!(
+            json!([got["deployment"]["kind"], got["limit"]["pool"]]),
+            json!([kind, pool]),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs TOKENTIME_SHARED"]
 fn flexflows_requests_show_the_steps_of_its_step_profile() {
     let got = summary(&open(&sample("flexflow/request-profiling-yi-34b.csv"))[0]);
     // Over the time of these requests, the step profile has 824 steps, and prefill takes 4.5% of them.

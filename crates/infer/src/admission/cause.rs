@@ -1,57 +1,125 @@
 //! Names the cause of one engine's queue. The server's gauges and settings decide where they can,
 //! and the token times elsewhere.
 
-use tokentime_analysis::thresholds::{LARGE, MIN_CASES, MIN_GROUP, MOST, NOISE_MS, NOTABLE, RARE};
-use tokentime_analysis::{Figures, Scan, ServerView, correlation, share};
-use tokentime_record::Software;
+use tokentime_analysis::thresholds::{LARGE, MIN_CASES, MIN_GROUP, MOST, NOISE_MS, NOTABLE};
+use tokentime_analysis::{Figures, Scan, ServerView, correlation};
+use tokentime_record::{Pool, Software};
 
+use super::gauges::{self, FULL_CACHE};
 use super::limit::{Limit, LimitKind};
 use super::occupancy::Occupancy;
+use crate::Topology;
 use crate::cost::{CostedEngine, FirstToken, TtftParts};
-
-/// A cache this full has no room for another prompt.
-const FULL_CACHE: f64 = 0.9;
 
 pub(super) struct Queue<'a> {
     pub(super) scan: &'a Scan,
     pub(super) figures: &'a Figures,
+    pub(super) topology: &'a Topology,
     pub(super) waits: &'a [FirstToken],
     pub(super) occupancy: Occupancy,
     /// `None` if the waits come from TTFT alone.
     pub(super) engine: Option<&'a CostedEngine>,
     pub(super) always_prefills: bool,
-    /// The engines like this one.
-    pub(super) clocks: u64,
+    /// A shorter mean wait may be an error in the times of the steps.
+    pub(super) least_wait_ms: f64,
 }
 
 impl Queue<'_> {
     /// Its `wait_ms` is left to the caller.
     pub(super) fn limit(&self) -> Option<Limit> {
         let parts = TtftParts::mean(self.waits.iter(), None)?;
-        let occupancy = &self.occupancy;
-        let is_constant = occupancy.has_constant_count() && !occupancy.is_paced_elsewhere();
-        let limit = |kind, most_running: u64, has_slots: bool| {
-            let slots = has_slots.then_some(most_running * self.clocks);
-            Limit { kind, wait_ms: 0.0, most_running, most_tokens: occupancy.most_tokens(), slots }
-        };
-        let kind = if self.waited_for_prefill(&parts) {
-            LimitKind::Prefill
+        let is_constant = self.occupancy.is_limited_by_count();
+        if self.waited_for_prefill(&parts) || (self.always_prefills && !is_constant) {
+            let waited = !self.always_prefills || self.waited_for_admission(&parts);
+            waited.then(|| self.of_kind(LimitKind::Prefill))
         } else if !self.waited_for_admission(&parts) {
-            return None;
+            None
+        } else if let Some(limit) = self.by_gauges(&parts) {
+            Some(limit)
+        } else if self.topology.is_split() {
+            self.in_split(&parts)
         } else if self.is_engine_queue_empty(&parts) {
-            LimitKind::FrontEnd
-        } else if self.always_prefills && !is_constant {
-            LimitKind::Prefill
-        } else if let Some(slots) = self.gauged_slots().filter(|_| !is_constant) {
-            return Some(limit(LimitKind::Slots, slots, true));
-        } else if self.engine.is_some() || is_constant {
-            self.slots_or_cache(is_constant)
+            Some(self.of_kind(LimitKind::FrontEnd))
         } else {
-            // Much else can lengthen a TTFT, so without steps a wait needs such support.
-            return None;
-        };
-        let has_slots = is_constant && matches!(kind, LimitKind::Slots | LimitKind::Unknown);
-        Some(limit(kind, occupancy.most_requests(), has_slots))
+            // Much else can lengthen a TTFT, so without steps a wait needs the support of a constant count.
+            (self.engine.is_some() || is_constant).then(|| self.of_kind(self.slots_or_cache()))
+        }
+    }
+
+    fn of_kind(&self, kind: LimitKind) -> Limit {
+        let most_running = self.occupancy.most_requests();
+        let may_be_slots = matches!(kind, LimitKind::Slots | LimitKind::Unknown);
+        let clocks = self.topology.replicas.len().max(1) as u64;
+        let is_before_decode = matches!(kind, LimitKind::Prefill | LimitKind::KvTransfer);
+        Limit {
+            kind,
+            pool: self
+                .topology
+                .decode_pool()
+                .map(|own| if is_before_decode { Pool::Prefill } else { own }),
+            wait_ms: 0.0,
+            most_running,
+            most_tokens: self.occupancy.most_tokens(),
+            slots: (may_be_slots && self.occupancy.is_limited_by_count())
+                .then_some(most_running * clocks),
+            may_be_transfer: false,
+        }
+    }
+
+    /// The mean number of this engine's requests that were waiting, by Little's law.
+    fn mean_waiting(&self, parts: &TtftParts) -> f64 {
+        let total_ms = self.waits.len() as f64 * parts.admission_wait;
+        self.scan.span.map_or(0.0, |(_, span)| total_ms / span.millis())
+    }
+
+    /// What the gauges show, if their queue is where most of the wait was.
+    fn by_gauges(&self, parts: &TtftParts) -> Option<Limit> {
+        let half = self.mean_waiting(parts) / 2.0;
+        let server = self.server().filter(|own| own.mean_waiting >= Some(half))?;
+        let (kind, slots) = gauges::limit(server)?;
+        let limit = self.of_kind(kind);
+        let Some(each) = slots else { return Some(limit) };
+        let engines = u64::from(self.topology.engines.max(server.engines).unwrap_or(1));
+        let clocks = self.topology.replicas.len().max(1) as u64;
+        Some(Limit {
+            slots: Some(each * engines),
+            most_running: each * engines.div_ceil(clocks),
+            ..limit
+        })
+    }
+
+    /// A request passes the prefill pool, a transfer and the decode pool's queue. The decode steps show only the last.
+    fn in_split(&self, parts: &TtftParts) -> Option<Limit> {
+        let is_in_hand_over =
+            self.topology.hand_over_ms.map(|(ms, _)| ms > parts.admission_wait / 2.0);
+        let views = || [&self.figures.server, &self.figures.prefill_server].into_iter().flatten();
+        let link_is_busy = views().any(|view| {
+            view.mean_transferring >= Some(MOST) && view.mean_transferring >= view.mean_waiting
+        });
+        let in_decode = self.of_kind(self.slots_or_cache());
+        let decode_was_full = in_decode.kind != LimitKind::Unknown || in_decode.slots.is_some();
+        // Even a single server that took all of each prompt's time would have had time to spare.
+        let prefill_had_time =
+            parts.own_prefill * (self.waits.len() as f64) < MOST * self.occupancy.waiting_ms();
+        let prefill_has_queue =
+            self.figures.prefill_server.as_ref().and_then(|own| own.mean_waiting)
+                >= Some(self.mean_waiting(parts) / 2.0);
+        // Requests also meet by chance at a stage that is idle for most of the time.
+        let is_busy = self.occupancy.waiting_ms() >= self.scan.span?.1.millis() / 2.0;
+        if !is_busy && in_decode.slots.is_none() {
+            None
+        } else if (decode_was_full || prefill_had_time) && is_in_hand_over != Some(false) {
+            let is_cache = !decode_was_full && self.occupancy.has_nearly_constant_tokens();
+            Some(if is_cache { self.of_kind(LimitKind::KvCache) } else { in_decode })
+        } else if link_is_busy && !prefill_has_queue && is_in_hand_over != Some(false) {
+            Some(self.of_kind(LimitKind::KvTransfer))
+        } else if is_in_hand_over == Some(true) {
+            let is_link = self.occupancy.is_paced_elsewhere();
+            Some(if is_link { self.of_kind(LimitKind::KvTransfer) } else { in_decode })
+        } else {
+            let may_be_transfer = is_in_hand_over.is_none() && !prefill_has_queue;
+            Some(Limit { may_be_transfer, ..self.of_kind(LimitKind::Prefill) })
+        }
     }
 
     fn server(&self) -> Option<&ServerView> {
@@ -69,7 +137,7 @@ impl Queue<'_> {
         let with_length = |one: &FirstToken| {
             Some((one.admission_wait, f64::from(self.scan.rows[one.row].input_tokens?)))
         };
-        parts.admission_wait >= NOISE_MS.max(NOTABLE * parts.total())
+        parts.admission_wait >= self.least_wait_ms.max(NOTABLE * parts.total())
             && correlation(self.waits.iter().filter_map(with_length)) <= Some(MOST)
     }
 
@@ -83,28 +151,13 @@ impl Queue<'_> {
         if let Some((queue, prefill)) = times {
             return queue < NOTABLE * wait_ms && parts.total() - prefill - queue > wait_ms / 2.0;
         }
-        let waiting = self.scan.span.map_or(0.0, |(_, span)| count * wait_ms / span.millis());
+        let waiting = self.mean_waiting(parts);
         let gauge = server.mean_waiting.filter(|_| server.scrapes >= MIN_GROUP as u64);
         waiting >= 1.0 && gauge.is_some_and(|gauge| gauge < NOTABLE * waiting)
     }
 
-    /// A busy front end blurs the token times, but the server's gauges still show a limit on slots.
-    fn gauged_slots(&self) -> Option<u64> {
-        let server = self.server().filter(|server| server.is_one_engine())?;
-        let peak = server.peak_running?;
-        let busy = server.fresh_samples.iter().filter(|sample| sample.waiting > Some(0.0));
-        // A gauge may be read between the end of one request and the start of the next.
-        let least = peak * (1.0 - MIN_CASES as f64 * RARE);
-        let was_full = share(busy.filter_map(|own| own.running).map(|running| running >= least));
-        let cache_had_room =
-            server.peak_kv_cache_usage? < FULL_CACHE / 2.0 && server.preemptions <= Some(0.0);
-        (server.scrapes_with_waiting >= MIN_GROUP as u64
-            && was_full >= Some(MOST)
-            && cache_had_room)
-            .then_some(peak as u64)
-    }
-
-    fn slots_or_cache(&self, is_constant: bool) -> LimitKind {
+    fn slots_or_cache(&self) -> LimitKind {
+        let is_constant = self.occupancy.is_limited_by_count();
         let (occupancy, stated) = (&self.occupancy, &self.figures.run.server);
         let absences = self.engine.map_or(0, CostedEngine::absences);
         let preemptions = self.server().and_then(|server| server.preemptions);

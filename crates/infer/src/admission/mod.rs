@@ -1,6 +1,7 @@
 //! How long each request waited for its first token, and for what.
 
 mod cause;
+mod gauges;
 mod limit;
 mod occupancy;
 mod opening;
@@ -8,13 +9,15 @@ mod opening;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tokentime_analysis::thresholds::{JOINING_STEPS, MIN_GROUP};
+use tokentime_analysis::thresholds::{JOINING_STEPS, NOISE_MS};
 use tokentime_analysis::{Figures, Part, Row, Scan, mean, median};
-use tokentime_record::{Nanos, RunTime};
+use tokentime_record::{Nanos, Pool, RunTime};
 
-use crate::cost::{CostedEngine, Engines, FirstToken, TtftParts, first_tokens};
+use crate::cost::{Engines, FirstToken, TtftParts, first_tokens};
+use crate::unqueued::Unqueued;
 use crate::{Topology, Unseen};
 use cause::Queue;
+pub use gauges::Crowding;
 pub use limit::{Limit, LimitKind};
 use occupancy::{Occupancy, before};
 pub use opening::Opening;
@@ -41,10 +44,17 @@ impl Waits {
         let least = rows.iter().chain(&scan.lone_warmups).filter_map(Row::ttft).min();
         let least_ms = least.unwrap_or_default().millis();
         let costed = Vec::from_iter(engines.each.iter().filter(|own| own.cost.is_some()));
-        let each = match costed.as_slice() {
+        let mut each = match costed.as_slice() {
             [] => vec![by_ttft_alone(rows, least_ms, step_ms)],
             all => all.iter().map(|own| first_tokens(&own.engine, rows, least_ms)).collect(),
         };
+        if topology.is_split() {
+            let unqueued = Unqueued::of(scan);
+            for one in each.iter_mut().flatten() {
+                // It joins the decode engine twice: to be sent its context, and to run.
+                one.set_remote_prefill(unqueued.ms(&rows[one.row]), 2.0 * JOINING_STEPS * step_ms);
+            }
+        }
         let total = |waits: &[FirstToken]| -> f64 {
             waits.iter().map(|one| one.admission_wait + one.others_prefill).sum()
         };
@@ -53,20 +63,37 @@ impl Waits {
         let worst = worst.unwrap_or(0);
         let engine = costed.get(worst).copied();
         let steps = engine.map_or(&[][..], |own| &own.engine.steps);
-        // So many steps that give no cost for decoding were nearly all near a prompt.
-        let always_prefills = |own: &CostedEngine| own.engine.steps.len() >= MIN_GROUP.pow(2);
+        let occupancy = |lag_ms| Occupancy::of(&each[worst], rows, steps, step_ms, lag_ms);
+        // A decode server may keep a slot for a request during its transfer, which takes an unknown time.
+        let lags = if topology.is_split() { &[0.0, 0.25, 0.5, 0.75][..] } else { &[] };
+        let mut lagged = lags.iter().map(|share| occupancy(share * least_ms));
         let queue = Queue {
             scan,
             figures,
+            topology,
             waits: &each[worst],
-            occupancy: Occupancy::of(&each[worst], rows, steps, step_ms),
+            occupancy: lagged
+                .find(Occupancy::is_limited_by_count)
+                .unwrap_or_else(|| occupancy(0.0)),
             engine,
-            always_prefills: engine.is_none() && engines.each.iter().any(always_prefills),
-            clocks: topology.replicas.len().max(1) as u64,
+            least_wait_ms: NOISE_MS.max(if topology.stream_interval > Some(1) {
+                step_ms
+            } else {
+                0.0
+            }),
+            always_prefills: engine.is_none()
+                && !topology.is_split()
+                && engines.each.iter().any(|own| own.engine.has_many_steps()),
         };
         let limit = queue.limit();
+        // Other clients, or ranks that fill unevenly, take slots at times that the run does not show.
+        let is_replayable = !topology.is_split()
+            && queue.occupancy.is_limited_by_count()
+            && limit.is_some_and(|own| {
+                own.slots.is_some() && own.most_running == queue.occupancy.most_requests()
+            });
         let mut found = Self { each, limit };
-        if let Some(limit) = limit.filter(|limit| limit.slots.is_some()) {
+        if let Some(limit) = limit.filter(|_| is_replayable) {
             let round_trip = figures.run.server.round_trip.unwrap_or_default();
             for waits in &mut found.each {
                 replay(waits, rows, limit.most_running, round_trip);
@@ -100,10 +127,25 @@ impl Waits {
         })
     }
 
-    pub(crate) fn mean_parts(&self, scan: &Scan, figures: &Figures) -> Option<TtftParts> {
+    pub(crate) fn mean_parts(
+        &self,
+        scan: &Scan,
+        figures: &Figures,
+        topology: &Topology,
+    ) -> Option<TtftParts> {
         let measured = scan.measured_positions();
         let waits = self.each.iter().flatten().filter(|one| measured.contains(&one.row));
-        TtftParts::mean(waits, figures.run.server.round_trip)
+        let mut parts = TtftParts::mean(waits, figures.run.server.round_trip)?;
+        let is_after_prefill =
+            |own: Limit| own.pool == Some(Pool::Decode) || own.kind == LimitKind::KvTransfer;
+        if topology.is_split() && !self.limit.is_some_and(is_after_prefill) {
+            parts.others_prefill = std::mem::take(&mut parts.admission_wait);
+        }
+        // What the servers report of the hand-over includes any wait in it.
+        let own = topology.hand_over_ms.map(|(ms, _)| ms - parts.admission_wait);
+        parts.hand_over = own.filter(|ms| (0.0..=parts.own_prefill).contains(ms));
+        parts.own_prefill -= parts.hand_over.unwrap_or(0.0);
+        Some(parts)
     }
 }
 

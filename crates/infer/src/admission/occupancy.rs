@@ -36,48 +36,48 @@ pub(super) struct Occupancy {
     knows_tokens: bool,
     /// Shorter waits are those of any request that joins a batch.
     joining_ms: f64,
+    has_lag: bool,
 }
 
 impl Occupancy {
     /// `admissions` are in the order of their first tokens. `steps` is empty if they cannot be seen.
+    /// A request is taken to have had its place for `lag_ms` before the steps show it, as during a transfer.
     pub(super) fn of(
         admissions: &[FirstToken],
         rows: &[Row],
         steps: &[Step],
         step_ms: f64,
+        lag_ms: f64,
     ) -> Self {
         let joining_ms = JOINING_STEPS * step_ms;
         let mut running = Running { rows, ..Running::default() };
+        let mut at_first_tokens = Running { rows, ..Running::default() };
+        let mut most = Held::default();
         let mut probes = Vec::new();
         let mut previous = RunTime::START;
         for admission in admissions {
             let row = &rows[admission.row];
             let from = previous.max(row.sent.unwrap_or(previous));
-            previous = admission.admitted.max(from);
+            previous = before(admission.admitted, lag_ms).max(from);
             if admission.admission_wait > 0.0 {
                 let first = running.at(from);
-                let held = running.at(before(previous, joining_ms).max(from));
-                let (ms, least_tokens) =
-                    (previous.past(from).millis(), first.tokens.min(held.tokens));
+                let ms = previous.past(from).millis();
+                // Under a stream interval, the start of a prefill is not known to the step.
+                let held = running.at(before(previous, joining_ms + NOTABLE * ms).max(from));
+                let least_tokens = first.tokens.min(held.tokens);
                 probes.push(Probe { ms, held, least_tokens, needed: needs(row) });
             }
             running.add(admission.row);
+            at_first_tokens.add(admission.row);
+            let held = at_first_tokens.at(row.first_token.unwrap_or(previous));
+            (most.tokens, most.reserved) =
+                (most.tokens.max(held.tokens), most.reserved.max(held.reserved));
         }
         let knows_tokens = admissions.iter().all(|one| rows[one.row].input_tokens.is_some());
-        let mut found = Self { probes, most: Held::default(), knows_tokens, joining_ms };
-        let most =
-            |of: fn(&Held) -> f64| found.waits().map(|one| of(&one.held)).fold(0.0, f64::max);
         let by_steps = steps.iter().map(|step| step.context_tokens as f64).reduce(f64::max);
-        found.most = Held {
-            requests: most_running(admissions, rows, steps).max(1) as f64,
-            tokens: by_steps.unwrap_or_else(|| most(|held| held.tokens)),
-            reserved: most(|held| held.reserved),
-        };
-        found
-    }
-
-    fn waits(&self) -> impl Iterator<Item = &Probe> {
-        self.probes.iter().filter(|probe| probe.ms > self.joining_ms)
+        most.tokens = by_steps.unwrap_or(most.tokens);
+        most.requests = most_running(admissions, rows, steps).max(1) as f64;
+        Self { probes, most, knows_tokens, joining_ms, has_lag: lag_ms > 0.0 }
     }
 
     /// The share of the time at the head of the queue for which something `holds`.
@@ -111,8 +111,13 @@ impl Occupancy {
         largest / self.most.reserved.max(1.0)
     }
 
-    pub(super) fn has_constant_count(&self) -> bool {
-        self.share(|probe| probe.held.requests >= self.most.requests) >= MOST
+    /// Whether the engine had its largest batch whenever requests waited, and that is why they did.
+    pub(super) fn is_limited_by_count(&self) -> bool {
+        // With too long a lag, any engine would seem to hold that many or more.
+        let is_full = |count: f64| {
+            count == self.most.requests || (count > self.most.requests && !self.has_lag)
+        };
+        self.share(|probe| is_full(probe.held.requests)) >= MOST && !self.is_paced_elsewhere()
     }
 
     /// Whether the sum of tokens was near its highest. Blocks and shared prefixes blur that sum.

@@ -20,6 +20,8 @@ pub enum MissCause {
     Eviction,
     Routing,
     NoCache,
+    /// Something near the start of each prompt differs from turn to turn.
+    PromptChanges,
     Unknown,
 }
 
@@ -36,6 +38,8 @@ pub struct Misses {
     pub working_set_tokens: Option<u64>,
     /// The size of all the caches together, if the working set filled them.
     pub full_cache_tokens: Option<f64>,
+    /// The tokens that every turn found, if all found the same few.
+    pub constant_hit: Option<u32>,
     /// The usual pause before a miss and before a hit, if misses came after the longer ones.
     pub pauses_ms: Option<(f64, f64)>,
 }
@@ -55,7 +59,7 @@ impl Misses {
             || returning().filter(|turn| turn.is_miss() == Some(true)).count() >= MIN_GROUP;
         let needed: f64 = cache.turns.iter().map(|turn| turn.input - turn.resent).sum();
         // Whole blocks explain the loss of half a block in the mean turn.
-        let least = (LARGE * needed).max(BLOCK_TOKENS / 2.0 * returns as f64);
+        let least = (LARGE * needed).max(cache.block_tokens / 2.0 * returns as f64);
         if !is_sure || returns < MIN_GROUP || cache.lost_tokens < least {
             return None;
         }
@@ -76,6 +80,7 @@ impl Misses {
             lost_ms: cache.lost_ms,
             working_set_tokens: cache.working_set_tokens,
             full_cache_tokens: size.filter(|_| is_full == Some(true)),
+            constant_hit: case.constant_hit(),
             pauses_ms: pause(true).zip(pause(false)).filter(|_| case.follow_pauses()),
         })
     }
@@ -92,13 +97,17 @@ impl Case<'_> {
     fn cause(&self, hit_share: f64, is_full: Option<bool>, engines: u32) -> MissCause {
         // A long common start stays cached under any load, since every session uses it.
         let has_common = common_tokens(self.turns) >= 2.0 * BLOCK_TOKENS;
-        let is_alone = self.figures.run.workload.load == Load::Closed { concurrency: 1 };
+        let workload = &self.figures.run.workload;
+        let is_alone =
+            workload.load == Load::Closed { concurrency: 1 } && workload.conversations.is_some();
         // Several URLs keep each session to themselves.
         let has_replicas = (engines > 1 && self.figures.run.targets.is_empty())
             || self.figures.server.as_ref().is_some_and(|own| own.has_several_servers());
         let follow_pauses = self.follow_pauses();
         let follow_working_set = self.follow(|turn| turn.working_set);
-        if hit_share < NOTABLE && (has_common || is_full == Some(false) || is_alone) {
+        if self.constant_hit().is_some() && (is_full != Some(true) || has_common) {
+            MissCause::PromptChanges
+        } else if hit_share < NOTABLE && (has_common || is_full == Some(false) || is_alone) {
             MissCause::NoCache
         } else if is_full == Some(true) {
             MissCause::Eviction
@@ -113,6 +122,15 @@ impl Case<'_> {
         } else {
             MissCause::Unknown
         }
+    }
+
+    /// A cache that loses contexts keeps the start that they have in common, and seldom loses every one.
+    fn constant_hit(&self) -> Option<u32> {
+        let returning = self.turns.iter().filter(|turn| turn.is_return);
+        let mut hits = returning.filter_map(|turn| self.rows[turn.row].cached_tokens);
+        let first = hits.next().filter(|&first| first > 0 && hits.all(|other| other == first))?;
+        let common = common_tokens(self.turns);
+        (common < BLOCK_TOKENS || f64::from(first) < common - BLOCK_TOKENS).then_some(first)
     }
 
     fn returns(&self, is_miss: bool) -> impl Iterator<Item = &Turn> {

@@ -10,15 +10,15 @@ mod working_set;
 use tokentime_analysis::thresholds::MOST;
 use tokentime_analysis::{Distribution, Figures, Row, Scan, ServerView, Source, ratio};
 
-use crate::QueueTimes;
 use crate::cost::Engines;
+use crate::{QueueTimes, Topology};
 use inference::{PrefillCost, infer_losses};
 pub use misses::{MissCause, Misses};
 pub use reuse::Reuse;
 use turns::common_tokens;
 pub use turns::{Turn, turn_of};
 
-/// A cache keeps whole blocks, which have up to this many tokens in most engines.
+/// A cache keeps whole blocks, which have up to this many tokens unless the server states more.
 pub(crate) const BLOCK_TOKENS: f64 = 256.0;
 
 /// For a run whose requests were meant to find some of their tokens in it.
@@ -33,6 +33,7 @@ pub(crate) struct PrefixCache {
     /// What had been sent before and the server computed again, and how long that took.
     lost_tokens: f64,
     lost_ms: Option<f64>,
+    block_tokens: f64,
 }
 
 impl PrefixCache {
@@ -41,16 +42,28 @@ impl PrefixCache {
         figures: &Figures,
         engines: &Engines,
         times: &QueueTimes,
+        topology: &Topology,
         has_queue: bool,
     ) -> Option<Self> {
-        figures.run.workload.conversations?;
+        let workload = &figures.run.workload;
+        let prefixes = workload.prompts.prefixes.filter(|_| workload.conversations.is_none());
+        if workload.conversations.is_none() && prefixes.is_none() {
+            return None;
+        }
+        let block_tokens =
+            BLOCK_TOKENS.max(figures.run.server.engine.block_tokens.unwrap_or(0).into());
         let rows = &scan.rows;
         let mut turns = turns::of(&figures.run, rows);
         let steps = prefill::steps(rows, engines, times, has_queue, &mut turns);
         working_set::fill_in(rows, &mut turns);
-        let counted = count_losses(rows, &mut turns);
+        let counted = match topology.hits_are_transfers {
+            true => None,
+            false => count_losses(rows, &mut turns, block_tokens),
+        };
         let cost = match counted {
             Some(_) => PrefillCost::of_counts(&steps, &turns),
+            // The decode steps show nothing of another server's prefill.
+            None if topology.is_split() => None,
             None => infer_losses(&steps, &mut turns),
         };
         let returning = || turns.iter().filter(|turn| turn.is_return);
@@ -58,7 +71,7 @@ impl PrefixCache {
         let by_turn = |rate: f64, source| (rate, source, lost_tokens);
         let found = counted
             .map(|rate| by_turn(rate, Source::Server))
-            .or_else(|| scraped(figures.server.as_ref()?, &turns))
+            .or_else(|| scraped(metrics(figures)?, &turns))
             .or_else(|| inferred_rate(&turns).map(|rate| by_turn(rate, Source::Inferred)));
         let lost = found.map_or(0.0, |(.., lost)| lost);
         // A cache loses the end of a context first, and later tokens cost more.
@@ -71,7 +84,10 @@ impl PrefixCache {
         let needs = Distribution::of(turns.iter().filter_map(|turn| turn.working_set));
         Some(Self {
             possible_hit_rate: ratio(sum(|turn| turn.possible), sum(|turn| turn.input)),
-            working_set_tokens: needs.map(|all| all.p95.round() as u64),
+            working_set_tokens: prefixes
+                .map(|own| u64::from(own.pool) * u64::from(own.tokens))
+                .or(needs.map(|all| all.p95.round() as u64)),
+            block_tokens,
             hit_rate: found.map(|(rate, source, _)| (rate, source)),
             lost_tokens: lost,
             lost_ms: token_ms.map(|ms| ms * lost),
@@ -80,8 +96,13 @@ impl PrefixCache {
     }
 }
 
+/// Those of the servers that read the prompts.
+fn metrics(figures: &Figures) -> Option<&ServerView> {
+    figures.prefill_server.as_ref().or(figures.server.as_ref().filter(|own| own.pool.is_none()))
+}
+
 /// From the counts in the server's replies. Gives the hit rate, if most replies had one.
-fn count_losses(rows: &[Row], turns: &mut [Turn]) -> Option<f64> {
+fn count_losses(rows: &[Row], turns: &mut [Turn], block_tokens: f64) -> Option<f64> {
     let cached = |turn: &Turn| rows[turn.row].cached_tokens.map(f64::from);
     let known = Vec::from_iter(turns.iter().filter_map(|turn| Some((cached(turn)?, turn.input))));
     let ended = turns.iter().filter(|turn| rows[turn.row].is_ok()).count();
@@ -91,7 +112,7 @@ fn count_losses(rows: &[Row], turns: &mut [Turn]) -> Option<f64> {
     let rate = hit_rate(&known)?;
     for turn in turns {
         let missing = cached(turn).map(|cached| turn.resent - cached);
-        turn.lost = missing.map(|tokens| if tokens > BLOCK_TOKENS { tokens } else { 0.0 });
+        turn.lost = missing.map(|tokens| if tokens > block_tokens { tokens } else { 0.0 });
     }
     Some(rate)
 }

@@ -15,16 +15,21 @@ pub struct Reuse {
 }
 
 impl Reuse {
-    pub(crate) fn of(rows: &[Row], figures: &Figures) -> Option<Self> {
+    pub(crate) fn of(rows: &[Row], figures: &Figures, hits_are_transfers: bool) -> Option<Self> {
         let repeated = || Some((repeated_share(rows, figures)?, Source::Inferred));
-        let (share, source) = reported_share(figures, rows).or_else(repeated)?;
+        let (share, source) =
+            reported_share(figures, rows, hits_are_transfers).or_else(repeated)?;
         Some(Self { share, source })
     }
 }
 
 /// The share of the prompts that the server says it had cached. The chat template is left out,
 /// because every request shares it.
-fn reported_share(figures: &Figures, rows: &[Row]) -> Option<(f64, Source)> {
+fn reported_share(
+    figures: &Figures,
+    rows: &[Row],
+    hits_are_transfers: bool,
+) -> Option<(f64, Source)> {
     // A later turn is meant to find its history cached, as a shared prefix is.
     let answered = || {
         rows.iter()
@@ -37,10 +42,10 @@ fn reported_share(figures: &Figures, rows: &[Row]) -> Option<(f64, Source)> {
         .min(input);
     let scraped = || {
         let has_no_history = figures.run.workload.conversations.is_none();
-        figures.server.as_ref().filter(|_| has_no_history)?.own.prefix_hit_rate
+        super::metrics(figures).filter(|_| has_no_history)?.own.prefix_hit_rate
     };
-    let (cached, source) = match mean(answered().filter_map(|row| row.cached_tokens).map(f64::from))
-    {
+    let in_replies = mean(answered().filter_map(|row| row.cached_tokens).map(f64::from));
+    let (cached, source) = match in_replies.filter(|_| !hits_are_transfers) {
         Some(cached) => (cached, Source::Server),
         None => (scraped()? * input, Source::Prometheus),
     };

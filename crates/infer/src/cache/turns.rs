@@ -13,7 +13,7 @@ pub struct Turn {
     pub(super) context: usize,
     /// The position among the turns of that agent's request before it.
     pub(crate) previous: Option<usize>,
-    /// Its agent had sent a request before, though maybe in the warm-up.
+    /// Its agent had sent a request before, though maybe in the warm-up. Or it shares a prefix with one.
     pub(crate) is_return: bool,
     pub(crate) input: f64,
     /// The tokens that the server had read or written before.
@@ -49,12 +49,10 @@ pub(super) fn of(run: &Manifest, rows: &[Row]) -> Vec<Turn> {
     let mut turns: Vec<Turn> = Vec::new();
     let mut latest = HashMap::new();
     for (position, row) in rows.iter().enumerate().filter(|(_, row)| row.is_counted()) {
-        let (Some(session), Some(input)) = (row.conversation, row.input_tokens.map(f64::from))
-        else {
-            continue;
-        };
-        let contexts = latest.len();
-        let previous: Option<usize> = latest.insert((session, row.subagent), turns.len());
+        let Some(input) = row.input_tokens.map(f64::from) else { continue };
+        // A request outside a session is a context of its own.
+        let agent = row.conversation.map(|session| (session, row.subagent));
+        let previous = agent.and_then(|agent| latest.insert(agent, turns.len()));
         let before = previous.map(|at| (turns[at].input, &rows[turns[at].row]));
         let shared = f64::from(row.shared_tokens.unwrap_or(0));
         let asked = row.asked_input_tokens.map_or(input, f64::from);
@@ -70,9 +68,11 @@ pub(super) fn of(run: &Manifest, rows: &[Row]) -> Vec<Turn> {
         let within_prompt = |tokens: f64| tokens.min(input - 1.0).max(0.0).round();
         turns.push(Turn {
             row: position,
-            context: previous.map_or(contexts, |at| turns[at].context),
+            context: previous.map_or(turns.len(), |at| turns[at].context),
             previous,
-            is_return: previous.is_some() || (!row.is_first_turn() && row.subagent.is_none()),
+            is_return: previous.is_some()
+                || (!row.is_first_turn() && row.subagent.is_none())
+                || (agent.is_none() && shared > 0.0),
             input,
             possible: within_prompt(possible),
             resent: within_prompt(resent),

@@ -3,14 +3,16 @@
 //! A request that is decoding sees every step. So each new request adds only what the others have
 //! not shown: the time after they ended, and the steps that they missed while they were preempted.
 
-use tokentime_analysis::thresholds::MIN_GROUP;
+use tokentime_analysis::share;
+use tokentime_analysis::thresholds::{MIN_GROUP, MOST};
 
+use super::numbering;
 use super::stream::{StepEnd, Stream};
 
 /// How many of a stream's last step ends are set beside the clock's. If the first few all agree,
-/// the rest are not looked at.
-const MAX_COMPARED: usize = 96;
-const ENOUGH_IN_PHASE: usize = 12;
+/// the rest are not looked at. Among several clocks, a wrong one may agree for that long by chance.
+pub(super) const MAX_COMPARED: usize = 96;
+pub(super) const ENOUGH_IN_PHASE: usize = 12;
 /// An event this near to a step end, as a share of a step, is in phase with it.
 const IN_PHASE: f64 = 0.1;
 const MIN_IN_PHASE_SHARE: f64 = 0.6;
@@ -20,9 +22,12 @@ const SMALL_CLOCK_SHARE: f64 = 0.05;
 const DRIFT_OF_NOISE: f64 = 0.4;
 const DRIFT_PER_EVENT: f64 = 0.15;
 /// Streams with a mean offset under this show that the front end does not smear.
-const SHARP_OFFSET: f64 = 0.03;
+pub(super) const SHARP_OFFSET: f64 = 0.03;
 /// A gap of this many typical steps may hold step ends that the earlier streams did not see.
 const LONG_GAP_STEPS: f64 = 1.5;
+
+/// Every pair of clocks is compared, so long ones are sampled.
+const MAX_SAMPLED_ENDS: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Clock {
@@ -54,14 +59,14 @@ impl Overlap {
 }
 
 impl Clock {
-    pub(super) fn overlap(&self, stream: &Stream) -> Overlap {
-        self.walk(stream, |found| found.events == MAX_COMPARED)
+    pub(super) fn overlap(&self, stream: &Stream, enough: usize) -> Overlap {
+        self.walk(stream, |found| found.events == MAX_COMPARED || (found.in_phase, found.events) == (enough, enough))
     }
 
     /// The overlap, if the stream's last events all fall sharply on step ends. It is quick to refuse.
-    pub(super) fn sharp_overlap(&self, stream: &Stream) -> Option<Overlap> {
-        let found = self.walk(stream, |found| found.in_phase < found.events);
-        (found.in_phase == ENOUGH_IN_PHASE && found.offset < SHARP_OFFSET).then_some(found)
+    pub(super) fn sharp_overlap(&self, stream: &Stream, enough: usize) -> Option<Overlap> {
+        let found = self.walk(stream, |found| found.in_phase < found.events || found.events == enough);
+        (found.in_phase == found.events && found.events >= ENOUGH_IN_PHASE && found.offset < SHARP_OFFSET).then_some(found)
     }
 
     /// Goes back from the stream's last event, through the steps that both have.
@@ -92,9 +97,6 @@ impl Clock {
                 let apart = clock_steps + steps_back - own_steps;
                 (least, most) = (least.min(apart), most.max(apart));
                 found.add(lead, most - least);
-                if found.in_phase == ENOUGH_IN_PHASE && found.events == ENOUGH_IN_PHASE {
-                    break;
-                }
             }
             own_steps += f64::from(own.steps);
         }
@@ -103,13 +105,14 @@ impl Clock {
     }
 
     /// Whether a stream that is not in phase can still be of this engine, behind a slow front end.
-    pub(super) fn may_be_smeared(&self, stream: &Stream, overlap: &Overlap) -> bool {
+    pub(super) fn may_be_smeared(&self, stream: &Stream, overlap: &Overlap, are_many: bool) -> bool {
         if stream.has_interval {
             // Within one event, the times of the steps are only interpolated.
             let interval = stream.ends[stream.ends.len() / 2].steps;
             return overlap.drift <= 2.0 * f64::from(interval);
         }
         let is_sharp = self.matched >= MIN_GROUP as u32 && self.recent_offset < SHARP_OFFSET;
+        let is_sharp = is_sharp || are_many;
         // A front end that smears a step moves a stream by less than one step. Another engine drifts on.
         let allowed = (DRIFT_OF_NOISE + DRIFT_PER_EVENT * overlap.events as f64).min(1.0);
         overlap.drift <= allowed && !(is_sharp && overlap.events >= ENOUGH_IN_PHASE)
@@ -122,14 +125,17 @@ impl Clock {
             let weight = 1.0 / f64::from(self.matched.min(MIN_GROUP as u32));
             self.recent_offset += weight * (overlap.offset - self.recent_offset);
         }
-        // A stream that is always served late in a step would otherwise seem to add a step.
-        let lead = overlap.recent_lead - overlap.recent_lead.clamp(-IN_PHASE, IN_PHASE);
-        if lead != 0.0 && !stream.has_interval {
-            let shift = (lead * stream.typical as f64) as i64;
-            stream.ends.iter_mut().for_each(|end| end.at -= shift);
-        }
         if stream.typical > 0 {
             self.typical = stream.typical;
+        }
+        if stream.has_interval {
+            return numbering::add(&mut self.ends, stream);
+        }
+        // A stream that is always served late in a step would otherwise seem to add a step.
+        let lead = overlap.recent_lead - overlap.recent_lead.clamp(-IN_PHASE, IN_PHASE);
+        if lead != 0.0 {
+            let shift = (lead * stream.typical as f64) as i64;
+            stream.ends.iter_mut().for_each(|end| end.at -= shift);
         }
         let from = self.ends.partition_point(|end| end.at < stream.ends[0].at);
         let to = self.ends.partition_point(|end| end.at < stream.ends[stream.ends.len() - 1].at);
@@ -147,19 +153,23 @@ impl Clock {
     }
 
     /// Whether it is of the same engine as `other`, by the steps that end together.
-    pub(super) fn keeps_time_with(&self, other: &Self) -> bool {
-        let near = (IN_PHASE * other.typical.min(self.typical) as f64) as i64;
-        let is_near = |own: &StepEnd| {
+    /// A front end that blurs the times can set them up to a quarter of a step apart.
+    pub(super) fn keeps_time_with(&self, other: &Self, is_blurred: bool) -> bool {
+        let typical = other.typical.min(self.typical);
+        let distance = |own: &StepEnd| {
             let next = other.ends.partition_point(|end| end.at < own.at);
-            let after = other.ends.get(next).filter(|end| next > 0 && end.steps == 1)?;
-            Some((after.at - own.at).min(own.at - other.ends[next - 1].at) <= near)
+            let after = other.ends.get(next).filter(|end| next > 0 && end.steps == 1)?.at;
+            let before = other.ends[next - 1].at;
+            Some(((after - own.at).min(own.at - before) as f64, (after - before) as f64))
         };
-        let compared = self.ends.iter().filter(|end| end.steps == 1).filter_map(is_near);
-        let (all, in_phase) =
-            compared.fold((0, 0), |(all, near), is_near| (all + 1, near + usize::from(is_near)));
+        let sample = self.ends.iter().step_by(self.ends.len() / MAX_SAMPLED_ENDS + 1);
+        let all = Vec::from_iter(sample.filter(|end| end.steps == 1).filter_map(distance));
+        let in_phase = share(all.iter().map(|&(apart, _)| apart <= IN_PHASE * typical as f64));
+        let near = share(all.iter().map(|&(apart, step)| apart <= step / 4.0));
         let is_small = self.streams as f64 <= SMALL_CLOCK_SHARE * other.streams as f64;
         let needed = if is_small { MIN_IN_PHASE_SHARE / 2.0 } else { MIN_IN_PHASE_SHARE };
-        all >= 2 * ENOUGH_IN_PHASE && in_phase as f64 >= needed * all as f64
+        all.len() >= 2 * ENOUGH_IN_PHASE
+            && (in_phase >= Some(needed) || (is_blurred && near >= Some(MOST)))
     }
 
     /// Takes in the steps of another clock of the same engine.
@@ -208,7 +218,7 @@ impl Clock {
             match since.filter(|_| to > 0 && to < own.len()) {
                 Some(since) => {
                     let has_token_then = (own[to].at - end.at).abs() <= self.typical / 2;
-                    end.is_prefill_only = end.steps == 0 && !has_token_then && !stream.has_interval;
+                    end.is_prefill_only = end.steps == 0 && !has_token_then;
                     end.steps = steps_within(stream, to, since, end.at);
                 }
                 None => end.steps = end.steps.min(1),
@@ -224,8 +234,7 @@ impl Clock {
         let later = ((end.at - first.at) as f64 / self.typical.max(1) as f64).round() as u32;
         end.steps = later.clamp(1, (steps - 1).max(1));
         let earlier = (steps - end.steps).max(1);
-        self.ends
-            .insert(next, StepEnd { at: first.at, steps: earlier, is_prefill_only: steps == 1 });
+        self.ends.insert(next, StepEnd { steps: earlier, is_prefill_only: steps == 1, ..first });
     }
 }
 

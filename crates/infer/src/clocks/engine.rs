@@ -1,7 +1,7 @@
 //! One engine's steps, with the requests that were in each.
 
 use tokentime_analysis::Row;
-use tokentime_analysis::thresholds::MIN_CASES;
+use tokentime_analysis::thresholds::{MIN_CASES, MIN_GROUP};
 use tokentime_record::{Nanos, RunTime};
 
 use super::Step;
@@ -79,6 +79,11 @@ impl Engine {
         engine.count_decoding(rows, &steps_before);
         engine.start_after_idle(ends);
         engine
+    }
+
+    /// If so many steps give no cost for decoding, nearly all of them were near a prompt.
+    pub(crate) fn has_many_steps(&self) -> bool {
+        self.steps.len() >= MIN_GROUP * MIN_GROUP
     }
 
     /// The step that ended nearest to `at`.

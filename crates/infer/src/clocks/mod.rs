@@ -5,6 +5,7 @@
 
 mod clock;
 mod engine;
+mod numbering;
 mod step;
 mod stream;
 mod tracker;

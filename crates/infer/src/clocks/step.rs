@@ -31,6 +31,11 @@ impl Step {
         self.ms() / f64::from(self.count)
     }
 
+    /// The time of the steps before the last, where it stands for several, had they only decoded.
+    pub(crate) fn earlier_steps_ms(&self) -> f64 {
+        (self.ms() - self.prefill.millis()) * f64::from(self.count - 1) / f64::from(self.count)
+    }
+
     /// Whether it did nothing but decode.
     pub fn is_plain(&self) -> bool {
         self.decoding > 0 && !self.has_prefill && self.pause == Nanos::ZERO

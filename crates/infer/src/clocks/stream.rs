@@ -18,6 +18,7 @@ pub(super) struct StepEnd {
     pub(super) steps: u32,
     /// It gave first tokens alone, while other requests waited to decode.
     pub(super) is_prefill_only: bool,
+    pub(super) is_first_token: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ impl Stream {
         let mut at = first as i64;
         let mut total = 0.0;
         self.ends.clear();
-        self.ends.push(StepEnd { at, steps: 0, is_prefill_only: false });
+        self.ends.push(StepEnd { at, steps: 0, is_prefill_only: false, is_first_token: true });
         for (position, &gap) in request.gaps.iter().enumerate() {
             at += gap as i64;
             let tokens = counts.get(position + 1).map_or(even, |&count| count.max(1));
@@ -73,7 +74,12 @@ impl Stream {
             match self.ends.as_mut_slice() {
                 [_] if gap <= apart => {}
                 [.., last] if gap <= apart => last.steps = last.steps.saturating_add(tokens),
-                _ => self.ends.push(StepEnd { at, steps: tokens, is_prefill_only: false }),
+                _ => self.ends.push(StepEnd {
+                    at,
+                    steps: tokens,
+                    is_prefill_only: false,
+                    is_first_token: false,
+                }),
             }
         }
         total

@@ -1,17 +1,21 @@
 //! Sorts requests among engines as they are read, and keeps each engine's step ends.
 //! Its memory grows with the steps, and not with the tokens.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use tokentime_analysis::thresholds::{MIN_GROUP, MOST};
 use tokentime_analysis::{Figures, Row, Scan, ServerView};
-use tokentime_record::{Request, RunTime};
+use tokentime_record::{Request, RunTime, facts};
 
-use super::clock::{Clock, Overlap};
+use super::clock::{Clock, ENOUGH_IN_PHASE, MAX_COMPARED, Overlap, SHARP_OFFSET};
 use super::engine::{Engine, Placement};
 use super::stream::Stream;
 use crate::Events;
 
-const MAX_ENGINES: usize = 32;
+const MAX_ENGINES: usize = 256;
+/// Streams that share no steps are slow to sort, so that is given up once so many have shown it.
+const REPLIES_TO_JUDGE: u64 = 4096;
 /// About a day of steps. Each takes some 80 bytes while the run is analysed.
 const MAX_STEP_ENDS: usize = 4_000_000;
 /// The streams must be nearer to their clocks than this share of what chance would give.
@@ -41,6 +45,8 @@ pub struct Tracker {
     clocks: Vec<Clock>,
     /// Each request by its index, with its clock and the end of its longest gap.
     placed: Vec<(u64, u8, RunTime)>,
+    /// The clock of each worker and rank that the replies named.
+    named: HashMap<(String, Option<String>), usize>,
     stream: Stream,
     gave_up: Option<Unseen>,
     replies: u64,
@@ -66,7 +72,8 @@ impl Tracker {
             && row.has_events
             && !row.hides_reasoning
             && !row.gap_stats.is_one_burst
-            && !row.gap_stats.has_withheld_tokens
+            // A reply that is shorter than a stream interval also comes in two events.
+            && !(row.gap_stats.has_withheld_tokens && row.events > 2)
             && !row.is_out_of_order();
         let times = row.first_token.zip(row.last_token);
         let Some((first, last)) = times.filter(|(_, last)| is_usable && last.get() < MAX_TIME_NS)
@@ -77,7 +84,13 @@ impl Tracker {
         self.stream.read(request, first.get(), last.past(first).get());
         self.uneven += u64::from(self.stream.is_uneven);
         let longest_gap_end = RunTime::new(self.stream.longest_gap_end() as u64);
-        let (engine, overlap) = self.choose_clock()?;
+        if self.replies.is_multiple_of(REPLIES_TO_JUDGE) && self.lacks_shared_steps() {
+            return self.give_up(Unseen::NoSharedSteps);
+        }
+        let (engine, overlap) = match row.fact(facts::DECODE_WORKER) {
+            Some(worker) => self.named_clock(worker, row.fact(facts::DECODE_RANK))?,
+            None => self.choose_clock()?,
+        };
         if overlap.events >= MIN_GROUP && !self.stream.has_interval {
             self.offsets += overlap.offset;
             self.with_offset += 1;
@@ -89,25 +102,44 @@ impl Tracker {
         Some((row.index, engine as u8, longest_gap_end))
     }
 
+    fn named_clock(&mut self, worker: &str, rank: Option<&str>) -> Option<(usize, Overlap)> {
+        let name = (worker.to_owned(), rank.map(String::from));
+        if let Some(&position) = self.named.get(&name) {
+            return Some((position, self.clocks[position].overlap(&self.stream, ENOUGH_IN_PHASE)));
+        }
+        self.named.insert(name, self.clocks.len());
+        self.new_clock()
+    }
+
+    fn new_clock(&mut self) -> Option<(usize, Overlap)> {
+        if self.clocks.len() == MAX_ENGINES {
+            return self.give_up(Unseen::NoSharedSteps);
+        }
+        self.clocks.push(Clock::default());
+        Some((self.clocks.len() - 1, Overlap::default()))
+    }
+
     /// The clock that is in phase with the stream, or keeps step with it, or was idle; or a new one.
     fn choose_clock(&mut self) -> Option<(usize, Overlap)> {
         let stream = &self.stream;
+        let are_many = self.clocks.len() >= MIN_GROUP;
+        let enough = if self.clocks.len() > 1 { MAX_COMPARED } else { ENOUGH_IN_PHASE };
         // Among many replicas, following each wrong one to the end would take most of a report's time.
         let sharp = self
             .clocks
             .iter()
             .enumerate()
-            .filter_map(|(position, clock)| Some((position, clock.sharp_overlap(stream)?)));
+            .filter_map(|(position, clock)| Some((position, clock.sharp_overlap(stream, enough)?)));
         if let Some(best) = sharp.min_by(|(_, a), (_, b)| a.offset.total_cmp(&b.offset)) {
             return Some(best);
         }
         let rank = |(position, clock): (usize, &Clock)| {
-            let overlap = clock.overlap(stream);
+            let overlap = clock.overlap(stream, enough);
             let rank = if overlap.is_in_phase() {
                 (0, overlap.offset)
             } else if overlap.events == 0 {
                 (2, (clock.typical - stream.typical).abs() as f64)
-            } else if clock.may_be_smeared(stream, &overlap) {
+            } else if clock.may_be_smeared(stream, &overlap, are_many) {
                 (1, overlap.offset)
             } else {
                 return None;
@@ -117,11 +149,7 @@ impl Tracker {
         let ranked = self.clocks.iter().enumerate().filter_map(rank);
         match ranked.min_by(|(a, ..), (b, ..)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) {
             Some((_, position, overlap)) => Some((position, overlap)),
-            None if self.clocks.len() == MAX_ENGINES => self.give_up(Unseen::NoSharedSteps),
-            None => {
-                self.clocks.push(Clock::default());
-                Some((self.clocks.len() - 1, Overlap::default()))
-            }
+            None => self.new_clock(),
         }
     }
 
@@ -166,9 +194,12 @@ impl Tracker {
         // A router may add its replicas' metrics up, but then each replica's clock is sharp.
         let is_one_engine = server.is_some_and(ServerView::is_one_engine)
             && self.offsets > BLURRED_OFFSET * self.with_offset as f64;
+        let is_blurred = self.offsets > SHARP_OFFSET * self.with_offset as f64;
         let mut positions = Vec::from_iter(0..self.clocks.len());
         for extra in (1..self.clocks.len()).rev() {
-            let is_host = |host: &Clock| is_one_engine || self.clocks[extra].keeps_time_with(host);
+            let is_host = |host: &Clock| {
+                is_one_engine || self.clocks[extra].keeps_time_with(host, is_blurred)
+            };
             let Some(host) = self.clocks[..extra].iter().position(is_host) else { continue };
             let clock = self.clocks.remove(extra);
             self.clocks[host].absorb(&clock);
@@ -184,19 +215,22 @@ impl Tracker {
         None
     }
 
+    fn lacks_shared_steps(&self) -> bool {
+        // The mean distance, in steps, from an unrelated event to the nearest end on any clock.
+        let chance = 0.5 / (self.clocks.len() + 1) as f64;
+        self.offsets > (MAX_SHARE_OF_CHANCE * chance).max(SHARP_OFFSET) * self.with_offset as f64
+    }
+
     /// Why the clocks cannot be believed, if they cannot.
     fn obstacle(&self, speculates: bool) -> Option<Unseen> {
         let too_many = (1.0 - MOST) * self.replies as f64;
-        // The mean distance, in steps, from an unrelated event to the nearest end on any clock.
-        let chance_offset = 0.5 / (self.clocks.len() + 1) as f64;
-        let max_offset = MAX_SHARE_OF_CHANCE * chance_offset;
         if self.gave_up.is_some() {
             self.gave_up
         } else if self.clocks.is_empty() || self.unusable as f64 > too_many {
             Some(Unseen::NoTokenTimes)
         } else if !speculates && self.uneven as f64 > too_many {
             Some(Unseen::TokensBunched)
-        } else if self.offsets > max_offset * self.with_offset as f64 {
+        } else if self.lacks_shared_steps() {
             Some(Unseen::NoSharedSteps)
         } else {
             None

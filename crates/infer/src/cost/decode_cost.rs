@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use tokentime_analysis::median;
 use tokentime_analysis::thresholds::{CLEARLY_LONGER, MIN_GROUP};
+use tokentime_analysis::{Scan, median};
 
-use crate::clocks::{Engine, Step};
+use crate::clocks::{Engine, Step, prefix_sums};
 
 /// No engine's token budget is smaller, so a prompt takes no more steps than its tokens over this.
 const LEAST_BUDGET: u32 = 128;
@@ -48,6 +48,21 @@ impl DecodeCost {
             let usual: Vec<&Step> = candidates.iter().copied().filter(is_usual).collect();
             cost = Self::through(&usual).unwrap_or(cost);
         }
+        Some(cost)
+    }
+
+    /// For an engine whose every step is full of prompts. Those add the same to each, so the steps
+    /// still show what a request and its context add. The warm-up gives the step of one request alone.
+    pub(super) fn under_prefill(engine: &Engine, scan: &Scan) -> Option<Self> {
+        let alone = scan.lone_warmups.iter().filter_map(|row| Some((row.tpot_ms()?, row)));
+        let (alone_ms, row) = alone.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let mut steps = Vec::from_iter(engine.steps.iter().filter(|step| step.decoding > 0));
+        // The first few were not yet full.
+        let usual_ms = median(steps.iter().map(|step| step.ms_per_step()))?;
+        steps.retain(|step| step.ms_per_step() * CLEARLY_LONGER >= usual_ms);
+        let mut cost = Self::through(&steps).filter(|_| engine.has_many_steps())?;
+        cost.corrections.clear();
+        cost.weights[0] = (cost.weights[0] + alone_ms - cost.at(1, row.mean_context())).max(0.0);
         Some(cost)
     }
 
@@ -94,13 +109,17 @@ impl DecodeCost {
 fn near_prompts(engine: &Engine) -> (Vec<bool>, Vec<bool>) {
     let count = engine.steps.len();
     let (mut ends_prompt, mut may_prefill) = (vec![false; count + 1], vec![false; count + 1]);
+    let steps_before = prefix_sums(engine.steps.iter().map(|step| f64::from(step.count)));
     for member in &engine.members {
         let chunks =
             member.prompt_tokens.map_or(STEPS_OF_UNKNOWN_PROMPT, |all| all.div_ceil(LEAST_BUDGET));
         let sent_in = engine.steps.partition_point(|step| step.end <= member.sent);
         for end in [member.first].into_iter().chain(member.absence().map(|(_, back)| back)) {
             ends_prompt[end] = true;
-            may_prefill[end.saturating_sub(chunks as usize).max(sent_in).min(end)..=end].fill(true);
+            let first_chunk = steps_before[(end + 1).min(count)] - f64::from(chunks + 1);
+            let from =
+                steps_before.partition_point(|&steps| steps <= first_chunk).saturating_sub(1);
+            may_prefill[from.max(sent_in).min(end)..=end].fill(true);
         }
     }
     (ends_prompt, may_prefill)

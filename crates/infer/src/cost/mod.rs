@@ -66,7 +66,7 @@ impl Engines {
 
 impl CostedEngine {
     fn new(mut engine: Engine, scan: &Scan) -> Self {
-        let cost = DecodeCost::fit(&engine);
+        let cost = DecodeCost::fit(&engine).or_else(|| DecodeCost::under_prefill(&engine, scan));
         if let Some(cost) = &cost {
             prefill::attribute(&mut engine, cost);
         }
@@ -82,6 +82,14 @@ impl CostedEngine {
     /// The requests that left the batch for a while, as preempted ones do.
     pub(crate) fn absences(&self) -> usize {
         self.engine.members.iter().filter(|member| member.absence().is_some()).count()
+    }
+
+    /// How many times as long as its decoding a step took. `None` if it decoded nothing.
+    pub(crate) fn stretch(&self, position: usize) -> Option<f64> {
+        let step = self.engine.steps.get(position)?;
+        let cost_ms = self.cost.as_ref()?.of(step);
+        // Of the steps that one event stands for, only the last need have had a prompt.
+        Some(ratio(step.ms(), cost_ms)? - f64::from(step.count - 1))
     }
 
     pub(crate) fn prefill_share(&self) -> Option<f64> {

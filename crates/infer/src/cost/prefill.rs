@@ -13,6 +13,7 @@ use crate::events::is_pause;
 /// Steps in a row that all carried prompts.
 pub(super) struct Stretch {
     pub(super) steps: Range<usize>,
+    pub(super) start: RunTime,
     /// The members whose first token came in them.
     pub(super) members: Range<usize>,
 }
@@ -29,7 +30,7 @@ pub(super) fn attribute(engine: &mut Engine, cost: &DecodeCost) {
     // A long step carried a chunk if the next one carried a prompt that had been sent by then.
     for position in (0..engine.steps.len()).rev() {
         let step = &engine.steps[position];
-        let was_sent = waiting_since[position + 1].is_some_and(|sent| sent <= step.start);
+        let was_sent = was_sent(step, waiting_since[position + 1], cost);
         carries[position] |=
             step.decoding == 0 || (carries[position + 1] && was_sent && is_long(position));
     }
@@ -42,19 +43,29 @@ pub(super) fn attribute(engine: &mut Engine, cost: &DecodeCost) {
             step.pause = span;
         }
     }
-    take_pauses_for_chunks(engine, &waiting_since);
+    take_pauses_for_chunks(engine, &waiting_since, cost);
     find_pauses_in_prefill(engine);
+}
+
+/// Whether a prompt was sent in time for the last of the steps that `step` stands for.
+fn was_sent(step: &Step, sent: Option<RunTime>, cost: &DecodeCost) -> bool {
+    let earlier_steps_ms = f64::from(step.count - 1) * cost.of(step);
+    sent.is_some_and(|sent| sent.past(step.start).millis() <= earlier_steps_ms)
 }
 
 /// While a prompt waits, a long step is more likely a chunk of it that the engine then set aside,
 /// as it does when its cache is full. Only a fixed period tells otherwise.
-fn take_pauses_for_chunks(engine: &mut Engine, waiting_since: &[Option<RunTime>]) {
+fn take_pauses_for_chunks(
+    engine: &mut Engine,
+    waiting_since: &[Option<RunTime>],
+    cost: &DecodeCost,
+) {
     let is_paused = |step: &Step| step.pause > Nanos::ZERO;
     if period_s(&Vec::from_iter(engine.steps.iter().copied().filter(is_paused))).is_some() {
         return;
     }
     for (step, waiting) in engine.steps.iter_mut().zip(&waiting_since[1..]) {
-        if is_paused(step) && waiting.is_some_and(|sent| sent <= step.start) {
+        if is_paused(step) && was_sent(step, *waiting, cost) {
             (step.has_prefill, step.prefill, step.pause) = (true, step.pause, Nanos::ZERO);
         }
     }
@@ -82,11 +93,19 @@ pub(super) fn stretches(engine: &Engine) -> Vec<Stretch> {
     let members_before = |step: usize| engine.members.partition_point(|member| member.first < step);
     let mut all = Vec::new();
     let mut start = 0;
-    for group in engine.steps.chunk_by(|a, b| a.has_prefill == b.has_prefill && a.end == b.start) {
+    // Under a stream interval, one `Step` may be many plain steps and then a prompt.
+    let goes_on = |a: &Step, b: &Step| {
+        a.has_prefill == b.has_prefill
+            && a.end == b.start
+            && b.earlier_steps_ms() <= b.prefill.millis()
+    };
+    for group in engine.steps.chunk_by(goes_on) {
         let end = start + group.len();
         if group[0].has_prefill {
             all.push(Stretch {
                 steps: start..end,
+                start: group[0].start
+                    + Nanos::from_millis_f64(group[0].earlier_steps_ms()).unwrap_or_default(),
                 members: members_before(start)..members_before(end),
             });
         }

@@ -67,7 +67,7 @@ impl Steps {
             prefill_chunk_tokens: prefill::chunk_tokens(&busiest.engine),
             prefill_first: prefill::is_prefill_first(held_up()),
             longest_prefill_stall_ms: held_up()
-                .map(|gap| gap.iter().map(Step::ms).sum())
+                .map(|gap| gap.iter().map(|step| step.ms() - step.earlier_steps_ms()).sum())
                 .reduce(f64::max),
             interrupted_requests: engines.iter().map(CostedEngine::absences).sum::<usize>() as u64,
             pauses: Pauses::of(engines),

@@ -19,6 +19,9 @@ pub struct TtftParts {
     #[serde(rename = "room")]
     pub admission_wait: f64,
     pub own_prefill: f64,
+    /// From a prefill server to the first token. Where it is unknown, `own_prefill` holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hand_over: Option<f64>,
 }
 
 /// How one request came to its first token.
@@ -38,7 +41,23 @@ pub(crate) struct FirstToken {
 impl FirstToken {
     fn parts(&self) -> TtftParts {
         let Self { step_under_way, others_prefill, admission_wait, own_prefill, .. } = *self;
-        TtftParts { network: None, step_under_way, others_prefill, admission_wait, own_prefill }
+        TtftParts {
+            network: None,
+            step_under_way,
+            others_prefill,
+            admission_wait,
+            own_prefill,
+            hand_over: None,
+        }
+    }
+
+    /// Where another server reads the prompt, the steps show nothing of that. It is taken to need
+    /// `unqueued_ms`, and up to `joining_ms` to join the batch.
+    pub(crate) fn set_remote_prefill(&mut self, unqueued_ms: f64, joining_ms: f64) {
+        let beyond = (self.parts().total() - unqueued_ms).max(0.0);
+        self.own_prefill = self.parts().total() - beyond;
+        self.admission_wait = if beyond > joining_ms { beyond } else { 0.0 };
+        (self.step_under_way, self.others_prefill) = (beyond - self.admission_wait, 0.0);
     }
 
     /// Takes a more exact wait for admission, and fits the other parts around it.
@@ -64,6 +83,7 @@ impl TtftParts {
             others_prefill: of(|parts| parts.others_prefill)?,
             admission_wait: of(|parts| parts.admission_wait)?,
             own_prefill: of(|parts| parts.own_prefill)?,
+            hand_over: None,
         })
     }
 
@@ -86,19 +106,24 @@ impl TtftParts {
             + self.others_prefill
             + self.admission_wait
             + self.own_prefill
+            + self.hand_over.unwrap_or(0.0)
     }
 }
 
 /// For each request that got a first token, in that order. None got one sooner than `least_ms`.
 pub(crate) fn first_tokens(engine: &Engine, rows: &[Row], least_ms: f64) -> Vec<FirstToken> {
-    let plain_steps = prefix_sums(
-        engine.steps.iter().map(|step| if step.has_prefill { 0.0 } else { step.count.into() }),
-    );
+    let plain_steps = prefix_sums(engine.steps.iter().map(|step| {
+        if step.prefill.millis() > step.earlier_steps_ms() {
+            0.0
+        } else {
+            f64::from(step.count) - f64::from(step.has_prefill)
+        }
+    }));
     let prefill_ms =
         prefix_sums(engine.steps.iter().map(|step| if step.has_prefill { step.ms() } else { 0.0 }));
     let of_member = |member: &Member, stretch: &Stretch, tokens: Option<f64>| {
         let row = &rows[member.row];
-        let admitted = engine.steps[stretch.steps.start].start.max(member.sent);
+        let admitted = stretch.start.max(member.sent);
         let in_stretch = row.first_token?.past(admitted).millis();
         let before = row.ttft()?.millis() - in_stretch;
         // What every request has, as from a distant server, cannot be laid on others.
@@ -108,8 +133,9 @@ pub(crate) fn first_tokens(engine: &Engine, rows: &[Row], least_ms: f64) -> Vec<
         let end = stretch.steps.start;
         let sent_in = engine.steps.partition_point(|step| step.end <= member.sent).min(end);
         let joining_ms = JOINING_STEPS * engine.steps[end.saturating_sub(1)].ms_per_step();
-        let was_passed_over = plain_steps[end] - plain_steps[sent_in] > JOINING_STEPS
-            && beyond_least.min(before) > joining_ms;
+        let plain =
+            plain_steps[end] - plain_steps[sent_in] + f64::from(engine.steps[end].count - 1);
+        let was_passed_over = plain > JOINING_STEPS && beyond_least.min(before) > joining_ms;
         let (admission_wait, earlier_prefill) = match was_passed_over {
             true => (beyond_least.min(before), 0.0),
             false => (0.0, (prefill_ms[end] - prefill_ms[sent_in]).min(before)),
@@ -134,8 +160,7 @@ pub(crate) fn first_tokens(engine: &Engine, rows: &[Row], least_ms: f64) -> Vec<
 
 /// The stretch's time is shared among its prompts by their length, or evenly if that is unknown.
 fn own_prefill_ms(engine: &Engine, stretch: &Stretch, member: &Member, tokens: Option<f64>) -> f64 {
-    let steps = &engine.steps[stretch.steps.clone()];
-    let ms = steps[steps.len() - 1].end.past(steps[0].start).millis();
+    let ms = engine.steps[stretch.steps.end - 1].end.past(stretch.start).millis();
     let share = tokens.zip(member.prompt_tokens).and_then(|(all, own)| ratio(own.into(), all));
     ms * share.unwrap_or(1.0 / stretch.members.len() as f64)
 }

@@ -28,6 +28,7 @@ pub(crate) fn is_pause(excess_ms: f64, step_ms: f64) -> bool {
 #[derive(Debug, Default)]
 pub struct Events {
     pub(crate) speculates: bool,
+    has_single_tokens: bool,
     /// The fixed numbers of tokens in an event that fit the replies.
     pub interval: Option<RangeInclusive<u32>>,
     /// Of the streamed replies, those that came in one piece.
@@ -57,6 +58,9 @@ impl Events {
             figures.timing.as_ref().and_then(|own| own.itl_error_bound_ms) < Some(NOISE_MS);
         Self {
             speculates,
+            has_single_tokens: share(
+                decoding_rows(scan).map(|row| row.events > row.later_tokens / 2 + 1),
+            ) >= Some(MOST),
             interval: interval::fitting(scan).filter(|_| !speculates),
             share_at_once: share_at_once(&scan.rows, figures),
             burst_size: scan.delivery.burst_size().filter(|_| is_exact && !speculates),
@@ -64,6 +68,12 @@ impl Events {
             delayed_ack: DelayedAck::of(scan, figures),
             slow_second_token: SlowSecondToken::of(scan),
         }
+    }
+
+    /// The stream interval. Where several fit, the largest is the likeliest.
+    pub(crate) fn tokens_per_event(&self) -> Option<u32> {
+        let single = (self.has_single_tokens && !self.speculates).then_some(1);
+        self.interval.as_ref().map(|fitting| *fitting.end()).or(single)
     }
 }
 

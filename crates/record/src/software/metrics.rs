@@ -3,7 +3,7 @@
 //! A metric is listed only where it means what ours does. One that merely has the same name is left out.
 
 use crate::Nanos;
-use Formula::{Except, Labelled, Observed, Series, Sum};
+use Formula::{Except, Labelled, Millis, Observed, Series, Sum};
 
 /// A figure that we read from a server's Prometheus metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +13,11 @@ pub enum Metric {
     Running,
     Waiting,
     KvCacheUsage,
+    Transferring,
+    TransferSeconds,
+    TransferCount,
+    TransferredTokens,
+    ExternalTokens,
     Requests,
     OutputTokens,
     QueueSeconds,
@@ -32,6 +37,8 @@ pub enum Metric {
 #[derive(Clone, Copy, Debug)]
 pub enum Formula {
     Series(&'static str),
+    /// One in milliseconds, for a metric in seconds.
+    Millis(&'static str),
     /// The first, and the second where the page has it too.
     Sum(&'static str, &'static str),
     /// Those that have a label with this value.
@@ -48,7 +55,7 @@ pub enum Formula {
 impl Formula {
     fn reads(self, name: &str) -> bool {
         match self {
-            Series(own) | Labelled(own, _) | Except(own, _) => own == name,
+            Series(own) | Millis(own) | Labelled(own, _) | Except(own, _) => own == name,
             Sum(first, second) | Observed { sum: first, count: second } => {
                 first == name || second == name
             }
@@ -129,16 +136,25 @@ impl Metric {
     }
 }
 
+const VLLM_CACHED: &str = "prompt_tokens_cached_by_source_total";
+
 const VLLM: Table = &[
     (Metric::KvCacheUsage, Series("kv_cache_usage_perc")),
     (Metric::KvCacheUsage, Series("gpu_cache_usage_perc")),
     (Metric::CacheQueries, Series("prefix_cache_queries_total")),
     (Metric::CacheQueries, Series("gpu_prefix_cache_queries_total")),
     // An offloaded context is a hit. One that a prefill server has just sent over is not.
-    (Metric::CacheHits, Except("prompt_tokens_cached_by_source_total", ("source", "p2p"))),
+    (Metric::CacheHits, Except(VLLM_CACHED, ("source", "p2p"))),
     (Metric::CacheHits, Sum("prefix_cache_hits_total", "external_prefix_cache_hits_total")),
     (Metric::CacheHits, Series("gpu_prefix_cache_hits_total")),
     (Metric::Preemptions, Series("num_preemptions_total")),
+    // Few connectors name their source, and older versions have no name for any.
+    (Metric::ExternalTokens, Labelled(VLLM_CACHED, ("source", "external_unspecified"))),
+    (Metric::ExternalTokens, Series("external_prefix_cache_hits_total")),
+    (Metric::TransferredTokens, Labelled(VLLM_CACHED, ("source", "p2p"))),
+    (Metric::Transferring, Labelled("num_requests_kv_fetch_by_stage", ("stage", "in_progress"))),
+    (Metric::TransferSeconds, Series("nixl_xfer_time_seconds_sum")),
+    (Metric::TransferCount, Series("nixl_xfer_time_seconds_count")),
 ];
 
 /// Other servers have copied these four groups of vLLM's names.
@@ -173,7 +189,12 @@ const SGLANG_PREFILL: (&str, &str) = ("stage", "prefill_forward");
 
 const SGLANG: Table = &[
     (Metric::Running, Series("num_running_reqs")),
-    (Metric::Waiting, Series("num_queue_reqs")),
+    // A decode server's requests wait for room in a queue of their own.
+    (Metric::Waiting, Sum("num_queue_reqs", "num_decode_prealloc_queue_reqs")),
+    // The decode server's own queue of transfers also holds the requests that are still in prefill.
+    (Metric::Transferring, Series("num_prefill_inflight_queue_reqs")),
+    (Metric::TransferSeconds, Millis("kv_transfer_latency_ms_sum")),
+    (Metric::TransferCount, Series("kv_transfer_latency_ms_count")),
     (Metric::KvCacheUsage, Series("token_usage")),
     (Metric::Requests, Series("num_requests_total")),
     (Metric::OutputTokens, Series("generation_tokens_total")),

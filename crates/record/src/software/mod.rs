@@ -15,7 +15,8 @@ use serde_json::Value;
 use crate::{Engine, Server, Tunable};
 pub use metrics::{Exporter, Formula, Metric};
 use profiles::{
-    FLEXFLOW, LLAMA_CPP, LMDEPLOY, OLLAMA, SGLANG, TENSORRT_LLM, TRANSFORMERS, UNKNOWN, VLLM,
+    DYNAMO, FLEXFLOW, LLAMA_CPP, LMDEPLOY, OLLAMA, SGLANG, TENSORRT_LLM, TRANSFORMERS, UNKNOWN,
+    VLLM,
 };
 
 /// The software of a server or an engine. It is stored and shown as its name.
@@ -30,11 +31,13 @@ pub enum Software {
     Ollama,
     FlexFlow,
     Transformers,
+    /// NVIDIA's front end and router, over one of the engines above.
+    Dynamo,
     /// A name that a recorder or an imported file gave.
     Other(String),
 }
 
-static KNOWN: [Software; 8] = [
+static KNOWN: [Software; 9] = [
     Software::Vllm,
     Software::Sglang,
     Software::TensorRtLlm,
@@ -43,6 +46,7 @@ static KNOWN: [Software; 8] = [
     Software::Ollama,
     Software::FlexFlow,
     Software::Transformers,
+    Software::Dynamo,
 ];
 
 struct Profile {
@@ -54,8 +58,8 @@ struct Profile {
     metrics_paths: &'static [&'static str],
     /// Where to ask for its settings, in order.
     settings_paths: &'static [&'static str],
-    /// Its metrics state the size of its KV cache.
-    has_cache_size_metric: bool,
+    /// Its metrics state some of its settings.
+    has_settings_in_metrics: bool,
     /// Turns the answer into an object with the field names of `Engine`.
     translate_settings: fn(Value) -> Value,
     /// Pairs of a field of `Engine` and this software's name for it. Result files use these too.
@@ -88,6 +92,8 @@ pub enum Knob {
     KvCache,
     /// The room for contexts between their turns.
     PrefixCache,
+    /// How many LoRA adapters one batch may have.
+    Adapters,
     /// The workers that take in requests.
     FrontEnd,
 }
@@ -101,6 +107,8 @@ pub struct RequestExtensions {
     pub chat_meta_info: bool,
     /// `return_spec_tokens_details` and `return_cached_tokens_details`
     pub token_details: bool,
+    /// `nvext.extra_fields`
+    pub worker_details: bool,
     /// `timings_per_token`
     pub timings_per_token: bool,
     /// The name and value of a header that asks for its own times with each reply.
@@ -126,6 +134,7 @@ impl Software {
             Self::Ollama => &OLLAMA,
             Self::FlexFlow => &FLEXFLOW,
             Self::Transformers => &TRANSFORMERS,
+            Self::Dynamo => &DYNAMO,
             Self::Other(_) => &UNKNOWN,
         }
     }
@@ -160,9 +169,9 @@ impl Software {
         self.profile().settings_paths
     }
 
-    /// Whether its metrics state the size of its KV cache.
-    pub fn has_cache_size_metric(&self) -> bool {
-        self.profile().has_cache_size_metric
+    /// Whether its metrics state some of its settings.
+    pub fn has_settings_in_metrics(&self) -> bool {
+        self.profile().has_settings_in_metrics
     }
 
     /// Turns what one of `settings_paths` answered into an object that `Engine` can read.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Knob::{self, FrontEnd, KvCache, MixedSteps, PrefixCache, Slots, TokenBudget};
+use super::Knob::{self, Adapters, FrontEnd, KvCache, MixedSteps, PrefixCache, Slots, TokenBudget};
 use super::{Profile, RequestExtensions, SpeculationReport};
 use crate::Tunable::{MaxNumBatchedTokens, MaxNumSeqs};
 
@@ -10,6 +10,7 @@ const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
     continuous_usage: false,
     chat_meta_info: false,
     token_details: false,
+    worker_details: false,
     timings_per_token: false,
     timing_header: None,
 };
@@ -25,7 +26,7 @@ pub(super) const UNKNOWN: Profile = Profile {
     extensions: NO_EXTENSIONS,
     metrics_paths: &["metrics", "prometheus/metrics"],
     settings_paths: &[],
-    has_cache_size_metric: false,
+    has_settings_in_metrics: false,
     translate_settings: std::convert::identity,
     setting_aliases: &[],
     settings: &[
@@ -33,6 +34,7 @@ pub(super) const UNKNOWN: Profile = Profile {
         (TokenBudget, "in vLLM, --max-num-batched-tokens"),
         (MixedSteps, "in SGLang, --enable-mixed-chunk"),
         (KvCache, "in vLLM, --gpu-memory-utilization"),
+        (Adapters, "in vLLM, --max-loras"),
         (FrontEnd, "in vLLM, --api-server-count"),
     ],
     in_process_settings: Some(&[
@@ -53,11 +55,12 @@ pub(super) const VLLM: Profile = Profile {
     owner: Some("vllm"),
     extensions: RequestExtensions { continuous_usage: true, ..NO_EXTENSIONS },
     settings_paths: &["version"],
-    has_cache_size_metric: true,
+    has_settings_in_metrics: true,
     settings: &[
         (Slots, "its --max-num-seqs"),
         (TokenBudget, "its --max-num-batched-tokens, but not below its slots"),
         (KvCache, "its --gpu-memory-utilization"),
+        (Adapters, "its --max-loras"),
         (FrontEnd, "its --api-server-count"),
     ],
     in_process_settings: Some(&[
@@ -98,6 +101,7 @@ pub(super) const SGLANG: Profile = Profile {
         ("max_batch_size", "max_running_requests"),
         ("max_num_tokens", "chunked_prefill_size"),
         ("kv_cache_tokens", "max_total_num_tokens"),
+        ("block_tokens", "page_size"),
         ("max_sequence_length", "context_length"),
         ("scheduling_policy", "schedule_policy"),
         ("decoding_mode", "speculative_algorithm"),
@@ -243,5 +247,20 @@ pub(super) const TRANSFORMERS: Profile = Profile {
     ],
     // The adapter calls `generate`, which has no token budget and no cache of a set size.
     in_process_settings: Some(&[(Slots, "a larger batch, and the adapter's max_batch")]),
+    ..UNKNOWN
+};
+
+pub(super) const DYNAMO: Profile = Profile {
+    name: "Dynamo",
+    owner: Some("nvidia"),
+    extensions: RequestExtensions { continuous_usage: true, worker_details: true, ..NO_EXTENSIONS },
+    has_settings_in_metrics: true,
+    settings: &[
+        (Slots, "on vLLM workers, --max-num-seqs"),
+        (TokenBudget, "on vLLM workers, --max-num-batched-tokens"),
+        (MixedSteps, "on SGLang workers, --enable-mixed-chunk"),
+        (KvCache, "on vLLM workers, --gpu-memory-utilization"),
+        (FrontEnd, "the number of its frontends"),
+    ],
     ..UNKNOWN
 };

@@ -65,7 +65,7 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
         Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream | Code::ShardsApart => {
             &["timeline", "ttft"]
         }
-        Code::Overload | Code::NotSteady => &["latency", "ttft"],
+        Code::Overload | Code::NotSteady | Code::CommonProperty => &["latency", "ttft"],
         Code::Stalls | Code::PrefillInterference | Code::ServerPauses | Code::UnevenReplicas => {
             &["steps", "itl"]
         }
@@ -78,9 +78,12 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
             &["speculation", "acceptance", "tokens-per-step"]
         }
         Code::FewSamples | Code::HiddenReasoning => &["ttft", "e2e"],
-        Code::OtherTraffic => &["requests"],
+        Code::OtherTraffic | Code::CrowdedRank => &["requests"],
         Code::SearchCapped | Code::SloNotMet => &["ttft", "e2e"],
-        Code::ClientLimited
+        Code::OtherModel
+        | Code::StreamCut
+        | Code::PartlyOnCpu
+        | Code::ClientLimited
         | Code::MissingShard
         | Code::ShortOutputs
         | Code::ImpossibleTiming

@@ -24,6 +24,7 @@ fn request(summary: &Summary) -> String {
             "Queue" => 1,
             "Prefill" => 0,
             "Decode" => 2,
+            "Hand-over" => 5,
             "First token" | "Remainder" => 3,
             _ => 6,
         };
@@ -35,12 +36,12 @@ fn request(summary: &Summary) -> String {
 fn causes(causes: &Causes) -> String {
     let segment = |&(cause, ms): &(Cause, f64)| {
         let colour = match cause {
-            Cause::OwnPrefill => 0,
-            Cause::AdmissionWait | Cause::FrontEnd | Cause::Batch => 1,
+            Cause::OwnPrefill | Cause::RemotePrefill => 0,
+            Cause::AdmissionWait | Cause::Transfer | Cause::FrontEnd | Cause::Batch => 1,
             Cause::Alone | Cause::Decoding => 2,
             Cause::StepUnderWay => 3,
             Cause::OthersPrefill => 4,
-            Cause::Other => 5,
+            Cause::Other | Cause::HandOver => 5,
             Cause::Network => 6,
         };
         Segment { label: cause.name(), ms, colour, source: None }

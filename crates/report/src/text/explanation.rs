@@ -1,6 +1,6 @@
 //! Where the time went, and what the batch, the server and the GPUs were doing.
 
-use tokentime_analysis::{Caveat, Source, StepTime};
+use tokentime_analysis::{Caveat, ServerView, Source, StepTime};
 use tokentime_infer::Share;
 use tokentime_summary::{Metric, Summary};
 
@@ -40,12 +40,14 @@ pub(crate) fn request_parts(summary: &Summary) -> Vec<RequestPart> {
     } else {
         "queue and prefill; split unknown"
     };
+    let has_hand_over = summary.deployment.topology.is_split() && parts.hand_over.is_none();
     let rows = [
         ("Client wait", parts.client_wait, None),
         ("Connect", parts.connect, None),
         ("First token", unsplit, Some(unsplit_meaning)),
         ("Queue", parts.queue, None),
-        ("Prefill", parts.prefill, None),
+        ("Prefill", parts.prefill, has_hand_over.then_some("inferred, with the hand-over")),
+        ("Hand-over", parts.hand_over, None),
         (
             "Remainder",
             parts.outside.filter(|share| share.ms > 0.0),
@@ -230,7 +232,16 @@ pub(super) fn stalls(summary: &Summary, page: &mut Page) {
 }
 
 pub(super) fn server(summary: &Summary, page: &mut Page) {
-    let Some(server) = &summary.server else { return };
+    let is_split = summary.server.as_ref().is_some_and(|own| own.pool.is_some());
+    let label = if is_split { "Decode metrics" } else { "Server metrics" };
+    for (label, view) in [("Prefill metrics", &summary.prefill_server), (label, &summary.server)] {
+        if let Some(server) = view {
+            metrics(label, server, page);
+        }
+    }
+}
+
+fn metrics(label: &str, server: &ServerView, page: &mut Page) {
     let or_more = if server.caveat.is_some_and(Caveat::loses_counts) { " or more" } else { "" };
     let parts = [
         server.engines.filter(|&count| count > 1).map(|count| counted(count.into(), "engine")),
@@ -240,6 +251,7 @@ pub(super) fn server(summary: &Summary, page: &mut Page) {
             format!("{bound}{} waiting", whole(peak))
         }),
         server.peak_kv_cache_usage.map(|share| format!("KV cache {}", percent(share))),
+        server.transfer_ms.map(|ms| format!("{} ms for a transfer", number(ms))),
         server.prefix_hit_rate.map(|share| format!("prefix hits {}", percent(share))),
         server.preemptions.map(|count| counted(count as u64, "preemption") + or_more),
         server.ranks.map(|ranks| {
@@ -248,7 +260,7 @@ pub(super) fn server(summary: &Summary, page: &mut Page) {
         }),
     ];
     let figures = Some(joined(parts, ", ")).filter(|figures| !figures.is_empty());
-    page.parts("Server metrics", [figures, server.caveat_message.clone()], ". ");
+    page.parts(label, [figures, server.caveat_message.clone()], ". ");
 }
 
 pub(super) fn gpu(summary: &Summary, page: &mut Page) {

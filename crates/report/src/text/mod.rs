@@ -1,6 +1,7 @@
 //! The report for a person, with what matters most at the top. The HTML page shares its sections.
 
 pub(crate) mod answer;
+mod deployment;
 mod explanation;
 mod figures;
 mod findings;
@@ -31,6 +32,7 @@ pub(crate) const BANNERS: Section = &[outcome::banners];
 pub(crate) const SETTING: Section = &[
     figures::setting,
     imported::setting,
+    deployment::deployment,
     figures::totals,
     sessions::sessions,
     sessions::working_set,

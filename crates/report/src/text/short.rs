@@ -4,7 +4,8 @@ use tokentime_findings::Severity;
 use tokentime_summary::{Analysis, Summary};
 
 use super::{
-    answer, explanation, figures, findings, imported, latencies, outcome, sessions, timeline,
+    answer, deployment, explanation, figures, findings, imported, latencies, outcome, sessions,
+    timeline,
 };
 use crate::format::joined;
 use crate::page::Page;
@@ -15,6 +16,7 @@ const MAX_LINES: usize = 32;
 enum Part {
     OtherWarnings,
     Setting,
+    Deployment,
     Requests,
     Sessions,
     Structured,
@@ -33,10 +35,11 @@ enum Part {
 }
 
 /// The order in which the parts get the lines that are left.
-const BY_IMPORTANCE: [Part; 17] = [
+const BY_IMPORTANCE: [Part; 18] = [
     Part::FirstError,
     Part::Latencies,
     Part::Requests,
+    Part::Deployment,
     Part::Sessions,
     Part::Structured,
     Part::Cost,
@@ -83,6 +86,7 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
         &[
             (Part::Setting, figures::setting),
             (Part::Setting, imported::setting),
+            (Part::Deployment, deployment::deployment),
             (Part::Requests, figures::requests),
             (Part::Sessions, sessions::sessions),
             (Part::Structured, sessions::structured),

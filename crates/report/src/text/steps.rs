@@ -17,7 +17,11 @@ pub(crate) enum Cause {
     OthersPrefill,
     AdmissionWait,
     FrontEnd,
+    Transfer,
     OwnPrefill,
+    /// `OwnPrefill` and `HandOver` together, where they cannot be told apart.
+    RemotePrefill,
+    HandOver,
     Alone,
     Batch,
     /// `Alone` and `Batch` together, where they cannot be told apart.
@@ -33,7 +37,10 @@ impl Cause {
             Self::OthersPrefill => "others' prefill",
             Self::AdmissionWait => "waiting for room",
             Self::FrontEnd => "waiting in the front end",
+            Self::Transfer => "waiting for a transfer",
             Self::OwnPrefill => "own prefill",
+            Self::RemotePrefill => "own prefill and hand-over",
+            Self::HandOver => "hand-over",
             Self::Alone => "alone",
             Self::Batch => "batch and context",
             Self::Decoding => "decoding",
@@ -50,6 +57,9 @@ impl Cause {
             Self::AdmissionWait => "the wait for room in the engine",
             Self::FrontEnd => "the wait in the server's front end",
             Self::OwnPrefill => "the request's own prefill",
+            Self::Transfer => "the wait for a transfer of the KV cache",
+            Self::RemotePrefill => "the request's own prefill and its hand-over",
+            Self::HandOver => "the hand-over to the decode pool",
             Self::Alone => "the time that a request would take alone",
             Self::Batch => "the cost of the batch and its context",
             Self::Decoding => "decoding",
@@ -94,17 +104,22 @@ fn is_worth_explaining(summary: &Summary) -> bool {
 
 fn ttft_causes(summary: &Summary) -> Option<Causes> {
     let parts = summary.deployment.ttft_parts_ms?;
-    let is_front_end =
-        summary.deployment.limit.is_some_and(|limit| limit.kind == LimitKind::FrontEnd);
+    let wait = match summary.deployment.limit.map(|limit| limit.kind) {
+        Some(LimitKind::FrontEnd) => Cause::FrontEnd,
+        Some(LimitKind::KvTransfer) => Cause::Transfer,
+        _ => Cause::AdmissionWait,
+    };
+    let is_unsplit = summary.deployment.topology.is_split() && parts.hand_over.is_none();
     let parts = [
         (Cause::Network, parts.network),
         (Cause::StepUnderWay, Some(parts.step_under_way)),
         (Cause::OthersPrefill, Some(parts.others_prefill)),
+        (wait, Some(parts.admission_wait)),
         (
-            if is_front_end { Cause::FrontEnd } else { Cause::AdmissionWait },
-            Some(parts.admission_wait),
+            if is_unsplit { Cause::RemotePrefill } else { Cause::OwnPrefill },
+            Some(parts.own_prefill),
         ),
-        (Cause::OwnPrefill, Some(parts.own_prefill)),
+        (Cause::HandOver, parts.hand_over),
     ];
     Causes::new("TTFT", &parts)
 }
@@ -137,6 +152,9 @@ pub(super) fn limit(summary: &Summary, page: &mut Page) {
     let cause = match limit.kind {
         LimitKind::Slots => "a free slot",
         LimitKind::KvCache => "room in the KV cache",
+        LimitKind::KvTransfer => "a transfer of the KV cache",
+        LimitKind::Adapters => "a place for their LoRA adapter",
+        LimitKind::Prefill if limit.may_be_transfer => "prefill or a transfer",
         LimitKind::Prefill => "other requests' prefill",
         LimitKind::FrontEnd => "the server's front end",
         LimitKind::Unknown => "a limit that this run cannot identify",
@@ -144,7 +162,8 @@ pub(super) fn limit(summary: &Summary, page: &mut Page) {
     let tokens = limit.most_tokens.filter(|_| limit.kind == LimitKind::KvCache);
     let held = tokens.map(|tokens| format!(" and {}", counted(tokens, "token")));
     let text = format!(
-        "{cause} (inferred): {} ms on average; an engine held up to {}{}",
+        "{cause}{} (inferred): {} ms on average; an engine held up to {}{}",
+        limit.pool.map_or(String::new(), |pool| format!(" on the {} side", pool.name())),
         number(limit.wait_ms),
         counted(limit.most_running, "request"),
         held.unwrap_or_default()

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use tokentime_engine::{Address, HIDDEN, Secrets};
+use tokentime_record::Pool;
 
 use crate::secrecy;
 
@@ -17,7 +18,7 @@ pub enum Content {
     Secret,
     /// `Name: value`. The value is secret.
     Header,
-    /// Its login and its query are secret.
+    /// Its login and its query are secret. A pool's name and `=` may stand before it.
     Url,
     /// A JSON object, or `@FILE`. Members with names such as `api_key` are secret.
     Json,
@@ -36,7 +37,10 @@ impl Content {
             // An empty key says that none is to be sent, which a repeat must know too.
             Self::Secret if !text.is_empty() => HIDDEN.into(),
             Self::Header => format!("{}: {HIDDEN}", header_name(text)),
-            Self::Url => redact_url(text),
+            Self::Url => match split_pool(text) {
+                (Some(pool), url) => format!("{}={}", pool.name(), redact_url(url)),
+                (None, url) => redact_url(url),
+            },
             Self::Json if !text.starts_with('@') => {
                 let body = serde_json::from_str(text).unwrap_or_default();
                 Value::from(secrecy::redact_body(&body)).to_string()
@@ -101,6 +105,11 @@ impl Content {
     }
 }
 
+pub(crate) fn split_pool(text: &str) -> (Option<Pool>, &str) {
+    let named = text.split_once('=').and_then(|(name, url)| Some((Pool::named(name)?, url)));
+    named.map_or((None, text), |(pool, url)| (Some(pool), url))
+}
+
 fn header_name(header: &str) -> &str {
     header.split([':', '=']).next().unwrap_or_default()
 }
@@ -122,6 +131,7 @@ fn each_kind_hides_its_own_secrets() {
         (Content::Secret, "s", "[hidden]"),
         (Content::Header, "A=s", "A: [hidden]"),
         (Content::Url, "http://me:s@sk-123/sk-123/v1?key=s", "http://sk-123/[hidden]/v1"),
+        (Content::Url, "decode=http://me:s@h/m?key=s", "decode=http://h/m"),
         (Content::Json, r#"{"a": {"api_key": "s"}}"#, r#"{"a":{"api_key":"[hidden]"}}"#),
         (Content::Json, r#"{"user": "sk-123"}"#, r#"{"user":"[hidden]"}"#),
         (Content::Json, "@body.json", "@body.json"),

@@ -13,6 +13,7 @@ mod values;
 use std::ffi::OsString;
 
 pub use content::Content;
+pub(crate) use content::split_pool;
 pub use declaration::*;
 pub(crate) use lists::{Lists, set_point, with_lists};
 pub use relations::{check_relations, remove_displaced, remove_unmet};

@@ -16,7 +16,7 @@ pub(crate) mod sessions;
 pub(crate) mod sources;
 mod target;
 mod warmup;
-mod watches;
+pub(crate) mod watches;
 pub(crate) mod workload;
 
 use std::sync::Arc;
@@ -73,6 +73,7 @@ impl Setup {
         let reach = |address| Target::reach(spec, address, &workload);
         let targets = addresses.into_iter().map(reach).collect::<Result<Vec<_>>>()?;
         describe(&targets, &mut manifest);
+        manifest.notes.extend(watches::suggest_workers(spec, &manifest.server));
         let plan = plan(spec, &manifest, &workload, &targets, &sources)?;
         let mut phases =
             prompts::phases(sources, spec, targets.first(), plan.template.clone(), &mut manifest)

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tokentime_engine::{
-    Address, Client, Identity, Proxy, Route, Secrets, engine_setup, identify, spread_connections,
+    Address, Client, Identity, Proxy, Route, Secrets, engine_setup, identify, router_workers,
+    spread_connections,
 };
-use tokentime_record::{Engine, ErrorKind, Failure, Nanos, Server, Software, Workload};
+use tokentime_record::{Engine, ErrorKind, Failure, Nanos, Server, Software, Worker, Workload};
 
 use super::credentials::Credentials;
 use crate::Result;
@@ -22,6 +23,7 @@ pub(crate) struct Target {
     pub(super) models: Vec<String>,
     identity: Identity,
     engine: Engine,
+    workers: Vec<Worker>,
     round_trip: Option<Nanos>,
     /// Which addresses are used, if its name has several.
     address_note: Option<String>,
@@ -75,7 +77,13 @@ impl Target {
         let address_note = spread_connections(&mut Client::new(route.clone())?);
         let engine =
             engine_setup(&mut client, &identity, !spec.watch.no_metrics).or(&spec.engine.given());
+        let workers = if !spec.watch.no_metrics {
+            router_workers(&mut client, &identity)
+        } else {
+            Vec::new()
+        };
         Ok(Self {
+            workers,
             route,
             headers,
             key_advice,
@@ -106,6 +114,7 @@ impl Target {
             round_trip: self.round_trip,
             in_process: false,
             engine: self.engine.clone(),
+            workers: self.workers.clone(),
             proxy: self
                 .route
                 .proxy

@@ -3,11 +3,53 @@
 use std::sync::Arc;
 
 use tokentime_engine::{Address, Proxy, Route, Watch};
-use tokentime_record::{Server, Software};
+use tokentime_record::{Pool, Server, Software};
 
 use super::target::Target;
 use crate::Result;
+use crate::settings::split_pool;
 use crate::spec::RunSpec;
+
+/// Each has a thread, and a line in the log every second.
+const MAX_METRICS_URLS: usize = 256;
+/// More would make a command that nobody types.
+const MAX_SUGGESTED_WORKERS: usize = 8;
+
+pub(crate) fn check_metrics_urls(urls: &[String]) -> Result<()> {
+    if urls.len() > MAX_METRICS_URLS {
+        return Err(format!("‹metrics_url› may be given up to {MAX_METRICS_URLS} times").into());
+    }
+    let mut seen = std::collections::HashSet::new();
+    for text in urls {
+        let (_, address) = metrics_page(text)?;
+        if !seen.insert((address.origin(), address.path_or("/metrics"))) {
+            return Err(
+                format!("‹metrics_url› names {address} twice, which would count it twice").into()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn metrics_page(text: &str) -> Result<(Option<Pool>, Address)> {
+    let (pool, url) = split_pool(text);
+    if url.split_once('=').is_some_and(|(word, _)| word.chars().all(char::is_alphabetic)) {
+        return Err("the role before a ‹metrics_url› must be prefill or decode".into());
+    }
+    Ok((pool, url.parse()?))
+}
+
+/// Only the user may choose what is scraped, so a router's workers are just suggested.
+pub(super) fn suggest_workers(spec: &RunSpec, server: &Server) -> Option<String> {
+    let named = server.workers.iter().take(MAX_SUGGESTED_WORKERS).map(|worker| match worker.pool {
+        Some(pool) => format!("‹metrics_url={}={}›", pool.name(), worker.url),
+        None => format!("‹metrics_url={}›", worker.url),
+    });
+    let named = Vec::from_iter(named).join(" ");
+    let more = if server.workers.len() > MAX_SUGGESTED_WORKERS { " and so on" } else { "" };
+    (!named.is_empty() && spec.watch.metrics_url.is_empty())
+        .then(|| format!("The router lists its workers. To read their metrics, add {named}{more}."))
+}
 
 pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result<Vec<Watch>> {
     let (given, own, mut watches) = (&spec.watch, &target.route, Vec::new());
@@ -25,18 +67,30 @@ pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result
         .into())
     };
     let parse = |url: &Option<String>| url.as_deref().map(str::parse::<Address>).transpose();
-    if let Some(address) = parse(&given.metrics_url)? {
+    for (text, position) in given.metrics_url.iter().zip(0..) {
+        let (pool, address) = metrics_page(text)?;
         watches.push(Watch::Metrics {
             route: route_to(&address)?,
             paths: vec![address.path_or("/metrics")],
             is_required: true,
+            page: (given.metrics_url.len() > 1).then_some(position),
+            pool,
         });
-    } else if !given.no_metrics && spec.url.len() < 2 && own.address_count() < 2 {
+    }
+    let is_one_server = !given.no_metrics && spec.url.len() < 2 && own.address_count() < 2;
+    if let (Some(Software::Ollama), Some(model), true) =
+        (&server.software, &server.model, is_one_server)
+    {
+        watches.push(Watch::Placement { route: own.clone(), model: model.clone() });
+    }
+    if is_one_server && given.metrics_url.is_empty() {
         let names = Software::metrics_paths(server.software.as_ref()).iter();
         watches.push(Watch::Metrics {
             route: own.clone(),
             paths: names.map(|name| own.address.root_path(name)).collect(),
             is_required: false,
+            page: None,
+            pool: None,
         });
     }
     watches.extend(given.perf_metrics.then(|| Watch::PerfMetrics { route: own.clone() }));

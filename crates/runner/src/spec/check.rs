@@ -21,6 +21,7 @@ impl RunSpec {
         for url in &self.url {
             url.parse::<Address>()?;
         }
+        crate::setup::watches::check_metrics_urls(&self.watch.metrics_url)?;
         let is_gamma = matches!(self.load.arrival, None | Some(ArrivalKind::Gamma));
         if self.load.burstiness.is_some() && !is_gamma {
             return Err("‹burstiness› shapes gamma arrivals; use it with ‹arrival=gamma›".into());

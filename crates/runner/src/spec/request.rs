@@ -65,8 +65,8 @@ impl RequestSpec {
 
 crate::settings! {
     pub struct WatchSpec under "The server's own figures" {
-        /// Where its Prometheus metrics are [default: its /metrics, if it has one]
-        metrics_url: Option<String> = text("URL", Content::Url).needs_server();
+        /// Where its Prometheus metrics are; repeat it for several servers. ROLE is prefill or decode [default: its /metrics, if it has one]
+        metrics_url: Vec<String> = text("[ROLE=]URL", Content::Url).needs_server();
         /// Read neither its /metrics nor this machine's GPUs
         no_metrics: bool = switch().conflicts(&["metrics_url"]).needs_server();
         /// Read trtllm-serve's /perf_metrics, which empties it

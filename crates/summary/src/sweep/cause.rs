@@ -23,14 +23,17 @@ pub(super) fn of(
 fn can_cause(code: Code, metric: Option<SloMetric>) -> bool {
     let is_after_first_token = matches!(metric, Some(SloMetric::Tpot | SloMetric::Itl));
     match code {
+        Code::CacheMisses | Code::CommonProperty | Code::OtherModel | Code::StreamCut => true,
         Code::LargeBatch | Code::Preemption | Code::UnevenReplicas | Code::ServerPauses => true,
         Code::PrefillInterference => {
             !matches!(metric, Some(SloMetric::Ttft | SloMetric::FirstAnswer))
         }
         // These are waits before the first token.
-        Code::Overload | Code::ServerQueueing | Code::OpeningBurst | Code::RateNotMet => {
-            !is_after_first_token
-        }
+        Code::CrowdedRank
+        | Code::Overload
+        | Code::ServerQueueing
+        | Code::OpeningBurst
+        | Code::RateNotMet => !is_after_first_token,
         _ => false,
     }
 }

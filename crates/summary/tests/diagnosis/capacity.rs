@@ -235,6 +235,26 @@ fn a_point_that_the_client_spoiled_is_measured_again() {
 }
 
 #[test]
+fn misses_of_the_prefix_cache_can_be_what_limits_a_sweep() {
+    let world = |load| World { lengths: vec![(4000, 11)], ..closed(4, load) };
+    let sweeper = Sweeper {
+        plan: list_plan("concurrency", &[2.0, 8.0]),
+        slos: vec![slo(SloMetric::Ttft, 150)],
+        duration: None,
+        world: &world,
+    };
+    let sweep = sweeper.sweep_with(|number, played| {
+        played.manifest.workload.prompts.prefixes =
+            Some(Prefixes { pool: 1, tokens: 3968, hits: 1.0 });
+        for request in &mut played.requests[1..] {
+            let cached = if number == 0 { 3968 } else { 0 };
+            (request.shared_tokens, request.server.cached_tokens) = (Some(3968), Some(cached));
+        }
+    });
+    assert_eq!(sweep.cause.map(|finding| finding.code), Some(Code::CacheMisses));
+}
+
+#[test]
 fn a_pause_does_not_excuse_a_miss_that_is_far_longer() {
     let mut played = closed(1, 32.0).play();
     pause(&mut played);

@@ -3,13 +3,16 @@
 mod capacity;
 mod causes;
 mod comparing;
+mod deployments;
 mod gates;
 mod intervals;
 mod plots;
 mod point;
+mod scripted;
 mod server_metrics;
 mod sessions;
 mod small_runs;
+mod stated;
 mod steps;
 mod study;
 mod suggestions;

@@ -160,3 +160,11 @@ fn times_that_do_not_follow_the_prompts_give_no_hit_rate() {
     });
     assert!(summary(8, requests.collect())["sessions"]["cache_hit_rate"].is_null());
 }
+
+#[test]
+fn the_same_few_cached_tokens_in_every_turn_show_where_the_prompt_changes() {
+    let got = taking_turns(true, |_, _| 48);
+    let found = misses(&got).unwrap();
+    assert_eq!(found["evidence"]["cause"], "prompt-changes");
+    assert!(found["message"].as_str().unwrap().contains("the prompt changes after token 48"));
+}

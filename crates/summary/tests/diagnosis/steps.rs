@@ -260,19 +260,18 @@ fn real_vllm_runs_get_their_cause_with_and_without_metrics() {
             );
             let Some(steps) = truth["steps"].as_f64() else { continue };
             assert_near(&got["steps"]["count"], steps, 0.03 * steps);
-            // In the overloaded run, no step is free of prefill.
-            if name != "overload" {
-                assert_near(
-                    &got["steps"]["prefill_share"],
-                    truth["prefill_share"].as_f64().unwrap(),
-                    0.05,
-                );
-                assert_near(
-                    &got["steps"]["paused_share"],
-                    truth["paused_share"].as_f64().unwrap(),
-                    0.05,
-                );
-            }
+            // In the overloaded run no step is free of prefill, so the cost of decoding is less sure.
+            let tolerance = if name == "overload" { 0.1 } else { 0.05 };
+            assert_near(
+                &got["steps"]["prefill_share"],
+                truth["prefill_share"].as_f64().unwrap(),
+                tolerance,
+            );
+            assert_near(
+                &got["steps"]["paused_share"],
+                truth["paused_share"].as_f64().unwrap(),
+                0.05,
+            );
         }
     }
 }

@@ -172,6 +172,7 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
 fn read_member<'a>(chunk: &mut Chunk<'a>, key: &str, cursor: &mut Cursor<'a>) -> JsonResult {
     match key {
         "id" => set(&mut chunk.id, cursor, Raw::string_content),
+        "model" | "provider" | "service_tier" => chunk.names.read(key, cursor),
         "text" | "content" => keep(&mut chunk.choice.get_or_insert_default().answer, cursor),
         "thinking" => keep(&mut chunk.choice.get_or_insert_default().reasoning, cursor),
         // Thinking that is left out has only a signature, and redacted thinking only data.

@@ -77,7 +77,7 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
         "prompt_eval_duration" => set_time(server, |s| &mut s.prefill, millis(cursor.raw()?)),
         "eval_duration" => set_time(server, |s| &mut s.decode, millis(cursor.raw()?)),
         "error" => set(&mut chunk.error, cursor, |error| error.has_content().then_some(error)),
-        _ => cursor.skip(),
+        _ => chunk.names.read(key, cursor),
     })?;
     // Every line names the role, so it does not mark an opening event.
     choice.has_role = false;

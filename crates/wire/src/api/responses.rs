@@ -121,6 +121,7 @@ fn read<'a>(chunk: &mut Chunk<'a>, text: &'a str) -> JsonResult {
 fn read_response<'a>(chunk: &mut Chunk<'a>, key: &str, cursor: &mut Cursor<'a>) -> JsonResult {
     match key {
         "id" => set(&mut chunk.id, cursor, Raw::string_content),
+        "model" | "provider" | "service_tier" => chunk.names.read(key, cursor),
         "error" => chunk.read_error(cursor),
         "timings" => chunk.read_timings(cursor),
         "usage" => chunk.read_usage(cursor),

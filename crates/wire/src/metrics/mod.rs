@@ -13,7 +13,7 @@ use tokentime_record::{Metric, RunTime, ServerCounts, ServerSample};
 pub use dcgm::dcgm_samples;
 use page::{MAX_SERIES, Page, Reading, SeriesId};
 pub use perf::served_requests;
-pub use settings::kv_cache_tokens;
+pub use settings::engine_settings;
 
 /// Accepted drafts are counted for this many positions. Real drafts are much shorter.
 const MAX_POSITIONS: usize = 64;
@@ -23,7 +23,7 @@ const MAX_PROCESSES: usize = 32;
 type CountField = fn(&mut ServerCounts) -> &mut Option<f64>;
 
 /// Each counter, and the field that holds its delta.
-const COUNTERS: [(Metric, CountField); 12] = [
+const COUNTERS: [(Metric, CountField); 16] = [
     (Metric::Requests, |counts| &mut counts.requests),
     (Metric::OutputTokens, |counts| &mut counts.output_tokens),
     (Metric::QueueSeconds, |counts| &mut counts.queue_s),
@@ -36,6 +36,10 @@ const COUNTERS: [(Metric, CountField); 12] = [
     (Metric::DraftSteps, |counts| &mut counts.draft_steps),
     (Metric::DraftedTokens, |counts| &mut counts.drafted_tokens),
     (Metric::AcceptedTokens, |counts| &mut counts.accepted_tokens),
+    (Metric::ExternalTokens, |counts| &mut counts.external_tokens),
+    (Metric::TransferredTokens, |counts| &mut counts.transferred_tokens),
+    (Metric::TransferSeconds, |counts| &mut counts.transfer_s),
+    (Metric::TransferCount, |counts| &mut counts.transfer_count),
 ];
 
 /// Turns a server's scrapes into samples. Counters become deltas from the first scrape.
@@ -77,10 +81,15 @@ impl MetricsReader {
         let position = self.find_process(start);
         self.add_counters(&page, position);
         let watched = at.past(*self.first_scrape.get_or_insert(at));
-        let gauge = |metric| page.gauge(metric, watched).into_iter();
+        let gauge = |metric| page.gauge(metric, watched).into_iter().map(|series| series.value);
         let sum = |metric| gauge(metric).reduce(|a, b| a + b);
         Ok(ServerSample {
             at,
+            page: None,
+            pool: page.pool,
+            transferring: sum(Metric::Transferring),
+            adapters: page.adapters(),
+            each_engine: page.each_engine(watched),
             engines: page.engines(),
             running: sum(Metric::Running),
             waiting: sum(Metric::Waiting),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::prometheus::{self, Series};
-use tokentime_record::{Exporter, Formula, Metric, Nanos};
+use tokentime_record::{Adapters, EngineGauges, Exporter, Formula, Metric, Nanos, Pool};
 
 /// A rank or an engine has about 20 of the series that we read.
 pub(super) const MAX_SERIES: usize = 20_000;
@@ -33,6 +33,10 @@ pub(super) struct Page<'a> {
     /// Each series that we read, and the number of ranks that gave it.
     metrics: BTreeMap<Name<'a>, BTreeMap<SeriesId, (Series<'a>, u32)>>,
     has_router: bool,
+    /// SGLang labels its series with it.
+    pub(super) pool: Option<Pool>,
+    /// vLLM makes a series for each set of adapters and keeps the old ones. Its value is when it last held.
+    latest_adapters: Option<Series<'a>>,
     process_start: Option<f64>,
     /// The earliest `_created`: a series is made at or after the start of its process.
     first_created: Option<f64>,
@@ -54,7 +58,11 @@ impl<'a> Page<'a> {
             page.has_router |= exporter.is_router;
             if name.ends_with("_created") {
                 page.first_created = Some(earliest(page.first_created));
+            } else if name == "lora_requests_info" {
+                let later = page.latest_adapters.filter(|known| known.value > series.value);
+                page.latest_adapters = later.or(Some(series));
             } else if exporter.reads(name) {
+                page.pool = page.pool.or(series.label("engine_type").and_then(Pool::named));
                 page.add((exporter.prefix, name), series);
                 kept += 1;
             }
@@ -92,6 +100,9 @@ impl<'a> Page<'a> {
         let named = |name| self.named(exporter, name);
         match formula {
             Formula::Series(name) => named(name).collect(),
+            Formula::Millis(name) => named(name)
+                .map(|(id, own)| (id, Series { value: own.value / 1e3, ..own }))
+                .collect(),
             Formula::Sum(first, second) if named(first).next().is_some() => {
                 named(first).chain(named(second)).collect()
             }
@@ -118,8 +129,8 @@ impl<'a> Page<'a> {
         all.filter(|reading| !reading.series.is_empty())
     }
 
-    /// A gauge's value for each engine. It has none while it may be older than `watched`.
-    pub(super) fn gauge(&self, metric: Metric, watched: Nanos) -> Vec<f64> {
+    /// A gauge's series. It has none while it may be older than `watched`.
+    pub(super) fn gauge(&self, metric: Metric, watched: Nanos) -> Vec<Series<'a>> {
         let reading = self.readings(metric).next();
         let Some(reading) = reading.filter(|reading| reading.exporter.gauge_age <= watched) else {
             return Vec::new();
@@ -128,18 +139,43 @@ impl<'a> Page<'a> {
         // SGLang gives a total, and then a part for each priority.
         let is_part = |series: &Series| series.label("priority").is_some();
         let totals: BTreeSet<_> = all().filter(|one| !is_part(one)).map(|one| one.name).collect();
-        all()
-            .filter(|one| !(is_part(one) && totals.contains(one.name)))
-            .map(|one| one.value)
-            .collect()
+        all().filter(|one| !(is_part(one) && totals.contains(one.name))).copied().collect()
     }
 
     /// `None` for a router that does not say.
     pub(super) fn engines(&self) -> Option<u32> {
         let gauge = |metric| self.gauge(metric, Nanos::new(u64::MAX));
-        let stated = gauge(Metric::Engines).iter().sum::<f64>() as u32;
+        let stated = gauge(Metric::Engines).iter().map(|one| one.value).sum::<f64>() as u32;
         let count = stated.max(gauge(Metric::Running).len() as u32);
         (count > 0 || !self.has_router).then_some(count.max(1))
+    }
+
+    /// In the order of their labels. Empty unless there are several.
+    pub(super) fn each_engine(&self, watched: Nanos) -> Vec<EngineGauges> {
+        let mut engines = BTreeMap::<_, EngineGauges>::new();
+        let mut add = |metric, to: fn(&mut EngineGauges, f64)| {
+            for series in self.gauge(metric, watched) {
+                if let Some(name) = series.label("engine").or(series.label("dp_rank")) {
+                    to(engines.entry((name.len(), name)).or_default(), series.value);
+                }
+            }
+        };
+        add(Metric::Running, |own, value| own.running += value);
+        add(Metric::Waiting, |own, value| own.waiting += value);
+        add(Metric::KvCacheUsage, |own, value| own.kv_cache_usage = Some(value));
+        if engines.len() > 1 { engines.into_values().collect() } else { Vec::new() }
+    }
+
+    /// Some versions list an adapter as both running and waiting, whatever its requests do.
+    pub(super) fn adapters(&self) -> Option<Adapters> {
+        let series = self.latest_adapters?;
+        let lists = ["running_lora_adapters", "waiting_lora_adapters"].map(|own| series.label(own));
+        let names = lists.into_iter().flatten().flat_map(|list| list.split(','));
+        let wanted = BTreeSet::from_iter(names.map(str::trim).filter(|name| !name.is_empty()));
+        Some(Adapters {
+            wanted: wanted.len() as u32,
+            most: series.label("max_lora")?.parse().ok()?,
+        })
     }
 
     /// The most ranks that repeat one series.

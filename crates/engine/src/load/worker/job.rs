@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use tokentime_net::{Clock, thread_time};
-use tokentime_record::{Failure, Nanos, Request, RunTime, Status};
+use tokentime_record::{Failure, Nanos, Request, RunTime, Status, facts};
 use tokentime_wire::{Dialect, Fields, Reply, Takes, Trace};
 use tokentime_workload::{Position, is_cancelled, random_target};
 
@@ -67,6 +67,11 @@ impl Job {
             asked_input_tokens: (dialect.takes != Takes::Audio).then_some(prompt.input_tokens),
             asked_output_tokens: dialect.limit.map(|_| prompt.output_tokens),
             prompt_hash: Some(prompt.hash),
+            facts: prompt
+                .schema
+                .iter()
+                .map(|own| (facts::SCHEMA.into(), own.to_string()))
+                .collect(),
             prompt: prompt.text,
             ..Request::default()
         };
