@@ -1,17 +1,16 @@
 //! `tokentime ab`.
 
+use tokentime_frontend::ab_result::AbResult;
+use tokentime_frontend::comparison::Judging;
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::{check_output, deliver_text, say, say_error};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_runner::ab::{self, AbSpec, Measured};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
 use tokentime_runner::{Outcome, Result};
-
-use crate::ab_result::AbResult;
-use crate::compare::Judging;
-use crate::config::Given;
-use crate::exit::Exit;
-use crate::output::{check_output, deliver_text, say, say_error};
-use crate::signals::Signals;
-use crate::terminal::Terminal;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:

@@ -1,22 +1,18 @@
-//! `tokentime compare`, and the flags that `ab` shares with it.
+//! `tokentime compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use serde_json::json;
-use tokentime_findings::Severity;
+use tokentime_frontend::comparison::{Judging, render};
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::explain;
+use tokentime_frontend::flags::Flags;
+use tokentime_frontend::output::{check_output, deliver_text, quoted, say};
 use tokentime_record::Slo;
-use tokentime_report::{Compared, Format, Layout, Page, comparison_page};
 use tokentime_runner::open::one_run;
-use tokentime_runner::settings::{Content, choice, path, value};
+use tokentime_runner::settings::value;
 use tokentime_runner::spec::parse_slo;
 use tokentime_runner::{Result, settings};
-use tokentime_summary::{Analysis, Comparison, Curves, Ranking, analyse};
-
-use crate::exit::Exit;
-use crate::explain;
-use crate::flags::Flags;
-use crate::gate::{Gates, Judged};
-use crate::output::{Look, check_output, deliver_text, quoted, say};
+use tokentime_summary::{Analysis, analyse};
 
 /// Each run is named by a letter.
 const MAX_RUNS: usize = 26;
@@ -49,72 +45,6 @@ Examples:
   tokentime compare before after --fail-if tpot=worse --format markdown
   tokentime compare before after --slo ttft=500ms --fail-if worse
   tokentime compare base small-batch large-batch";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum ComparisonFormat {
-    #[default]
-    Text,
-    Json,
-    Markdown,
-    Html,
-}
-
-impl ComparisonFormat {
-    /// Of the two formats that are made from a `Page`.
-    pub(crate) fn of_page(self) -> Format {
-        if self == Self::Markdown { Format::Markdown } else { Format::Text }
-    }
-}
-
-pub const COMPARISON_FORMATS: [(ComparisonFormat, &str, &str); 4] = [
-    (ComparisonFormat::Text, "text", ""),
-    (ComparisonFormat::Json, "json", ""),
-    (ComparisonFormat::Markdown, "markdown", ""),
-    (ComparisonFormat::Html, "html", ""),
-];
-
-settings! {
-    pub(crate) struct Judging under "Verdict" {
-        /// What to print
-        format: Option<ComparisonFormat> =
-            choice("FORMAT", &COMPARISON_FORMATS).default(ComparisonFormat::Text).not_repeated();
-        /// Write the result to this file instead of standard output
-        output: Option<PathBuf> = path("FILE", Content::Output).not_repeated();
-    }
-    includes {
-        gates: Gates;
-        look: Look;
-    }
-}
-
-impl Judging {
-    pub(crate) fn threshold(&self) -> f64 {
-        self.gates.threshold()
-    }
-
-    pub(crate) fn format(&self) -> ComparisonFormat {
-        self.format.unwrap_or_default()
-    }
-
-    /// Each comparison comes with words that say which it is, if there are several.
-    pub(crate) fn exit<'a>(
-        &self,
-        comparisons: impl Iterator<Item = (String, &'a Comparison)>,
-    ) -> Exit {
-        let mut exit = Exit::Done;
-        for (which, comparison) in comparisons {
-            let passes = self.gates.pass(&which, &Judged::of_comparison(comparison));
-            let is_valid =
-                comparison.findings.iter().all(|found| found.severity < Severity::Invalid);
-            let has_nothing =
-                [comparison.base_requests, comparison.new_requests].contains(&Some(0));
-            if !passes || !is_valid || has_nothing {
-                exit = Exit::Failed;
-            }
-        }
-        exit
-    }
-}
 
 pub(crate) fn main(args: &Args) -> Result<Exit> {
     let judging = &args.judging;
@@ -150,49 +80,4 @@ fn analysed(paths: &[PathBuf], slos: &[Slo]) -> Result<Vec<Analysis>> {
         (run.manifest.slos, run.manifest.attainment) = (shared.clone(), attainment);
     }
     runs.iter().map(|run| Ok(analyse(run)?)).collect()
-}
-
-/// `comparisons` are of each later one of `sides` against the first.
-pub fn render(
-    comparisons: &[Comparison],
-    sides: &[(&Path, &Analysis)],
-    format: ComparisonFormat,
-    layout: Layout,
-) -> String {
-    let named =
-        Vec::from_iter(sides.iter().map(|&(path, side)| (path.display().to_string(), side)));
-    let ranking = (comparisons.len() > 1).then(|| Ranking::of(&named, comparisons[0].threshold));
-    let mut page = Page::default();
-    match &ranking {
-        Some(ranking) => page.several(ranking, &Vec::from_iter(comparisons)),
-        None => page.comparison(&comparisons[0]),
-    }
-    let title = |(name, _): &(String, _)| format!("Base: {}. New: {name}.", named[0].0);
-    let titled = named[1..].iter().map(title).zip(comparisons);
-    match format {
-        ComparisonFormat::Json => {
-            let mut json = json!(comparisons[0]);
-            if let Some(ranking) = ranking {
-                (json["runs"], json["comparisons"]) = (json!(ranking.runs), json!(comparisons));
-            }
-            format!("{json:#}\n")
-        }
-        ComparisonFormat::Html => {
-            let curves = Vec::from_iter(sides.iter().map(|(_, side)| Curves::of(side)));
-            let all = titled.zip(&curves[1..]).map(|((title, comparison), new)| Compared {
-                title,
-                comparison,
-                curves: [&curves[0], new],
-            });
-            comparison_page(&Vec::from_iter(all), &page, layout.title)
-        }
-        _ => {
-            for (title, comparison) in
-                titled.filter(|_| ranking.is_some() && layout.short_unless.is_none())
-            {
-                page.titled_comparison(&title, comparison);
-            }
-            layout.render(&page, format.of_page())
-        }
-    }
 }

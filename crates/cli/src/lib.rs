@@ -1,44 +1,27 @@
 //! The `tokentime` command. It turns flags into the runner's specs, and prints.
-//! This library serves the command and the Python package; to record from Rust, use `tokentime-recorder`.
+//! This library serves the command, also as the wheel installs it; to record from Rust, use `tokentime-recorder`.
 
 mod ab;
-mod ab_result;
 mod bench;
 mod calibrate;
-mod command_line;
 mod compare;
-mod config;
-mod destination;
-#[doc(hidden)]
-pub mod embed;
-mod exit;
-mod explain;
-mod flags;
-mod gate;
 mod merge;
-mod output;
 mod predict;
 mod profile;
-mod progress;
 mod report;
-mod result_file;
 mod run;
-mod signals;
 mod sim;
 mod sweep;
-mod tables;
-mod terminal;
-mod toml_file;
 
 use std::ffi::OsString;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::tables::Measuring;
+use tokentime_frontend::{flags, output, signals};
 use tokentime_runner::Result;
 use tokentime_workload::{SANDBOX_COMMAND, serve_sandbox, set_sandbox_program};
-
-use config::Given;
-use exit::Exit;
-use tables::Measuring;
 
 /// Measures how fast an LLM inference server or engine is, and explains the numbers.
 #[derive(Parser)]

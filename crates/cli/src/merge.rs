@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::flags::Flags;
+use tokentime_frontend::output::{OutputOptions, say_stored};
 use tokentime_record::Run;
 use tokentime_runner::spec::Objectives;
 use tokentime_runner::{Result, dated_folder};
-
-use crate::exit::Exit;
-use crate::flags::Flags;
-use crate::output::{OutputOptions, say_stored};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -2,16 +2,18 @@
 
 use std::slice::from_ref;
 
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::explain;
+use tokentime_frontend::output::{OutputOptions, SWEEP_FORMATS, say_error, say_stored};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_runner::predict::{self, PredictSpec, Predicted};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::{Outcome, Result};
 
-use crate::config::Given;
-use crate::exit::Exit;
-use crate::output::{OutputOptions, say_error, say_stored};
-use crate::signals::Signals;
-use crate::terminal::Terminal;
-use crate::{explain, report, sweep};
+use crate::report;
+use crate::sweep;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
@@ -26,8 +28,7 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     let spec = PredictSpec::read(&given.values)?;
     let output = OutputOptions::read(&given.values)?;
     let run = &spec.sweep.run;
-    let format =
-        spec.is_series().then(|| output.one_of("a series", &sweep::FORMATS)).transpose()?;
+    let format = spec.is_series().then(|| output.one_of("a series", &SWEEP_FORMATS)).transpose()?;
     output.check(run.out.as_deref())?;
     let mut terminal = Terminal::new(given, Signals::install()?);
     let (predicted, outcome) = predict::predict(&spec, &mut terminal)?;
@@ -47,7 +48,7 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
         Predicted::Sweep(both) => {
             let (plan, mut sweep) = *both;
             explain::spell_sweep(&mut sweep, &plan);
-            let format = format.unwrap_or(sweep::FORMATS[0]);
+            let format = format.unwrap_or(SWEEP_FORMATS[0]);
             sweep::print_opened(
                 &[("the prediction".into(), sweep)],
                 format,

@@ -1,26 +1,23 @@
 //! `tokentime profile`, and the report of a stored profile.
 
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::flags::spell;
+use tokentime_frontend::output::{OutputOptions, PROFILE_FORMATS, quoted, say, say_error};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::tables::DryRun;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_model::Model;
-use tokentime_report::{Format, describe_caps, write_profile};
+use tokentime_report::{describe_caps, write_profile};
 use tokentime_runner::predict::stored_model;
 use tokentime_runner::profile::{self, ProfileSpec};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::{Outcome, Result};
 
-use crate::config::Given;
-use crate::exit::Exit;
-use crate::flags::spell;
-use crate::output::{OutputOptions, quoted, say, say_error};
-use crate::signals::Signals;
-use crate::tables::DryRun;
-use crate::terminal::Terminal;
-
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   tokentime profile http://127.0.0.1:8000 --out my-server
   tokentime profile URL --max-concurrency 16 --max-tokens 200000";
-
-pub const FORMATS: [Format; 3] = [Format::Text, Format::Json, Format::Markdown];
 
 pub(crate) fn main(given: &Given) -> Result<Exit> {
     let spec = ProfileSpec::read(&given.values)?;
@@ -32,7 +29,7 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
             .map(|()| Exit::Done);
     }
     let folder = spec.run.folder();
-    output.one_of("a profile", &FORMATS)?;
+    output.one_of("a profile", &PROFILE_FORMATS)?;
     output.check(Some(&folder))?;
     let mut terminal = Terminal::new(given, Signals::install()?);
     let outcome = profile::measure(&spec, &folder, &mut terminal)?;
@@ -56,7 +53,7 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
 }
 
 pub(crate) fn print(model: &Model, output: &OutputOptions) -> Result<Exit> {
-    let format = output.one_of("a profile", &FORMATS)?;
+    let format = output.one_of("a profile", &PROFILE_FORMATS)?;
     output.deliver(|out| write_profile(model, format, output.look.layout(), out))?;
     let Some(why) = model.refusal() else { return Ok(Exit::Done) };
     say_error(&format!("nothing can be predicted from this profile, as {why}"));

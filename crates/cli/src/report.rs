@@ -2,6 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::explain;
+use tokentime_frontend::flags::Flags;
+use tokentime_frontend::gate::{Gates, Judged};
+use tokentime_frontend::output::{OutputOptions, SWEEP_FORMATS, say};
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::write_history;
 use tokentime_runner::predict::stored_model;
@@ -10,12 +15,6 @@ use tokentime_runner::spec::{EngineSpec, Objectives, parse_label};
 use tokentime_runner::sweep::Sizing;
 use tokentime_runner::{Result, history, settings};
 use tokentime_summary::Analysis;
-
-use crate::exit::Exit;
-use crate::explain;
-use crate::flags::Flags;
-use crate::gate::{Gates, Judged};
-use crate::output::{OutputOptions, say};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -88,7 +87,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
 }
 
 fn list(folder: &Path, args: &Args) -> Result<Exit> {
-    let format = args.output.one_of("a folder of runs", &crate::sweep::FORMATS)?;
+    let format = args.output.one_of("a folder of runs", &SWEEP_FORMATS)?;
     if args.objectives.fail_under.is_some() {
         return Err("‹fail_under› judges one run or one sweep; name its folder".into());
     }

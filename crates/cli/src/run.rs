@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::{OutputOptions, say, say_error, say_stored};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::tables::DryRun;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_record::Run;
 use tokentime_report::Format;
 use tokentime_runner::settings::Settings;
 use tokentime_runner::{Outcome, Result, RunSpec};
 
-use crate::config::Given;
-use crate::exit::Exit;
-use crate::output::{OutputOptions, say, say_error, say_stored};
 use crate::report;
-use crate::signals::Signals;
-use crate::tables::DryRun;
-use crate::terminal::Terminal;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:

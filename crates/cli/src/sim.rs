@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::say;
+use tokentime_frontend::signals::Signals;
 use tokentime_net::TlsServer;
 use tokentime_record::{Nanos, Tunable};
 use tokentime_runner::Result;
@@ -15,10 +18,6 @@ use tokentime_runner::settings::parse;
 use tokentime_sim::{
     Config, Costs, Drafting, Faults, Options, Pauses, Policy, Reporting, Server, Timing,
 };
-
-use crate::exit::Exit;
-use crate::output::say;
-use crate::signals::Signals;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

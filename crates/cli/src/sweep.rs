@@ -3,6 +3,15 @@
 use std::path::PathBuf;
 
 use tokentime_findings::Severity;
+use tokentime_frontend::config::Given;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::explain;
+use tokentime_frontend::output::{
+    OutputOptions, SWEEP_FORMATS, quoted, say, say_error, say_stored,
+};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::tables::DryRun;
+use tokentime_frontend::terminal::{Terminal, describe_estimate};
 use tokentime_report::{Format, write_sweeps};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::spec::Objectives;
@@ -10,13 +19,7 @@ use tokentime_runner::sweep::{self, Sizing, SweepSpec};
 use tokentime_runner::{Outcome, Result};
 use tokentime_summary::{Point, Sweep};
 
-use crate::config::Given;
-use crate::exit::Exit;
-use crate::output::{OutputOptions, quoted, say, say_error, say_stored};
-use crate::signals::Signals;
-use crate::tables::DryRun;
-use crate::terminal::{Terminal, describe_estimate};
-use crate::{explain, run};
+use crate::run;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
@@ -25,8 +28,6 @@ Examples:
   tokentime sweep URL --search rate --slo ttft:p99=1.5s --slo tpot=60ms --target-rate 20
   tokentime sweep --resume tokentime-runs/NAME";
 
-pub const FORMATS: [Format; 6] =
-    [Format::Text, Format::Html, Format::Json, Format::Jsonl, Format::Csv, Format::Markdown];
 const FORMATS_OF_SEVERAL: [Format; 3] = [Format::Text, Format::Html, Format::Markdown];
 
 pub(crate) fn main(given: &Given) -> Result<Exit> {
@@ -39,7 +40,7 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
         return run::dry_run(&first, &output, &terminal);
     }
     let folder = spec.run.folder();
-    output.one_of("a sweep", &FORMATS)?;
+    output.one_of("a sweep", &SWEEP_FORMATS)?;
     output.check(Some(&folder))?;
     let outcome = sweep::measure(&spec, &folder, &mut terminal)?;
     if let Outcome::GaveUp(message) = &outcome {
@@ -63,7 +64,7 @@ pub(crate) fn print(
     output: &OutputOptions,
 ) -> Result<Exit> {
     let format = match folders {
-        [_] => output.one_of("a sweep", &FORMATS)?,
+        [_] => output.one_of("a sweep", &SWEEP_FORMATS)?,
         _ => output.one_of("several sweeps", &FORMATS_OF_SEVERAL)?,
     };
     let mut sweeps = Vec::new();

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tokentime::embed::{self, AbResult, COMPARISON_FORMATS};
 use tokentime_findings::Finding;
+use tokentime_frontend::ab_result::AbResult;
+use tokentime_frontend::comparison::COMPARISON_FORMATS;
+use tokentime_frontend::output;
 use tokentime_runner::Result;
 use tokentime_runner::ab::AtLoad;
 
@@ -73,6 +75,8 @@ impl AbReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        detached(py, || embed::write_report(&file, self.rendered(format, false, &look)?.as_bytes()))
+        detached(py, || {
+            output::write_report(&file, self.rendered(format, false, &look)?.as_bytes())
+        })
     }
 }

@@ -1,8 +1,8 @@
 //! Spells findings for Python: settings as keywords, and suggestions as calls of `run`.
 
 use serde_json::{Map, Value, json};
-use tokentime::embed::suggested_run;
 use tokentime_findings::{Finding, Suggestion};
+use tokentime_frontend::explain::suggested_run;
 use tokentime_record::{Load, Manifest};
 use tokentime_runner::settings::Settings;
 use tokentime_runner::suggestion;

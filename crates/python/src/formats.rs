@@ -1,6 +1,6 @@
 //! Finds a report's format by its name.
 
-use tokentime::embed::{REPORT_FORMATS, ReportFormat};
+use tokentime_frontend::output::{REPORT_FORMATS, ReportFormat};
 use tokentime_report::Format;
 use tokentime_runner::Result;
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokentime::embed::{Measuring, Signals, Terminal};
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::tables::Measuring;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_report::printable;
 use tokentime_runner::{Event, Frontend, Outcome};
 

@@ -47,7 +47,7 @@ fn detached<T: Send>(
 /// `program` starts another process that runs `main`.
 #[pyfunction]
 fn set_program(program: Vec<OsString>) {
-    tokentime::embed::set_sandbox_program(&program);
+    tokentime_workload::set_sandbox_program(&program);
 }
 
 #[pyfunction]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
-use tokentime::embed;
+use tokentime_frontend::comparison;
 use tokentime_runner::RunSpec;
 use tokentime_runner::ab::{self, AbSpec};
 use tokentime_runner::settings::Settings as _;
@@ -71,7 +71,7 @@ pub(crate) fn measure_ab(
 ) -> PyResult<(Option<AbReport>, Option<String>)> {
     detached(py, || {
         let spec = AbSpec::read(&settings.given.values)?;
-        let threshold = embed::threshold(&settings.given.values)?;
+        let threshold = comparison::threshold(&settings.given.values)?;
         let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = absolute(spec.run.folder())?;
         let measured = ab::measure(&spec, &folder, &mut frontend)?;

@@ -3,7 +3,7 @@
 use std::path::{PathBuf, absolute};
 
 use pyo3::prelude::*;
-use tokentime::embed::PROFILE_FORMATS;
+use tokentime_frontend::output::PROFILE_FORMATS;
 use tokentime_report::write_profile;
 use tokentime_runner::predict::{self, PredictSpec, stored_model};
 use tokentime_runner::profile::{self, ProfileSpec};

@@ -6,8 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use tokentime::embed::{self, COMPARISON_FORMATS, REPORT_FORMATS};
 use tokentime_findings::Finding;
+use tokentime_frontend::comparison::COMPARISON_FORMATS;
+use tokentime_frontend::output::REPORT_FORMATS;
+use tokentime_frontend::{comparison, explain, output};
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::Values;
 use tokentime_runner::settings::Settings;
@@ -59,7 +61,7 @@ impl RunReport {
         let mut analysis = analyse(&run)?;
         let unspelled = analysis.summary.findings.clone();
         let for_python = PythonFindings::new(&unspelled, Some(&run.manifest));
-        embed::spell_summary(&mut analysis.summary);
+        explain::spell_summary(&mut analysis.summary);
         let for_command = analysis.summary.findings.clone();
         Ok(Self {
             path: path.into(),
@@ -81,7 +83,7 @@ impl RunReport {
         let format = named(format, &REPORT_FORMATS)?;
         let findings = if for_python { &self.for_python.findings } else { &self.for_command };
         let mut bytes = Vec::new();
-        embed::render(
+        output::render(
             format,
             look.layout(for_python),
             from_ref(&self.run),
@@ -111,7 +113,7 @@ impl RunReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        detached(py, || embed::write_report(&file, &self.rendered(format, false, &look)?))
+        detached(py, || output::write_report(&file, &self.rendered(format, false, &look)?))
     }
 
     fn findings(&self) -> String {
@@ -129,7 +131,7 @@ impl RunReport {
         look: Look,
     ) -> PyResult<String> {
         detached(py, || {
-            let threshold = embed::threshold(&values_of(judging)?)?;
+            let threshold = comparison::threshold(&values_of(judging)?)?;
             let format = named(format, &COMPARISON_FORMATS)?;
             self.with_both(new, |before, after| {
                 let comparison = if for_python {
@@ -137,10 +139,10 @@ impl RunReport {
                     comparison.findings = PythonFindings::new(&comparison.findings, None).findings;
                     comparison
                 } else {
-                    embed::compared(before, after, threshold)
+                    explain::compared(before, after, threshold)
                 };
                 let sides = [(self.path.as_path(), before), (new.path.as_path(), after)];
-                Ok(embed::render_comparison(&[comparison], &sides, format, look.layout(for_python)))
+                Ok(comparison::render(&[comparison], &sides, format, look.layout(for_python)))
             })
         })
     }

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use tokentime::embed::{Given, Measuring, setting};
+use tokentime_frontend::config::Given;
+use tokentime_frontend::tables::{Measuring, setting};
 use tokentime_runner::settings::{Arity, Settings as _, Values};
 use tokentime_runner::{Result, RunSpec};
 

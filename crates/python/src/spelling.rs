@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use serde_json::{Map, Value};
-use tokentime::embed::setting;
+use tokentime_frontend::tables::setting;
 use tokentime_record::spell_mentions;
 use tokentime_runner::settings::{Arity, Content, Setting, Values};
 

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use tokentime::embed::{self, SWEEP_FORMATS};
 use tokentime_findings::Finding;
+use tokentime_frontend::output::SWEEP_FORMATS;
+use tokentime_frontend::{explain, output};
 use tokentime_record::SweepFolder;
 use tokentime_report::write_sweeps;
 use tokentime_runner::settings::Settings;
@@ -47,7 +48,7 @@ impl SweepReport {
             for summary in sweep.points.iter().map(|point| &point.summary) {
                 for_python.push(PythonFindings::new(&summary.findings, Some(&summary.run)));
             }
-            embed::spell_sweep(&mut sweep, &plan);
+            explain::spell_sweep(&mut sweep, &plan);
             let for_command = all_findings(&mut sweep).map(|findings| findings.to_vec()).collect();
             Ok(Self { sweep: [(name, sweep)].into(), for_command, for_python })
         })
@@ -58,7 +59,7 @@ impl SweepReport {
     }
 
     fn write(&self, py: Python, format: &str, file: PathBuf, look: Look) -> PyResult<()> {
-        detached(py, || embed::write_report(&file, &self.rendered(format, false, &look)?))
+        detached(py, || output::write_report(&file, &self.rendered(format, false, &look)?))
     }
 
     fn findings(&self) -> String {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::value_parser;
 use tokentime_formats::{vllm_latency, vllm_latency_console};
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::deliver_text;
 use tokentime_record::Lengths;
 use tokentime_runner::Result;
 
 use super::{Server, only, stand_in, trtllm, warmup_of};
-use crate::exit::Exit;
-use crate::output::deliver_text;
 
 #[derive(clap::Args)]
 #[group(id = "latency")]

@@ -10,20 +10,21 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command, Subcommand};
 use tokentime_formats::Measured;
+use tokentime_frontend::config::Given;
+use tokentime_frontend::destination::{self, Output};
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::explain;
+use tokentime_frontend::output::deliver_text;
+use tokentime_frontend::signals::Signals;
+use tokentime_frontend::tables::Measuring;
+use tokentime_frontend::terminal::Terminal;
 use tokentime_record::{Bound, Nanos, Run};
 use tokentime_runner::Result;
 use tokentime_runner::RunSpec;
 use tokentime_runner::settings::Values;
 use tokentime_summary::Summary;
 
-use crate::config::Given;
-use crate::destination::{self, Output};
-use crate::exit::Exit;
-use crate::output::deliver_text;
-use crate::signals::Signals;
-use crate::tables::Measuring;
-use crate::terminal::Terminal;
-use crate::{explain, run};
+use crate::run;
 
 /// vLLM's client waits this long, and trtllm-bench for ever.
 const TIMEOUT: Nanos = Nanos::from_secs(6 * 3600);

@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use clap::ValueEnum;
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::{check_output, deliver, say};
+use tokentime_frontend::signals::Signals;
 use tokentime_net::Limits;
 use tokentime_report::{Calibration, CalibrationLimit};
 use tokentime_runner::Result;
-
-use crate::exit::Exit;
-use crate::output::{check_output, deliver, say};
-use crate::signals::Signals;
 
 const STREAMS: [u32; 10] = [16, 256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192];
 /// Below this share of the planned token rate, the simulator was the limit.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::help::{Entry, entries};
 use crate::tool::files_under;
 
-const FRONT_ENDS: [&str; 2] = ["cli", "python"];
+const FRONT_ENDS: [&str; 3] = ["cli", "frontend", "python"];
 const MEASURING_COMMANDS: [&str; 5] = ["run", "sweep", "ab", "profile", "predict"];
 const OTHER_COMMANDS: [&str; 5] = ["report", "compare", "merge", "sim", "calibrate"];
 /// These take the flags of the tools whose files `formats` reads. Some have the same names as ours.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use tokentime_frontend::output::say;
 use tokentime_record::{Lengths, TimeUnit};
 use tokentime_runner::spec::{AUTO_TEMPLATE, PromptSpec};
 use tokentime_runner::{Result, RunSpec};
@@ -12,7 +13,6 @@ use super::backend::Backend;
 use super::data_args::{Data, Name};
 use super::{hub_datasets, synthetic};
 use crate::bench::only;
-use crate::output::say;
 
 impl Data {
     pub(super) fn name(&self) -> Name {

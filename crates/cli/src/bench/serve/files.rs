@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tokentime_formats::{Measured, VllmOptions, write_vllm_result};
+use tokentime_frontend::output::{deliver, say};
+use tokentime_frontend::{explain, result_file};
 use tokentime_record::Run;
 use tokentime_report::{Format, Layout};
 use tokentime_runner::Result;
 
 use super::backend::Backend;
 use crate::bench::serve_args::{Args, Saving};
-use crate::output::{deliver, say};
-use crate::{explain, result_file};
 
 impl Saving {
     fn saves(&self) -> bool {

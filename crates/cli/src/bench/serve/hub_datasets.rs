@@ -1,5 +1,6 @@
 //! How vLLM makes prompts of each dataset on the hub that it knows.
 
+use tokentime_frontend::output::say;
 use tokentime_record::Nanos;
 use tokentime_runner::Result;
 use tokentime_runner::spec::PromptSpec;
@@ -7,7 +8,6 @@ use tokentime_runner::spec::PromptSpec;
 use super::backend::Backend;
 use super::data_args::{Data, Hub};
 use super::datasets::{SHAREGPT_LIMITS, keep_within};
-use crate::output::say;
 
 #[derive(Clone, Copy)]
 struct Recipe {

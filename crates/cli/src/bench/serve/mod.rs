@@ -10,14 +10,14 @@ mod synthetic;
 use std::path::Path;
 
 use tokentime_formats::{vllm_console, vllm_result};
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::say;
 use tokentime_record::Nanos;
 use tokentime_runner::spec::{ArrivalKind, LoadSpec, parse_slo};
 use tokentime_runner::{Result, RunSpec, dataset_size};
 
 use super::serve_args::{Args, Load};
 use super::{stand_in, warmup_of};
-use crate::exit::Exit;
-use crate::output::say;
 use backend::Backend;
 pub(super) use data_args::Data;
 

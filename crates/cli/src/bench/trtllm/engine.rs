@@ -1,12 +1,12 @@
 //! The flags that configure trtllm-bench's own engine. A server is already running, so here they
 //! only describe it.
 
+use tokentime_frontend::output::say;
 use tokentime_record::Engine;
 use tokentime_runner::spec::parse_label;
 use tokentime_runner::{Result, RunSpec};
 
 use super::GlobalArgs;
-use crate::output::say;
 
 #[derive(clap::Args)]
 #[group(requires = "dataset")]

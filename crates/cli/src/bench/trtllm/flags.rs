@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{ValueEnum, value_parser};
+use tokentime_frontend::output::say;
 use tokentime_runner::{Result, RunSpec};
 
 use super::engine::EngineArgs;
 use crate::bench::Server;
-use crate::output::say;
 
 // These come before the command's name.
 #[derive(clap::Args, Default, PartialEq)]

@@ -7,6 +7,8 @@ mod sampler;
 use std::path::Path;
 
 use tokentime_formats::{trtllm_console, trtllm_report};
+use tokentime_frontend::exit::Exit;
+use tokentime_frontend::output::{ForeignFormat, deliver, say, write_foreign};
 use tokentime_record::{Api, Nanos};
 use tokentime_runner::{Result, RunSpec};
 use tokentime_workload::{Dataset, Selection};
@@ -14,8 +16,6 @@ use tokentime_workload::{Dataset, Selection};
 pub(super) use flags::{GlobalArgs, LatencyArgs, ThroughputArgs};
 
 use super::{Server, TIMEOUT, stand_in, warmup_of};
-use crate::exit::Exit;
-use crate::output::{ForeignFormat, deliver, say, write_foreign};
 use flags::SharedArgs;
 
 /// What either command asks for.

@@ -6,7 +6,7 @@ use tokentime_runner::stored::table_of;
 
 use crate::flags::flag_of;
 
-pub(crate) fn shell_line(kind: SpecKind, values: &Values) -> String {
+pub fn shell_line(kind: SpecKind, values: &Values) -> String {
     let (mut positional, mut flags) = (Vec::new(), Vec::new());
     for (name, texts) in values.iter() {
         let Some(setting) = find(table_of(kind), name) else { continue };
@@ -37,7 +37,7 @@ fn flag_with(setting: &Setting, text: &str) -> String {
     format!("{}{separator}{}", flag_of(setting.name), quote(text))
 }
 
-pub(crate) fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     // The library would also quote `=`, which means something only at the start of a command or a word.
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=@%+".contains(c);
     match word.chars().all(is_plain) && !word.is_empty() && !word.starts_with('=') {

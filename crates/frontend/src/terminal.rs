@@ -135,7 +135,7 @@ fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at
     }
 }
 
-pub(crate) fn describe_estimate(estimate: &Estimate) -> String {
+pub fn describe_estimate(estimate: &Estimate) -> String {
     let &Estimate { points, is_search, each, needed_requests, grace, warmup } = estimate;
     let about = if is_search { "up to about " } else { "" };
     let noun = if points == 1 { "point" } else { "points" };

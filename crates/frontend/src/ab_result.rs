@@ -8,7 +8,7 @@ use tokentime_report::{Compared, Layout, Page, comparison_page};
 use tokentime_runner::ab::{ArmRun, AtLoad};
 use tokentime_summary::{Comparison, Curves, Metric, Ranking};
 
-use crate::compare::ComparisonFormat;
+use crate::comparison::ComparisonFormat;
 use crate::explain;
 
 pub struct AbResult<'a> {
@@ -53,7 +53,7 @@ impl<'a> AbResult<'a> {
     }
 
     /// Each with words that say which it is, if there are several.
-    pub(crate) fn comparisons(&self) -> impl Iterator<Item = (String, &Comparison)> {
+    pub fn comparisons(&self) -> impl Iterator<Item = (String, &Comparison)> {
         let which = |point: &Point| match self.points.len() {
             1 => String::new(),
             _ => format!(" for arm {} at {}", point.new.name, self.load_name(point.load)),

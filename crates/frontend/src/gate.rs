@@ -10,7 +10,7 @@ use crate::output::say;
 const THRESHOLD: f64 = 0.03;
 
 settings! {
-    pub(crate) struct Gates under "Verdict" {
+    pub struct Gates under "Verdict" {
         /// Changes smaller than this count as noise
         threshold: Option<f64> = share().default(THRESHOLD);
         /// Exit with 1 on this: worse, better, unclear or not-comparable, for any metric or as in
@@ -33,7 +33,7 @@ const CONDITIONS: [(Condition, &str); 4] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Gate {
+pub struct Gate {
     metric: Option<Metric>,
     condition: Condition,
 }
@@ -113,7 +113,7 @@ impl Gate {
 }
 
 /// What a gate looks at: a comparison, or the newest run of a history.
-pub(crate) struct Judged<'a> {
+pub struct Judged<'a> {
     changes: Vec<(Metric, &'a Change)>,
     is_comparable: bool,
     /// Why no gate can pass it.
@@ -121,7 +121,7 @@ pub(crate) struct Judged<'a> {
 }
 
 impl<'a> Judged<'a> {
-    pub(crate) fn of_comparison(comparison: &'a Comparison) -> Self {
+    pub fn of_comparison(comparison: &'a Comparison) -> Self {
         Self {
             changes: comparison.metrics.iter().map(|(&metric, change)| (metric, change)).collect(),
             is_comparable: comparison
@@ -133,7 +133,7 @@ impl<'a> Judged<'a> {
         }
     }
 
-    pub(crate) fn of_history(history: &'a History) -> Self {
+    pub fn of_history(history: &'a History) -> Self {
         let why = "the newest run is partial or invalid, or no sound run before it has its model and workload";
         Self {
             changes: history.newest.iter().map(|one| (one.metric, &one.change)).collect(),
@@ -144,12 +144,12 @@ impl<'a> Judged<'a> {
 }
 
 impl Gates {
-    pub(crate) fn threshold(&self) -> f64 {
+    pub fn threshold(&self) -> f64 {
         self.threshold.unwrap_or(THRESHOLD)
     }
 
     /// Says why not. `which` names what is judged, if there are several.
-    pub(crate) fn pass(&self, which: &str, judged: &Judged) -> bool {
+    pub fn pass(&self, which: &str, judged: &Judged) -> bool {
         if let Some(why) = self.fail_if.iter().find_map(|gate| gate.failure(judged)) {
             say(&format!("The gate failed{which}: {why}."));
             return false;

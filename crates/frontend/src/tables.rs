@@ -10,32 +10,32 @@ use tokentime_runner::settings::{Content, Setting, Settings, find, path, switch}
 use tokentime_runner::sweep::SweepSpec;
 use tokentime_runner::{RunSpec, settings};
 
-use crate::compare::Judging;
+use crate::comparison::Judging;
 use crate::output::OutputOptions;
 
 settings! {
-    pub(crate) struct Source {
+    pub struct Source {
         /// Take settings from a TOML file, or repeat a stored run; flags override them
         config: Option<PathBuf> = path("FILE|DIR", Content::Input(&[])).alias("repeat");
     }
 }
 
 settings! {
-    pub(crate) struct Resume under "Sweep" {
+    pub struct Resume under "Sweep" {
         /// Go on with the sweep in this folder
         resume: Option<PathBuf> = path("DIR", Content::Input(&[]));
     }
 }
 
 settings! {
-    pub(crate) struct DryRun {
+    pub struct DryRun {
         /// Show the workload, and send no generation request
         dry_run: bool = switch();
     }
 }
 
 settings! {
-    pub(crate) struct Quiet {
+    pub struct Quiet {
         /// Show no progress
         no_progress: bool = switch();
     }
@@ -52,10 +52,9 @@ pub enum Measuring {
 }
 
 impl Measuring {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Run, Self::Sweep, Self::Ab, Self::Profile, Self::Predict];
+    pub const ALL: [Self; 5] = [Self::Run, Self::Sweep, Self::Ab, Self::Profile, Self::Predict];
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Run => "run",
             Self::Sweep => "sweep",
@@ -106,6 +105,6 @@ pub fn setting(name: &str) -> Option<&'static Setting> {
 }
 
 /// Whether a setting says where the others come from. It is not stored among them.
-pub(crate) fn is_source(name: &str) -> bool {
+pub fn is_source(name: &str) -> bool {
     find(Source::table(), name).or(find(Resume::table(), name)).is_some()
 }

@@ -4,7 +4,7 @@ use tokentime_runner::{Outcome, Result};
 use tokentime_summary::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Exit {
+pub enum Exit {
     Done = 0,
     /// No request succeeded, a run must not be quoted, or a gate failed.
     Failed = 1,
@@ -14,13 +14,13 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
-    pub(crate) fn of_runs<'a>(mut runs: impl Iterator<Item = &'a Summary> + Clone) -> Self {
+    pub fn of_runs<'a>(mut runs: impl Iterator<Item = &'a Summary> + Clone) -> Self {
         let all_failed = runs.clone().all(|run| run.requests.successes() == Some(0));
         if all_failed || !runs.all(Summary::is_valid) { Self::Failed } else { Self::Done }
     }
 
     /// From how the measuring ended, and from what its report came to.
-    pub(crate) fn after(outcome: Outcome, reported: Result<Self>) -> Result<Self> {
+    pub fn after(outcome: Outcome, reported: Result<Self>) -> Result<Self> {
         match outcome {
             Outcome::Done => reported,
             Outcome::Interrupted => reported.map(|_| Self::Interrupted),

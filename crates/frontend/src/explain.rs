@@ -34,7 +34,7 @@ pub fn suggested_run(run: &Manifest, suggestion: Suggestion) -> Option<Suggested
 }
 
 /// Analyses a run, with its findings spelled.
-pub(crate) fn analysed(run: &Run) -> Result<Analysis> {
+pub fn analysed(run: &Run) -> Result<Analysis> {
     /// Columns of a large run are above this, and the blocks that it is read in are below.
     const COLUMN_BYTES: usize = 4 << 20;
     tokentime_net::return_large_buffers(COLUMN_BYTES);
@@ -89,6 +89,8 @@ mod tests {
     use tokentime_runner::spec::BUILTIN_DATASET;
 
     use super::*;
+    use crate::config::Given;
+    use crate::flags::{add_flags, typed_values};
     use crate::tables::Measuring;
 
     /// Any of these may be among stored settings. Those that do not fit the ones before are dropped.
@@ -133,9 +135,11 @@ mod tests {
 
     /// Through clap and the runner's checks, as if it had been typed.
     fn parse(line: &str) -> Result<RunSpec> {
-        let words = shlex::split(line).ok_or("bad quoting")?.split_off(1);
-        let matches = crate::cli().no_binary_name(true).try_get_matches_from(&words)?;
-        let spec = RunSpec::read(&crate::given(Measuring::Run, &matches)?.values)?;
+        let words = shlex::split(line).ok_or("bad quoting")?.split_off(2);
+        let table = Measuring::Run.table();
+        let command = add_flags(clap::Command::new("run").no_binary_name(true), table);
+        let typed = typed_values(&command.try_get_matches_from(&words)?, table);
+        let spec = RunSpec::read(&Given::new(Measuring::Run, typed)?.values)?;
         spec.check().map(|()| spec)
     }
 

@@ -19,7 +19,7 @@ pub struct Signals {
 
 impl Signals {
     /// Until `defer` is called there is nothing to save, and a signal ends the process at once.
-    pub(crate) fn install() -> io::Result<Self> {
+    pub fn install() -> io::Result<Self> {
         let signals = Self::of_caller(Arc::default());
         let exit = |signal, when: &Arc<AtomicBool>| {
             flag::register_conditional_shutdown(signal, Exit::Interrupted as i32, when.clone())
@@ -39,7 +39,7 @@ impl Signals {
     }
 
     /// No signal ends the process, which has servers of its own to stop first.
-    pub(crate) fn patient() -> io::Result<Self> {
+    pub fn patient() -> io::Result<Self> {
         let signals = Self::of_caller(Arc::default());
         for &signal in [SIGINT, SIGTERM].iter().chain(&hangup()).chain(OTHER_FATAL_SIGNALS) {
             flag::register(signal, signals.raised.clone())?;
@@ -59,7 +59,7 @@ impl Signals {
 
     /// From the first call on, a signal only raises the flag. A second Ctrl-C or SIGTERM still ends
     /// the process.
-    pub(crate) fn defer(&self) -> &Arc<AtomicBool> {
+    pub fn defer(&self) -> &Arc<AtomicBool> {
         self.deferring.call_once(|| {
             self.exit_on_interrupt.store(false, Ordering::SeqCst);
             self.exit_on_hangup.store(false, Ordering::SeqCst);
@@ -69,7 +69,7 @@ impl Signals {
 }
 
 /// With a handler, a file past `ulimit -f` is a write error like a full disk, not a kill.
-pub(crate) fn survive_file_size_limit() {
+pub fn survive_file_size_limit() {
     #[cfg(unix)]
     let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
 }

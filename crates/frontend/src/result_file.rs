@@ -12,7 +12,7 @@ const MAX_LINKS: usize = 40;
 const DESCRIPTOR_FOLDERS: [&str; 2] = ["/proc", "/dev/fd"];
 
 /// Writes a temporary file beside the old one, and renames it once it is whole.
-pub(crate) fn replace(
+pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -50,7 +50,7 @@ pub(crate) fn replace(
 }
 
 /// Adds a line, or nothing. The file is not replaced, since other commands may be adding theirs.
-pub(crate) fn append_line(
+pub fn append_line(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -66,7 +66,7 @@ pub(crate) fn append_line(
     extend(&file, length, |out| out.write_all(separator.as_bytes()).and_then(|()| write(out)))
 }
 
-pub(crate) fn check_unread(path: &Path) -> io::Result<()> {
+pub fn check_unread(path: &Path) -> io::Result<()> {
     match tokentime_record::inputs::was_read(path) {
         true => {
             Err(io::Error::other("that would overwrite a file that was read; choose another name"))
@@ -76,7 +76,7 @@ pub(crate) fn check_unread(path: &Path) -> io::Result<()> {
 }
 
 /// Whether `path` is a pipe, a device or an open descriptor, which can only be written in place.
-pub(crate) fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| !file.is_file())
         || real_path(path).is_ok_and(|path| is_descriptor(&path))
 }
@@ -86,7 +86,7 @@ fn is_descriptor(path: &Path) -> bool {
 }
 
 /// Where a write to `path` would land. Unlike `canonicalize`, it takes what does not exist yet.
-pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         path = with_real_folder(&path);

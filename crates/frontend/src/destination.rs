@@ -9,12 +9,12 @@ use tokentime_runner::Result;
 use crate::result_file::{check_unread, is_stream, real_path};
 
 /// A file to write, and the flag that names it.
-pub(crate) type Output<'a> = (&'static str, Option<&'a Path>);
+pub type Output<'a> = (&'static str, Option<&'a Path>);
 
 /// Checks the outputs, and makes it an error to read one of them later. Changes nothing on disk.
 ///
 /// `run_folder` is where the command will store its runs. It need not exist yet.
-pub(crate) fn reserve(outputs: &[Output], run_folder: Option<&Path>) -> Result<()> {
+pub fn reserve(outputs: &[Output], run_folder: Option<&Path>) -> Result<()> {
     let mut earlier: Vec<(String, PathBuf)> = Vec::new();
     for &(flag, path) in outputs {
         let Some(path) = path else { continue };
@@ -35,7 +35,7 @@ pub(crate) fn reserve(outputs: &[Output], run_folder: Option<&Path>) -> Result<(
 }
 
 /// Gives the file that a write to `path` would land in.
-pub(crate) fn check(flag: &str, path: &Path, run_folder: Option<&Path>) -> Result<PathBuf> {
+pub fn check(flag: &str, path: &Path, run_folder: Option<&Path>) -> Result<PathBuf> {
     let refusal = |fault: &str| format!("{flag} {} {fault}", path.display());
     let real = real_path(path).map_err(|e| refusal(&format!("cannot be written: {e}")))?;
     check_unread(&real).map_err(|error| format!("{flag} {}: {error}", path.display()))?;

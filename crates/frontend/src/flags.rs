@@ -10,12 +10,12 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use tokentime_record::spell_mentions;
 use tokentime_runner::settings::{Arity, Content, Setting, Settings, Values};
 
-pub(crate) fn flag_of(name: &str) -> String {
+pub fn flag_of(name: &str) -> String {
     format!("--{}", name.replace('_', "-"))
 }
 
 /// Spells the settings that a text mentions as flags.
-pub(crate) fn spell(text: &str) -> String {
+pub fn spell(text: &str) -> String {
     spell_mentions(text, |name, value| {
         let flag = match crate::tables::setting(name)? {
             setting if setting.is_positional => setting.value_name.into(),
@@ -25,7 +25,7 @@ pub(crate) fn spell(text: &str) -> String {
     })
 }
 
-pub(crate) fn add_flags(command: Command, table: &[Setting]) -> Command {
+pub fn add_flags(command: Command, table: &[Setting]) -> Command {
     command.args(table.iter().map(arg))
 }
 
@@ -58,7 +58,7 @@ fn arg(setting: &Setting) -> Arg {
 }
 
 /// The settings of `table` that were typed.
-pub(crate) fn typed_values(matches: &ArgMatches, table: &[Setting]) -> Values {
+pub fn typed_values(matches: &ArgMatches, table: &[Setting]) -> Values {
     let mut values = Values::default();
     for setting in table {
         if matches.value_source(setting.name) == Some(ValueSource::CommandLine) {
@@ -70,7 +70,7 @@ pub(crate) fn typed_values(matches: &ArgMatches, table: &[Setting]) -> Values {
 }
 
 /// A struct of settings as a part of a command that clap derives.
-pub(crate) struct Flags<T>(T);
+pub struct Flags<T>(T);
 
 impl<T> Deref for Flags<T> {
     type Target = T;

@@ -18,19 +18,19 @@ use crate::flags::spell;
 use crate::result_file;
 
 /// A closed standard error must not end a run, so failures are ignored.
-pub(crate) fn say(message: &str) {
+pub fn say(message: &str) {
     _ = writeln!(io::stderr(), "{}", printable(message));
 }
 
-pub(crate) fn say_error(message: &str) {
+pub fn say_error(message: &str) {
     say(&format!("error: {}", spell(message)));
 }
 
-pub(crate) fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     quote(&path.display().to_string())
 }
 
-pub(crate) fn say_stored(folder: &Path) {
+pub fn say_stored(folder: &Path) {
     say(&format!("Stored. To see it again: tokentime report {}", quoted(folder)));
     say("For a page with charts, add: --format html --output report.html");
 }
@@ -52,6 +52,10 @@ pub enum ForeignFormat {
     TrtllmOutputs,
 }
 
+pub const PROFILE_FORMATS: [Format; 3] = [Format::Text, Format::Json, Format::Markdown];
+
+pub const SWEEP_FORMATS: [Format; 6] =
+    [Format::Text, Format::Html, Format::Json, Format::Jsonl, Format::Csv, Format::Markdown];
 pub const REPORT_FORMATS: [(ReportFormat, &str, &str); 14] = {
     use ForeignFormat::*;
     use ReportFormat::{Foreign, Own};
@@ -75,7 +79,7 @@ pub const REPORT_FORMATS: [(ReportFormat, &str, &str); 14] = {
 const TEXT: ReportFormat = ReportFormat::Own(Format::Text);
 
 settings! {
-    pub(crate) struct OutputOptions under "Report" {
+    pub struct OutputOptions under "Report" {
         /// What to print
         format: Option<ReportFormat> = choice("FORMAT", &REPORT_FORMATS).default(TEXT).not_repeated();
         /// Write the report to this file instead of standard output
@@ -87,7 +91,7 @@ settings! {
 }
 
 settings! {
-    pub(crate) struct Look under "Report" {
+    pub struct Look under "Report" {
         /// Show every figure and finding in the text or Markdown report
         verbose: bool = switch().not_repeated();
         /// The title of the page or the report
@@ -96,7 +100,7 @@ settings! {
 }
 
 impl Look {
-    pub(crate) fn layout(&self) -> Layout<'_> {
+    pub fn layout(&self) -> Layout<'_> {
         Layout {
             short_unless: (!self.verbose).then_some("add --verbose"),
             title: self.title.as_deref(),
@@ -109,7 +113,7 @@ impl OutputOptions {
         self.format.unwrap_or(TEXT)
     }
 
-    pub(crate) fn check(&self, run_folder: Option<&Path>) -> Result<()> {
+    pub fn check(&self, run_folder: Option<&Path>) -> Result<()> {
         let for_files = [Format::Parquet, Format::Html, Format::Perfetto].map(ReportFormat::Own);
         if for_files.contains(&self.format()) && self.output.is_none() && io::stdout().is_terminal()
         {
@@ -118,16 +122,16 @@ impl OutputOptions {
         check_output(self.output.as_deref(), run_folder)
     }
 
-    pub(crate) fn needs_text(&self) -> bool {
+    pub fn needs_text(&self) -> bool {
         self.format() == ReportFormat::Foreign(ForeignFormat::TrtllmOutputs)
     }
 
-    pub(crate) fn write(&self, runs: &[Run], analyses: &[Analysis]) -> Result<()> {
+    pub fn write(&self, runs: &[Run], analyses: &[Analysis]) -> Result<()> {
         self.deliver(|out| render(self.format(), self.look.layout(), runs, analyses, out))
     }
 
     /// The format, where `what` is not a single run and so has only some.
-    pub(crate) fn one_of(&self, what: &str, formats: &[Format]) -> Result<Format> {
+    pub fn one_of(&self, what: &str, formats: &[Format]) -> Result<Format> {
         match self.format() {
             ReportFormat::Own(format) if formats.contains(&format) => Ok(format),
             _ => {
@@ -138,10 +142,7 @@ impl OutputOptions {
         }
     }
 
-    pub(crate) fn deliver(
-        &self,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<()> {
+    pub fn deliver(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         deliver(self.output.as_deref(), write)
     }
 }
@@ -169,11 +170,7 @@ pub fn render(
 }
 
 /// Writes a run in one of another tool's formats.
-pub(crate) fn write_foreign(
-    format: ForeignFormat,
-    run: &Measured,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+pub fn write_foreign(format: ForeignFormat, run: &Measured, out: &mut dyn Write) -> io::Result<()> {
     use tokentime_formats as formats;
     let vllm = || formats::vllm_result(run, &Default::default()).map_err(io::Error::other);
     let given = |file: std::result::Result<Option<Value>, ReadError>, lack: &str| {
@@ -202,12 +199,12 @@ pub(crate) fn write_foreign(
     }
 }
 
-pub(crate) fn deliver_text(file: Option<&Path>, text: &str) -> Result<()> {
+pub fn deliver_text(file: Option<&Path>, text: &str) -> Result<()> {
     deliver(file, |out| out.write_all(text.as_bytes()))
 }
 
 /// Writes to `file`, or else to standard output.
-pub(crate) fn deliver(
+pub fn deliver(
     file: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
@@ -234,6 +231,12 @@ pub(crate) fn deliver(
 }
 
 /// Finds a mistaken `--output` before the work is done.
-pub(crate) fn check_output(file: Option<&Path>, run_folder: Option<&Path>) -> Result<()> {
+pub fn check_output(file: Option<&Path>, run_folder: Option<&Path>) -> Result<()> {
     destination::reserve(&[("--output", file)], run_folder)
+}
+
+/// Writes a report to `file`, unless that would overwrite a file that was read or a stored run.
+pub fn write_report(file: &Path, report: &[u8]) -> Result<()> {
+    destination::check("the file", file, None)?;
+    deliver(Some(file), |out| out.write_all(report))
 }
