@@ -72,10 +72,13 @@ impl Queue<'_> {
         self.scan.span.map_or(0.0, |(_, span)| total_ms / span.millis())
     }
 
-    /// What the gauges show, if their queue is where most of the wait was.
+    /// The metrics of the engines that decode, if their queue is where most of the wait was.
+    fn server_with_queue(&self, parts: &TtftParts) -> Option<&ServerView> {
+        self.server().filter(|own| own.mean_waiting >= Some(self.mean_waiting(parts) / 2.0))
+    }
+
     fn by_gauges(&self, parts: &TtftParts) -> Option<Limit> {
-        let half = self.mean_waiting(parts) / 2.0;
-        let server = self.server().filter(|own| own.mean_waiting >= Some(half))?;
+        let server = self.server_with_queue(parts)?;
         let (kind, slots) = gauges::limit(server)?;
         let limit = self.of_kind(kind);
         let Some(each) = slots else { return Some(limit) };
@@ -106,8 +109,13 @@ impl Queue<'_> {
                 >= Some(self.mean_waiting(parts) / 2.0);
         // Requests also meet by chance at a stage that is idle for most of the time.
         let is_busy = self.occupancy.waiting_ms() >= self.scan.span?.1.millis() / 2.0;
+        let decode_has_queue = self
+            .server_with_queue(parts)
+            .is_some_and(|own| own.mean_transferring < own.mean_waiting.map(|all| all / 2.0));
         if !is_busy && in_decode.slots.is_none() {
             None
+        } else if decode_has_queue {
+            Some(in_decode)
         } else if (decode_was_full || prefill_had_time) && is_in_hand_over != Some(false) {
             let is_cache = !decode_was_full && self.occupancy.has_nearly_constant_tokens();
             Some(if is_cache { self.of_kind(LimitKind::KvCache) } else { in_decode })

@@ -37,7 +37,7 @@ pub(super) fn limit(server: &ServerView) -> Option<(LimitKind, Option<u64>)> {
     } else if was_full >= Some(MOST) && had_room && !was_preempted {
         Some((LimitKind::Slots, Some(peak as u64)))
     } else {
-        (usage >= Some(FULL_CACHE)).then_some((LimitKind::KvCache, None))
+        (usage >= Some(FULL_CACHE) || was_preempted).then_some((LimitKind::KvCache, None))
     }
 }
 

@@ -143,8 +143,12 @@ impl Waits {
         }
         // What the servers report of the hand-over includes any wait in it.
         let own = topology.hand_over_ms.map(|(ms, _)| ms - parts.admission_wait);
-        parts.hand_over = own.filter(|ms| (0.0..=parts.own_prefill).contains(ms));
-        parts.own_prefill -= parts.hand_over.unwrap_or(0.0);
+        parts.hand_over =
+            own.filter(|ms| (0.0..=parts.step_under_way + parts.own_prefill).contains(ms));
+        // So does the wait for a step of the decode engine.
+        let joining = parts.step_under_way.min(parts.hand_over.unwrap_or(0.0));
+        parts.step_under_way -= joining;
+        parts.own_prefill -= parts.hand_over.unwrap_or(0.0) - joining;
         Some(parts)
     }
 }

@@ -60,13 +60,19 @@ impl Overlap {
 
 impl Clock {
     pub(super) fn overlap(&self, stream: &Stream, enough: usize) -> Overlap {
-        self.walk(stream, |found| found.events == MAX_COMPARED || (found.in_phase, found.events) == (enough, enough))
+        self.walk(stream, |found| {
+            found.events == MAX_COMPARED || (found.in_phase, found.events) == (enough, enough)
+        })
     }
 
     /// The overlap, if the stream's last events all fall sharply on step ends. It is quick to refuse.
     pub(super) fn sharp_overlap(&self, stream: &Stream, enough: usize) -> Option<Overlap> {
-        let found = self.walk(stream, |found| found.in_phase < found.events || found.events == enough);
-        (found.in_phase == found.events && found.events >= ENOUGH_IN_PHASE && found.offset < SHARP_OFFSET).then_some(found)
+        let found =
+            self.walk(stream, |found| found.in_phase < found.events || found.events == enough);
+        (found.in_phase == found.events
+            && found.events >= ENOUGH_IN_PHASE
+            && found.offset < SHARP_OFFSET)
+            .then_some(found)
     }
 
     /// Goes back from the stream's last event, through the steps that both have.
@@ -105,7 +111,12 @@ impl Clock {
     }
 
     /// Whether a stream that is not in phase can still be of this engine, behind a slow front end.
-    pub(super) fn may_be_smeared(&self, stream: &Stream, overlap: &Overlap, are_many: bool) -> bool {
+    pub(super) fn may_be_smeared(
+        &self,
+        stream: &Stream,
+        overlap: &Overlap,
+        are_many: bool,
+    ) -> bool {
         if stream.has_interval {
             // Within one event, the times of the steps are only interpolated.
             let interval = stream.ends[stream.ends.len() / 2].steps;

@@ -73,7 +73,7 @@ impl Tracker {
             && !row.hides_reasoning
             && !row.gap_stats.is_one_burst
             // A reply that is shorter than a stream interval also comes in two events.
-            && !(row.gap_stats.has_withheld_tokens && row.events > 2)
+            && (!row.gap_stats.has_withheld_tokens || row.events <= 2)
             && !row.is_out_of_order();
         let times = row.first_token.zip(row.last_token);
         let Some((first, last)) = times.filter(|(_, last)| is_usable && last.get() < MAX_TIME_NS)
@@ -125,11 +125,10 @@ impl Tracker {
         let are_many = self.clocks.len() >= MIN_GROUP;
         let enough = if self.clocks.len() > 1 { MAX_COMPARED } else { ENOUGH_IN_PHASE };
         // Among many replicas, following each wrong one to the end would take most of a report's time.
-        let sharp = self
-            .clocks
-            .iter()
-            .enumerate()
-            .filter_map(|(position, clock)| Some((position, clock.sharp_overlap(stream, enough)?)));
+        let sharp =
+            self.clocks.iter().enumerate().filter_map(|(position, clock)| {
+                Some((position, clock.sharp_overlap(stream, enough)?))
+            });
         if let Some(best) = sharp.min_by(|(_, a), (_, b)| a.offset.total_cmp(&b.offset)) {
             return Some(best);
         }

@@ -58,19 +58,26 @@ impl Topology {
         let clocks = engines.unseen.is_none().then_some(replicas.len().max(1) as u32);
         let stated = stated_engines(scan, figures);
         // A router may add its replicas' metrics up, but engines that are listed one by one are all there.
-let lists_all = figures.server.as_ref().is_some_and(|own| own.caveat.is_none() && own.engines > Some(1));
-let count = if lists_all { stated } else { clocks.max(stated) };
+        let lists_all = figures
+            .server
+            .as_ref()
+            .is_some_and(|own| own.caveat.is_none() && own.engines > Some(1));
+        let count = if lists_all { stated } else { clocks.max(stated) };
         let is_stated_split = split::is_reported(scan, figures);
         let hits_are_transfers = split::hits_are_transfers(scan, figures, is_stated_split);
+        let prompts_are_unseen =
+            split::prompts_are_unseen(scan, engines) && !reads_own_prompts(figures);
         let is_inferred_split = || {
             hits_are_transfers
                 || events.slow_second_token.is_some()
-                || (split::shows_in_steps(scan, figures, engines) && !reads_own_prompts(figures))
+                || (prompts_are_unseen && split::prompts_took_time(scan, figures, engines))
         };
         let (kind, is_reported) = match count {
             _ if is_stated_split => (Kind::Split, true),
             _ if is_inferred_split() => (Kind::Split, false),
             None => (Kind::Unknown, false),
+            // They may have been cached, or a quick prefill server may have read them.
+            Some(1) if prompts_are_unseen && stated.is_none() => (Kind::Unknown, false),
             Some(1) => (Kind::Single, stated.is_some()),
             Some(count) => (kind_of_several(count, clocks, figures), stated == Some(count)),
         };
@@ -98,14 +105,20 @@ let count = if lists_all { stated } else { clocks.max(stated) };
 
 fn replicas(engines: &Engines, rows: &[Row]) -> Vec<Replica> {
     // Replicas that start together are in step at first, so the first wave may seem to have a clock of its own.
-    let later = |own: &CostedEngine| own.engine.members.iter().filter(|one| !rows[one.row].is_in_opening).count();
+    let later = |own: &CostedEngine| {
+        own.engine.members.iter().filter(|one| !rows[one.row].is_in_opening).count()
+    };
     let counts = Vec::from_iter(engines.each.iter().map(later));
     let has_later = counts.iter().sum::<usize>() >= MIN_GROUP * counts.len();
     // A few streams that the front end delayed also keep a time of their own.
     let even_share = engines.requests() as f64 / counts.len() as f64;
     let least = MIN_GROUP.max(((1.0 - MOST) * even_share) as usize);
-    let is_real = |(own, later): &(&CostedEngine, usize)| own.engine.members.len() >= least && (!has_later || *later >= MIN_GROUP);
-    let all = Vec::from_iter(engines.each.iter().zip(counts).filter(is_real).map(|(own, _)| Replica::of(own)));
+    let is_real = |(own, later): &(&CostedEngine, usize)| {
+        own.engine.members.len() >= least && (!has_later || *later >= MIN_GROUP)
+    };
+    let all = Vec::from_iter(
+        engines.each.iter().zip(counts).filter(is_real).map(|(own, _)| Replica::of(own)),
+    );
     if all.len() > 1 { all } else { Vec::new() }
 }
 

@@ -1,6 +1,8 @@
 //! The signs that prompts are read on other servers than those that decode.
 
-use tokentime_analysis::thresholds::{CLEARLY_LONGER, JOINING_STEPS, MIN_GROUP, MOST, NOTABLE};
+use tokentime_analysis::thresholds::{
+    CLEARLY_LONGER, JOINING_STEPS, MIN_GROUP, MOST, NOISE_MS, NOTABLE,
+};
 use tokentime_analysis::{Figures, Row, Scan, ServerView, Source, mean, median, ratio, share};
 use tokentime_record::{Nanos, Pool, facts};
 
@@ -42,28 +44,31 @@ fn were_slow_alone(scan: &Scan, figures: &Figures) -> bool {
 
 /// The longest TTFT of a prompt that takes a single step, on an engine with no queue.
 fn slowest_hit_ms(figures: &Figures) -> Option<f64> {
-    Some((JOINING_STEPS + 1.0) * figures.latency_ms.tpot?.min)
+    Some((JOINING_STEPS + 1.0) * figures.latency_ms.tpot?.min + NOISE_MS)
 }
 
 fn round_trip_ms(figures: &Figures) -> f64 {
     figures.run.server.round_trip.map_or(0.0, Nanos::millis)
 }
 
-/// Whether long prompts took several steps to read, and yet did not lengthen those steps.
-pub(super) fn shows_in_steps(scan: &Scan, figures: &Figures, engines: &Engines) -> bool {
-    let is_long = |row: &Row| {
-        new_tokens(row) >= LONG_PROMPT_TOKENS
-            && row.cached_tokens <= row.input_tokens.map(|all| all / 2)
-    };
-    // On most servers, this is where it ends.
+/// Its prompt is long, and is not known to have been cached.
+fn is_long(row: &Row) -> bool {
+    new_tokens(row) >= LONG_PROMPT_TOKENS
+        && row.cached_tokens <= row.input_tokens.map(|all| all / 2)
+}
+
+/// Whether long prompts did not lengthen the steps in which they ended.
+pub(super) fn prompts_are_unseen(scan: &Scan, engines: &Engines) -> bool {
     let last_steps = engines.each.iter().flat_map(|own| {
         let long = own.engine.members.iter().filter(|member| is_long(&scan.rows[member.row]));
         long.filter_map(|member| own.stretch(member.first))
     });
     let last_steps = Vec::from_iter(last_steps);
-    if last_steps.len() < MIN_GROUP || median(last_steps) >= Some(CLEARLY_LONGER) {
-        return false;
-    }
+    last_steps.len() >= MIN_GROUP && median(last_steps) < Some(CLEARLY_LONGER)
+}
+
+/// Whether those prompts still took several steps' time to read.
+pub(super) fn prompts_took_time(scan: &Scan, figures: &Figures, engines: &Engines) -> bool {
     let unqueued = Unqueued::of(scan);
     let long = Vec::from_iter(scan.rows.iter().filter(|row| is_long(row)));
     let own_ms = |row: &Row| unqueued.ms(row) - round_trip_ms(figures);
@@ -119,6 +124,9 @@ pub(super) fn hand_over_ms(scan: &Scan, figures: &Figures) -> Option<(f64, Sourc
         };
         inside(&figures.server).or_else(rest)
     };
-    let by_replies = mean(scan.measured().iter().filter_map(in_replies));
+    // Under overload, the few replies that ended are those that did not wait.
+    let timed = share(scan.measured().iter().map(|row| in_replies(row).is_some()));
+    let by_replies =
+        mean(scan.measured().iter().filter_map(in_replies)).filter(|_| timed >= Some(0.5));
     by_replies.map(|ms| (ms, Source::Server)).or_else(|| Some((by_counters()?, Source::Prometheus)))
 }

@@ -47,7 +47,7 @@ fn token_times_alone_show_a_split_and_the_pool_that_is_its_limit() {
 #[test]
 fn a_delay_that_is_the_same_for_every_prompt_is_no_split() {
     let got = Script::users(4, 500, |asked| asked.decoded(asked.sent + 300.0, STEP)).summary();
-    assert_eq!(limit(&got), json!(["single", null, null]));
+    assert_eq!(limit(&got), json!(["unknown", null, null]));
 }
 
 #[test]
