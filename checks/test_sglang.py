@@ -10,7 +10,7 @@ import time
 from statistics import mean
 
 import pytest
-from lab import harness
+from lab import lab_runs
 
 pytestmark = pytest.mark.skipif("SGLANG_PYTHON" not in os.environ, reason="needs SGLANG_PYTHON")
 
@@ -22,14 +22,14 @@ APIS_WITH_EXACT_LENGTHS = ["chat", "completions", "sglang"]
 
 @pytest.fixture(scope="module")
 def sglang(tmp_path_factory):
-    port, log = harness.free_port(), tmp_path_factory.mktemp("sglang") / "log"
+    port, log = lab_runs.free_port(), tmp_path_factory.mktemp("sglang") / "log"
     flags = f"""-m sglang.launch_server --host 127.0.0.1 --port {port} --served-model-name lab
         --model-path HuggingFaceTB/SmolLM2-135M-Instruct --device cpu --dtype float32
         --attention-backend torch_native --disable-overlap-schedule --skip-server-warmup
         --sleep-on-idle --enable-metrics --max-total-tokens 8192 --max-running-requests 2
         --chunked-prefill-size 256"""
     command = [os.environ["SGLANG_PYTHON"], *flags.split()]
-    with harness.started(command, port, log, SGLANG_USE_CPU_ENGINE="1") as server:
+    with lab_runs.started(command, port, log, SGLANG_USE_CPU_ENGINE="1") as server:
         server.wait_until_ready()
         yield server
 
@@ -38,12 +38,12 @@ def sglang(tmp_path_factory):
 def router(request, sglang):
     if "ROUTER_PYTHON" not in os.environ:
         pytest.skip("needs ROUTER_PYTHON")
-    port, metrics_port = harness.free_port(), harness.free_port()
+    port, metrics_port = lab_runs.free_port(), lab_runs.free_port()
     flags = f"""-m {request.param}.launch_router --host 127.0.0.1 --port {port}
         --prometheus-host 127.0.0.1 --prometheus-port {metrics_port} --worker-urls {sglang.url}
         --health-check-endpoint /v1/models --worker-startup-check-interval 1"""
     command = [os.environ["ROUTER_PYTHON"], *flags.split()]
-    with harness.started(command, port, sglang.log.with_name(request.param)) as server:
+    with lab_runs.started(command, port, sglang.log.with_name(request.param)) as server:
         server.wait_until_ready()
         yield request.param, server.url, f"http://127.0.0.1:{metrics_port}/metrics"
 
@@ -51,7 +51,7 @@ def router(request, sglang):
 def counters(sglang):
     # It counts a request a moment after it has sent the reply.
     time.sleep(0.2)
-    page = harness.DIRECT.open(f"{sglang.url}/metrics", timeout=60).read().decode()
+    page = lab_runs.DIRECT.open(f"{sglang.url}/metrics", timeout=60).read().decode()
     names = ["num_requests", "prompt_tokens", "generation_tokens", "cached_tokens"]
     series = {name: re.findall(rf"^sglang:{name}_total\S* (\S+)", page, re.M) for name in names}
     return {name: sum(map(float, values)) for name, values in series.items()}

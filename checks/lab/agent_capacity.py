@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
+from lab_runs import Json
 from predictions import USUAL, Lab, ask
-
-from harness import Json
 
 # Short replies keep the search brief. The cache holds about twenty of these sessions.
 WORKLOAD = "--preset agent --output-tokens 20-60 --think-time 1s"

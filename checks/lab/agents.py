@@ -16,10 +16,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab_runs import Json, free_port, measure, read_lines, started, write_lines
 from proxy import nginx
 from score import copy_without_metrics
-
-from harness import Json, free_port, measure, read_lines, started, write_lines
 
 SERVE = Path(__file__).with_name("serve")
 HEADER = "X-Session-ID"

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import truth
+from lab_runs import Json, Server, free_port, measure, started, store_truth
 from record import record, set_costs, start, steps_of
 from scenarios import BLOCK_TOKENS, Draw, Scenario, decode_ms, load_flag
-
-from harness import Json, Server, free_port, measure, started, store_truth
 
 RANKS = 2
 
@@ -65,7 +64,10 @@ def ranks(draw: Draw) -> Kind:
         return run
 
     crowded = with_slots(0)
-    crowded.planted, crowded.flags = "crowded-rank", f"{crowded.flags} --header X-data-parallel-rank:1"
+    crowded.planted, crowded.flags = (
+        "crowded-rank",
+        f"{crowded.flags} --header X-data-parallel-rank:1",
+    )
     runs = [draw.healthy(0), draw.healthy(1), with_slots(0), with_slots(2), crowded]
     flags = f"--data-parallel-size {RANKS} --data-parallel-address 127.0.0.1"
     return Kind("lockstep", [*runs, draw.prefill_interference(0)], flags, {"LAB_EXPERTS": "1"})
@@ -110,8 +112,9 @@ def split_runs(draw: Draw) -> list[Scenario]:
 def route(stack: ExitStack, prefill: Server, decode: Server) -> Server:
     port, program = free_port(), Path(os.environ["VLLM_PYTHON"]).with_name("vllm-router")
     flags = (
-        f"--vllm-pd-disaggregation --prefill {prefill.url} --decode {decode.url} --policy round_robin"
-        f" --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"
+        f"--vllm-pd-disaggregation --prefill {prefill.url} --decode {decode.url}"
+        f" --policy round_robin --host 127.0.0.1 --port {port}"
+        f" --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"
     )
     log = decode.log.with_name("router.log")
     router = stack.enter_context(started([str(program), *flags.split()], port, log))

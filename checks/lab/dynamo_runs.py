@@ -13,13 +13,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import free_port, measure, started
+from lab_runs import free_port, measure, started
 
 SCHEDULERS = ("vllm", "sglang", "trtllm")
 BLOCK_TOKENS = 32
 # Dynamo takes no port above 32767, and the namespace has no other server.
 FIRST_WORKER_PORT = 8101
-HOSTS = ("DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
+HOSTS = (
+    "DYN_TCP_RPC_HOST",
+    "DYN_TCP_RESPONSE_STREAM_HOST",
+    "DYN_EVENT_PLANE_HOST",
+    "DYN_SYSTEM_HOST",
+)
 
 
 @dataclass
@@ -34,11 +39,13 @@ class Run:
 def draw_runs(draw: random.Random) -> list[Run]:
     def run(cause: str, pool: str | None, users: int, prompt: int, workers: list[str]) -> Run:
         output = draw.randint(100, 160)
-        lengths = f"--input-tokens {prompt * 6 // 10}-{prompt * 14 // 10} --output-tokens {output // 2}-{output * 3 // 2}"
+        lengths = f"--input-tokens {prompt * 6 // 10}-{prompt * 14 // 10}"
+        lengths += f" --output-tokens {output // 2}-{output * 3 // 2}"
         return Run(cause, pool, f"--concurrency {users} {lengths}", workers)
 
-    def decode(flags: str = "") -> str:
-        return f"--disaggregation-mode decode --speedup-ratio {draw.uniform(0.35, 0.6):.2f} {flags}"
+    def decode(flags: str = "", speed: float = 1) -> str:
+        speed *= draw.uniform(0.35, 0.6)
+        return f"--disaggregation-mode decode --speedup-ratio {speed:.2f} {flags}"
 
     prefill = "--disaggregation-mode prefill"
     slow_prefill = f"{prefill} --speedup-ratio {draw.uniform(0.15, 0.25):.2f}"
@@ -48,7 +55,8 @@ def draw_runs(draw: random.Random) -> list[Run]:
         run("healthy", None, draw.randint(4, 8), prompt, [prefill, decode()]),
         run("prefill-pool", "prefill", draw.randint(20, 28), 2 * prompt, [slow_prefill, decode()]),
         run("slots", "decode", 2 * slots, prompt, [prefill, decode(f"--max-num-seqs {slots}")]),
-        run("kv-cache", "decode", 2 * slots, prompt, [prefill, decode(cache)]),
+        # A mock engine's steps slow down as its cache fills.
+        run("kv-cache", "decode", 2 * slots, prompt, [prefill, decode(cache, speed=4)]),
         run("healthy", None, draw.randint(9, 15), 200, ["--speedup-ratio 0.5"] * 3),
     ]
 
@@ -75,7 +83,14 @@ def record(run: Run, scheduler: str, args: argparse.Namespace, folder: Path) -> 
         flags = f"{run.flags} --duration 12s --grace 3s --tokenizer {args.model} {' '.join(pages)}"
         measure(args.tokentime, front.url, flags, folder)
     is_split = "prefill" in run.workers[0]
-    truth = {"cause": run.cause, "also": [], "pool": run.pool, "workers": run.workers}
+    # Its front end does not set TCP_NODELAY, so that warning is true of every run.
+    truth = {
+        "cause": run.cause,
+        "also": [],
+        "ignored": ["nagle-delay"],
+        "pool": run.pool,
+        "workers": run.workers,
+    }
     truth["topology"] = "split" if is_split else "replicas"
     (folder / "truth.json").write_text(json.dumps(truth, indent=1) + "\n")
     print(folder.name, flush=True)

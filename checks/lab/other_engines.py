@@ -14,8 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import truth
-
-from harness import Json, Server, free_port, measure, measured_span, started, store_truth
+from lab_runs import Json, Server, free_port, measure, measured_span, started, store_truth
 
 SLOTS = 4
 TOKEN_BUDGET = 256

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorMetadata
+from vllm.distributed.kv_transfer.kv_connector.v1.base import (
+    KVConnectorBase_V1,
+    KVConnectorMetadata,
+)
 
 
 @dataclass
@@ -16,7 +19,9 @@ class PacedConnector(KVConnectorBase_V1):
         super().__init__(*args, **kwargs)
         self.starting: dict[str, int] = {}
 
-    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int, bool]:
+    def get_num_new_matched_tokens(
+        self, request: Any, num_computed_tokens: int
+    ) -> tuple[int, bool]:
         is_remote = (request.kv_transfer_params or {}).get("do_remote_prefill")
         tokens = request.num_prompt_tokens - num_computed_tokens if is_remote else 0
         return tokens, tokens > 0

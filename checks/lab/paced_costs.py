@@ -39,4 +39,3 @@ def step_ms(costs: Costs, tokens: int, sequences: int, context: int, attention: 
 def accepted(costs: Costs, drafts: int) -> int:
     """Each draft is kept with the chance `acceptance`, until one is not."""
     return next((i for i in range(drafts) if random.random() >= costs["acceptance"]), drafts)
-

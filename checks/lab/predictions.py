@@ -13,9 +13,8 @@ from pathlib import Path
 from statistics import median
 
 import other_engines
+from lab_runs import Json, Server, free_port, measure, started
 from record import SERVE
-
-from harness import Json, Server, free_port, measure, started
 
 BLOCK_TOKENS = 32
 FIGURES = {

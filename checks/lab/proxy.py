@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from http.client import parse_headers
 from pathlib import Path
 
-from harness import Server, free_port, started
+from lab_runs import Server, free_port, started
 
 
 def copy(source: socket.socket, sink: socket.socket, kept: bytearray | None = None) -> None:

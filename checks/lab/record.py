@@ -8,10 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import truth
-from proxy import round_robin
-from scenarios import Draw, Scenario
-
-from harness import (
+from lab_runs import (
     Json,
     Server,
     free_port,
@@ -21,6 +18,8 @@ from harness import (
     started,
     store_truth,
 )
+from proxy import round_robin
+from scenarios import Draw, Scenario
 
 SERVE = Path(__file__).resolve().with_name("serve")
 # A scenario can only lower the token budget that its server started with.

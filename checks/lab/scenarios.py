@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-from harness import Json
+from lab_runs import Json
 
 BLOCK_TOKENS = 32
 # With the time for requests to finish, a run is measured for 12 to 14 s.

@@ -7,13 +7,17 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from lab_runs import Json, read_lines, write_lines
 from truth import INTERFERENCE_SHARE
-
-from harness import Json, read_lines, write_lines
 
 STEP_COUNT_TOLERANCE = 0.03
 PREFILL_SHARE_TOLERANCE = 0.05
 
+SOURCES = {
+    "metrics": "With the server's metrics",
+    "replies": "Without them",
+    "times": "Without the worker ids and timings in Dynamo's replies either",
+}
 # The first recordings have their cause only in their name.
 CAUSE_BY_NAME = {
     "healthy": "healthy",
@@ -91,10 +95,10 @@ def true_causes(truth: Json) -> set[str]:
     return causes
 
 
-def copy_without_metrics(folder: Path, copy: Path) -> None:
-    """Make the run that the same server would have given with no metrics and no word on its workers."""
+def copy_without_metrics(folder: Path, copy: Path, keeps_facts: bool = False) -> None:
+    """Make the run that the same server would have given with --no-metrics."""
     requests = read_lines(folder / "requests.jsonl")
-    for request in requests:
+    for request in [] if keeps_facts else requests:
         request.pop("facts", None)
         request.get("server", {}).pop("prefill_pool_ns", None)
     write_lines(copy / "requests.jsonl", requests)
@@ -112,11 +116,11 @@ def copy_without_metrics(folder: Path, copy: Path) -> None:
     write_lines(copy / "log.jsonl", lines)
 
 
-def report(tokentime: Path, folder: Path, with_metrics: bool) -> Json:
+def report(tokentime: Path, folder: Path, sources: str) -> Json:
     with tempfile.TemporaryDirectory() as scratch:
-        if not with_metrics:
-            copy_without_metrics(folder, Path(scratch))
-        source = str(folder) if with_metrics else scratch
+        if sources != "metrics":
+            copy_without_metrics(folder, Path(scratch), keeps_facts=sources == "replies")
+        source = str(folder) if sources == "metrics" else scratch
         command = [str(tokentime), "report", source, "--format", "json"]
         ran = subprocess.run(command, capture_output=True, text=True)
     if not ran.stdout:
@@ -151,7 +155,7 @@ def named_cause(finding: Json, summary: Json) -> str | None:
 
 
 def verdict(summary: Json, warnings: list[Json], truth: Json) -> str:
-    """One of right, side, no-pool, no-remedy, unknown, missed and wrong; if healthy, clean or warned.
+    """One of right, side, no-pool, no-remedy, unknown, missed, wrong, clean and warned.
 
     `side` is the right pool, with prefill and its transfer both named as possible.
     """
@@ -178,8 +182,9 @@ def verdict(summary: Json, warnings: list[Json], truth: Json) -> str:
 
 
 def compare_steps(summary: Json, truth: Json, totals: Counter[str]) -> str:
-    if "steps" not in truth:
-        return "no engine log"
+    # Each rank logs the steps in which it had work.
+    if "steps" not in truth or truth.get("topology") == "lockstep":
+        return "no log to compare"
     totals["logs"] += 1
     steps = summary.get("steps")
     if not steps:
@@ -215,12 +220,13 @@ def print_totals(totals: Counter[str]) -> None:
     show("prefill's share within 5 points", totals["prefill"], totals["logs"])
 
 
-def score(tokentime: Path, folders: list[Path], with_metrics: bool) -> None:
+def score(tokentime: Path, folders: list[Path], sources: str) -> None:
     totals: Counter[str] = Counter()
     for folder in folders:
-        truth, summary = read_truth(folder), report(tokentime, folder, with_metrics)
+        truth, summary = read_truth(folder), report(tokentime, folder, sources)
         warnings = [finding for finding in summary["findings"] if finding["severity"] != "info"]
-        warnings = [finding for finding in warnings if finding["code"] not in IGNORED]
+        ignored = {*IGNORED, *truth.get("ignored", [])}
+        warnings = [finding for finding in warnings if finding["code"] not in ignored]
         topology = summary["deployment"]["kind"]
         totals["topology"] += topology == truth.get("topology", topology)
         result = verdict(summary, warnings, truth)
@@ -246,9 +252,9 @@ def main() -> None:
     folders = sorted(path.parent for path in args.folder.glob("*/truth.json"))
     if not folders:
         parser.error(f"no run in {args.folder} has a truth.json")
-    for with_metrics in (True, False):
-        print("With the server's metrics:" if with_metrics else "\nWithout them:")
-        score(args.tokentime, folders, with_metrics)
+    for sources, heading in SOURCES.items():
+        print(f"\n{heading}:")
+        score(args.tokentime, folders, sources)
 
 
 if __name__ == "__main__":

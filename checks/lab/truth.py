@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import mean, median
 
-from harness import Json
+from lab_runs import Json
 
 # What a step would have taken with only its decoding requests.
 DecodeTime = Callable[[Json], float]
@@ -109,7 +109,11 @@ def replicas_are_uneven(steps: list[Json]) -> bool:
 def rank_is_crowded(steps: list[Json]) -> bool:
     """Whether one of several ranks decoded less than half of an even share."""
     ranks = steps[0].get("ranks", 1)
-    tokens = [sum(step["decoding"] for step in steps if step["rank"] == own) for own in range(ranks)] if ranks > 1 else [1]
+    tokens = (
+        [sum(step["decoding"] for step in steps if step["rank"] == own) for own in range(ranks)]
+        if ranks > 1
+        else [1]
+    )
     return min(tokens) < mean(tokens) / 2
 
 

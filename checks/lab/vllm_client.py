@@ -16,10 +16,9 @@ from collections import Counter
 from pathlib import Path
 from statistics import mean
 
+from lab_runs import DIRECT, Json, Server
 from predictions import USUAL, Lab
 from proxy import recording
-
-from harness import DIRECT, Json, Server
 
 THEIR_MAIN = """
 from vllm.benchmarks.serve import add_cli_args, main

@@ -38,7 +38,7 @@ class Server:
         return f"http://127.0.0.1:{self.port}"
 
     def wait_until_ready(self, settle_s: float = 0) -> None:
-        """Wait for a first reply, so that no run meets a cold server, and then for its other workers."""
+        """Wait for a first reply, so that no run meets a cold server, and then `settle_s`."""
         deadline = time.monotonic() + START_LIMIT_S
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
