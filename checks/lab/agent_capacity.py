@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from lab_runs import Json
-from predictions import USUAL, Lab, ask
+from predicted_servers import USUAL, Lab
+from predictions import ask
 
 # Short replies keep the search brief. The cache holds about twenty of these sessions.
 WORKLOAD = "--preset agent --output-tokens 20-60 --think-time 1s"

@@ -109,14 +109,15 @@ def split_runs(draw: Draw) -> list[Scenario]:
     return runs + [split_run(draw, cause, False, equal=True) for cause in causes[:2]]
 
 
-def route(stack: ExitStack, prefill: Server, decode: Server) -> Server:
+def route(stack: ExitStack, prefill: list[Server], decode: list[Server]) -> Server:
     port, program = free_port(), Path(os.environ["VLLM_PYTHON"]).with_name("vllm-router")
+    pools = [f"--prefill {own.url}" for own in prefill] + [f"--decode {own.url}" for own in decode]
     flags = (
-        f"--vllm-pd-disaggregation --prefill {prefill.url} --decode {decode.url}"
+        f"--vllm-pd-disaggregation {' '.join(pools)}"
         f" --policy round_robin --host 127.0.0.1 --port {port}"
         f" --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"
     )
-    log = decode.log.with_name("router.log")
+    log = decode[0].log.with_name("router.log")
     router = stack.enter_context(started([str(program), *flags.split()], port, log))
     router.wait_until_ready()
     return router
@@ -160,7 +161,9 @@ def record_split(seed: int, out: Path, tokentime: Path) -> None:
         }
         for server in servers.values():
             server.wait_until_ready()
-        routers = {name: route(stack, servers["prefill"], servers[name]) for name in [*flags][1:]}
+        routers = {
+            name: route(stack, [servers["prefill"]], [servers[name]]) for name in [*flags][1:]
+        }
         for number, (folder, run) in enumerate(runs):
             prefill, decode = pools = [servers[name] for name in run.servers]
             for server, costs in zip(pools, run.costs, strict=True):

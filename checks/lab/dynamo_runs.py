@@ -2,18 +2,21 @@
 
 Its workers listen on every address, so this runs only in a network namespace that has nothing but
 loopback. The mock engines keep no log, so the truth is the limit that was planted.
+DYNAMO_PYTHON must have ai-dynamo, and DYNAMO_MODEL is a folder with a tokenizer's files.
 """
 
 import argparse
 import json
+import os
 import random
 import socket
 import tempfile
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lab_runs import free_port, measure, started
+from lab_runs import Server, free_port, measure, started
 
 SCHEDULERS = ("vllm", "sglang", "trtllm")
 BLOCK_TOKENS = 32
@@ -61,26 +64,35 @@ def draw_runs(draw: random.Random) -> list[Run]:
     ]
 
 
-def record(run: Run, scheduler: str, args: argparse.Namespace, folder: Path) -> None:
-    logs, port = args.out / "servers" / folder.name, free_port()
+@contextmanager
+def dynamo(workers: list[str], scheduler: str, logs: Path) -> Iterator[Server]:
+    """Its front end, ready. Each worker is given by its flags."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise SystemExit("Run this in a network namespace that has only loopback; see README.md")
+    python, model, port = os.environ["DYNAMO_PYTHON"], os.environ["DYNAMO_MODEL"], free_port()
     with ExitStack() as stack:
         variables = dict.fromkeys(HOSTS, "127.0.0.1") | {
             "DYN_DISCOVERY_BACKEND": "file",
             "DYN_FILE_KV": stack.enter_context(tempfile.TemporaryDirectory()),
         }
-        mocker = f"{args.python} -m dynamo.mocker --model-path {args.model} --model-name lab"
-        pages = []
-        for number, flags in enumerate(run.workers):
+        mocker = f"{python} -m dynamo.mocker --model-path {model} --model-name lab"
+        needs = f"--tokenizer {model}"
+        for number, flags in enumerate(workers):
             own_port = FIRST_WORKER_PORT + number
             command = f"{mocker} --engine-type {scheduler} --block-size {BLOCK_TOKENS} {flags}"
             own = variables | {"DYN_SYSTEM_PORT": str(own_port)}
             stack.enter_context(started(command.split(), own_port, logs / f"{number}.log", **own))
             if "prefill" not in flags:
-                pages.append(f"--metrics-url http://127.0.0.1:{own_port}")
-        command = f"{args.python} -m dynamo.frontend --http-host 127.0.0.1 --http-port {port}"
+                needs += f" --metrics-url http://127.0.0.1:{own_port}"
+        command = f"{python} -m dynamo.frontend --http-host 127.0.0.1 --http-port {port}"
         front = stack.enter_context(started(command.split(), port, logs / "front.log", **variables))
         front.wait_until_ready(settle_s=3)
-        flags = f"{run.flags} --duration 12s --grace 3s --tokenizer {args.model} {' '.join(pages)}"
+        yield replace(front, flags=needs)
+
+
+def record(run: Run, scheduler: str, args: argparse.Namespace, folder: Path) -> None:
+    with dynamo(run.workers, scheduler, args.out / "servers" / folder.name) as front:
+        flags = f"{run.flags} --duration 12s --grace 3s {front.flags}"
         measure(args.tokentime, front.url, flags, folder)
     is_split = "prefill" in run.workers[0]
     # Its front end does not set TCP_NODELAY, so that warning is true of every run.
@@ -101,11 +113,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--out", type=Path, required=True, help="runs that it has are kept")
     parser.add_argument("--tokentime", type=Path, required=True)
-    parser.add_argument("--python", type=Path, required=True, help="one that has ai-dynamo")
-    parser.add_argument("--model", type=Path, required=True, help="a folder with a tokenizer")
     args = parser.parse_args()
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        parser.error("run this in a network namespace that has only loopback; see README.md")
     draw = random.Random(args.seed)
     for scheduler in SCHEDULERS:
         for number, run in enumerate(draw_runs(draw)):

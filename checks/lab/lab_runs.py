@@ -32,6 +32,8 @@ class Server:
     port: int
     process: subprocess.Popen[bytes]
     log: Path
+    # What tokentime needs in order to measure it.
+    flags: str = ""
 
     @property
     def url(self) -> str:

@@ -7,67 +7,17 @@ import argparse
 import json
 import random
 import subprocess
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
 import other_engines
-from lab_runs import Json, Server, free_port, measure, started
-from record import SERVE
+from lab_runs import Json, measure
+from predicted_servers import SINGLE, labs
 
-BLOCK_TOKENS = 32
 FIGURES = {
     "tpot": ("latency_ms", "tpot", "mean"),
     "output_tokens_per_s": ("throughput", "output_tokens_per_s"),
     "ttft": ("latency_ms", "ttft", "mean"),
-}
-
-
-@dataclass
-class Lab:
-    """A server of the lab. One with `like` is predicted from that server's profile."""
-
-    costs: Json
-    slots: int
-    budget: int
-    kv_tokens: int
-    like: str | None = None
-    flags: list[str] = field(default_factory=list)
-
-    def limits(self) -> dict[str, int]:
-        return {
-            "max_num_seqs": self.slots,
-            "max_num_batched_tokens": self.budget,
-            "kv_tokens": self.kv_tokens,
-        }
-
-    def start(self, log: Path) -> AbstractContextManager[Server]:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.with_name("costs.json").write_text(json.dumps(self.costs))
-        port = free_port()
-        flags = f"""--max-num-seqs {self.slots} --max-num-batched-tokens {self.budget}
-            --num-gpu-blocks-override {self.kv_tokens // BLOCK_TOKENS}"""
-        command = [str(SERVE), str(log.parent), str(port), *flags.split(), *self.flags]
-        return started(command, port, log)
-
-
-def costs(weights: float, token: float, sequence: float, context: float, attention: float) -> Json:
-    names = ["weights_ms", "token_ms", "sequence_ms", "context_us", "attention_ns"]
-    return dict(zip(names, [weights, token, sequence, context, attention], strict=True))
-
-
-USUAL = costs(20, 0.08, 0.1, 0.15, 3)
-LABS = {
-    "usual": Lab(USUAL, 96, 2048, 262_144),
-    "quick": Lab(costs(11, 0.035, 0.05, 0.1, 1.5), 40, 1024, 40_960),
-    "large": Lab(
-        costs(36, 0.2, 0.2, 0.3, 6), 20, 512, 65_536, flags=["--no-enable-prefix-caching"]
-    ),
-    "jumps": Lab(costs(16, 0.07, 0.04, 0.2, 4) | {"eager_ms": 6}, 64, 2048, 131_072),
-    "budget": Lab(USUAL, 96, 384, 262_144, like="usual"),
-    "slots": Lab(USUAL, 10, 2048, 262_144, like="usual"),
-    "cache": Lab(USUAL, 96, 2048, 20_480, like="usual"),
 }
 
 
@@ -95,29 +45,38 @@ def draw_load(rng: random.Random, number: int, is_lab: bool, predict: list[str |
     return f"{load} {lengths} --duration 18s --grace 20s --seed {rng.randrange(1 << 31)}"
 
 
-def predict_words(name: str, out: Path) -> list[str | Path]:
-    lab = LABS.get(name)
+def predict_words(name: str, args: argparse.Namespace) -> list[str | Path]:
+    lab, out = labs(args.seed).get(name), args.out
     if lab is None or lab.like is None:
         return ["predict", out / name / "profile"]
-    before = LABS[lab.like].limits()
+    before = labs(args.seed)[lab.like].settings()
     changes = [
-        f"--set={key}={value}" for key, value in lab.limits().items() if before[key] != value
+        f"--set={key}={value}" for key, value in lab.settings().items() if before[key] != value
     ]
     return ["predict", out / lab.like / "profile", *changes]
 
 
 def record(name: str, args: argparse.Namespace) -> None:
-    lab, folder = LABS.get(name), args.out / name
+    lab, folder = labs(args.seed).get(name), args.out / name
     start = lab.start if lab else other_engines.ENGINES[name].start
     rng = random.Random(f"{args.seed} {name}")
     with start(folder / "server" / "server.log") as server:
         server.wait_until_ready()
         if lab is None or lab.like is None:
-            ask(args.tokentime, "profile", server.url, "--out", folder / "profile")
-        predict = [args.tokentime, *predict_words(name, args.out)]
+            ask(
+                args.tokentime,
+                "profile",
+                server.url,
+                *server.flags.split(),
+                "--out",
+                folder / "profile",
+            )
+        predict = [args.tokentime, *predict_words(name, args)]
         for number in range(args.loads):
             flags = draw_load(rng, number, lab is not None, predict)
-            measure(args.tokentime, server.url, flags, folder / f"load-{number}")
+            measure(
+                args.tokentime, server.url, f"{flags} {server.flags}", folder / f"load-{number}"
+            )
             (folder / f"load-{number}.txt").write_text(flags)
             # This waits behind any requests that were dropped.
             server.generate()
@@ -128,7 +87,7 @@ def figure(summary: Json, path: tuple[str, ...]) -> float:
 
 
 def score(name: str, args: argparse.Namespace) -> None:
-    folder, lab = args.out / name, LABS.get(name)
+    folder, lab = args.out / name, labs(args.seed).get(name)
     if (folder / "profile").exists():
         found = ask(args.tokentime, "report", folder / "profile")["scheduler"]
         for key, value in (lab.limits() if lab else {}).items():
@@ -138,7 +97,7 @@ def score(name: str, args: argparse.Namespace) -> None:
     for file in sorted(folder.glob("load-*.txt")):
         flags = file.read_text().split()
         measured = ask(args.tokentime, "report", file.with_suffix(""))
-        predicted = ask(args.tokentime, *predict_words(name, args.out), *flags)
+        predicted = ask(args.tokentime, *predict_words(name, args), *flags)
         cells = []
         for key, path in FIGURES.items():
             truth, (low, high) = figure(measured, path), predicted["prediction"]["ranges"][key]
@@ -159,7 +118,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="servers that it has are kept")
     parser.add_argument("--tokentime", type=Path, required=True)
     parser.add_argument(
-        "--servers", nargs="+", choices=[*LABS, *other_engines.ENGINES], default=list(LABS)
+        "--servers", nargs="+", choices=[*labs(0), *other_engines.ENGINES], default=list(SINGLE)
     )
     parser.add_argument("--loads", type=int, default=10)
     args = parser.parse_args()

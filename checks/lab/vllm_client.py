@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import mean
 
 from lab_runs import DIRECT, Json, Server
-from predictions import USUAL, Lab
+from predicted_servers import USUAL, Lab
 from proxy import recording
 
 THEIR_MAIN = """

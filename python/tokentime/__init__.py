@@ -12,7 +12,7 @@ from tokentime._recorder import Recorder
 from tokentime._reports import Finding
 from tokentime._results import Comparison, Result, compare, load, load_all, merge
 from tokentime._run import batch_latency, run
-from tokentime._sweep import SweepResult, load_sweep, sweep
+from tokentime._sweep import SweepResult, load_sweep, sweep, tune
 
 __all__ = [
     "AbResult",
@@ -40,4 +40,5 @@ __all__ = [
     "profile",
     "run",
     "sweep",
+    "tune",
 ]

@@ -63,7 +63,7 @@ def profile(
 def predict(
     sources: Source | Sequence[Source],
     *,
-    set: Mapping[str, int | Sequence[int]] | None = None,
+    set: Mapping[str, float | Sequence[float]] | None = None,
     search: Literal["concurrency", "rate", "replicas"] | None = None,
     max: float | None = None,
     attainment: Share | None = None,
@@ -99,5 +99,5 @@ def predict(
     return result
 
 
-def _listed(values: int | Sequence[int]) -> str:
+def _listed(values: float | Sequence[float]) -> str:
     return ",".join(map(str, values)) if isinstance(values, (list, tuple, range)) else str(values)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tokentime import _native, _tables
 from tokentime._measuring import Failed, Interrupted, measure, read_settings
-from tokentime._options import Share, Slos, StrPath, keywords, measuring_keywords, urls
+from tokentime._options import Share, Slos, StrPath, Time, keywords, measuring_keywords, urls
 from tokentime._reports import PLAIN, Look, Report
 from tokentime._results import Result, load
 from tokentime._waiting import interruptible
@@ -106,7 +106,38 @@ def sweep(
         "resume": resume,
     }
     settings = read_settings("sweep", measuring_keywords({"url": urls(target), **own}, options))
-    (folder, error), was_interrupted = measure(partial(_native.measure_sweep, settings))
+    return _measured(partial(_native.measure_sweep, settings))
+
+
+def tune(
+    command: str,
+    *,
+    search: Literal["concurrency", "rate"] | None = None,
+    time_limit: Time | None = None,
+    max: float | None = None,
+    attainment: Share | None = None,
+    resume: StrPath | None = None,
+    **options: Any,
+) -> SweepResult:
+    """Finds the settings that serve the most within `slo`, as `tokentime tune` does.
+
+    `command` starts the server on `{port}`. `options` are those of `run`.
+    The flags to add are in `summary["best_flags"]`, which is None if no gain is clear.
+    """
+    own = {
+        "command": command,
+        "search": search,
+        "time_limit": time_limit,
+        "max": max,
+        "attainment": attainment,
+        "resume": resume,
+    }
+    settings = read_settings("tune", measuring_keywords(own, options))
+    return _measured(partial(_native.measure_tune, settings))
+
+
+def _measured(work: Callable[[_native.Stop], tuple[Path, str | None]]) -> SweepResult:
+    (folder, error), was_interrupted = measure(work)
     result = load_sweep(folder)
     if was_interrupted:
         raise Interrupted(result)

@@ -39,6 +39,8 @@ pub struct StepCounts {
     /// The first token came alone, as it does from a prefill and does not from a buffer.
     pub first_token_came_alone: bool,
     pub event_size: EventSize,
+    /// Its tokens, where the server gives a running count.
+    pub largest_event: MaybeCount,
     pub drafted: MaybeCount,
     pub accepted: MaybeCount,
     pub draft_steps: MaybeCount,
@@ -73,6 +75,7 @@ impl StepCounts {
             first_token_came_alone: first_holds_one
                 && request.gaps.first().is_some_and(|&gap| gap > same_step_ns),
             event_size: EventSize::of(request),
+            largest_event: request.event_tokens.iter().flatten().copied().max().into(),
             drafted: request.server.drafted_tokens.into(),
             accepted: request.server.accepted_tokens.into(),
             draft_steps: request.server.draft_steps.into(),

@@ -12,6 +12,7 @@ mod report;
 mod run;
 mod sim;
 mod sweep;
+mod tune;
 
 use std::ffi::OsString;
 
@@ -62,6 +63,9 @@ enum Command {
     /// Say what a load would give, or how much the server can take, without measuring it
     #[command(after_help = predict::EXAMPLES)]
     Predict,
+    /// Find the server's settings that serve the most within the SLOs, and prove them
+    #[command(after_help = tune::EXAMPLES)]
+    Tune,
     /// Stand in for `vllm bench` and `trtllm-bench`, with their flags and their output
     Bench(Box<bench::Args>),
     /// Join the shards of one run
@@ -120,6 +124,7 @@ fn execute(arguments: Vec<OsString>, program: &[OsString]) -> Result<Exit> {
         Command::Sweep => sweep::main(&given(Measuring::Sweep)?),
         Command::Profile => profile::main(&given(Measuring::Profile)?),
         Command::Predict => predict::main(&given(Measuring::Predict)?),
+        Command::Tune => tune::main(&given(Measuring::Tune)?),
         Command::Bench(args) => bench::main(&args),
         Command::Merge(args) => merge::main(&args),
         Command::Sim(args) => sim::main(&args),

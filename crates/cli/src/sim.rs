@@ -20,7 +20,7 @@ use tokentime_sim::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Args {
     /// The port to serve on; 0 takes a free one. The URL goes to standard output
     #[arg(long, default_value_t = 8000)]
@@ -237,13 +237,18 @@ impl Args {
             (Tunable::Replicas, self.data_parallel_size.map(u64::from)),
         ];
         let own = model
-            .with(&limits.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+            .with(
+                &limits
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name, value? as f64)))
+                    .collect(),
+            )
             .config(1.0);
         let Faults { front_end, serial_front_end, serial_per_1k_tokens, .. } = own.faults;
         Ok(Config {
             faults: Faults { front_end, serial_front_end, serial_per_1k_tokens, ..given.faults },
             pauses: given.pauses,
-            stream_interval: given.stream_interval,
+            stream_interval: given.stream_interval.max(own.stream_interval),
             prefix_cache: own.prefix_cache || given.prefix_cache,
             ..own
         })
@@ -280,9 +285,11 @@ impl Args {
             drafting: self.draft_tokens.map(|tokens| Drafting {
                 tokens,
                 acceptance: self.acceptance,
+                decay: 1.0,
                 cost: self.draft_cost,
             }),
             faults: self.causes.faults(),
+            ..Config::default()
         })
     }
 }

@@ -1,6 +1,6 @@
 //! `tokentime sweep`, and the report of stored sweeps.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokentime_findings::Severity;
 use tokentime_frontend::config::Given;
@@ -47,14 +47,34 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
         say_error(message);
     }
     say("");
-    let fail_under = spec.run.objectives.fail_under.and(spec.point_attainment());
-    let objectives = Objectives { fail_under, ..spec.run.objectives.clone() };
-    let printed = print(std::slice::from_ref(&folder), &objectives, &spec.options.sizing, &output);
+    let (printed, _) = print_measured(&spec, &folder, &output);
     say_stored(&folder);
     if !matches!(outcome, Outcome::Done) {
         say(&format!("To go on: tokentime sweep --resume {}", quoted(&folder)));
     }
     Exit::after(outcome, printed)
+}
+
+/// With whether the sweep is complete.
+pub(crate) fn print_measured(
+    spec: &SweepSpec,
+    folder: &Path,
+    output: &OutputOptions,
+) -> (Result<Exit>, bool) {
+    let fail_under = spec.run.objectives.fail_under.and(spec.point_attainment());
+    let objectives = Objectives { fail_under, ..spec.run.objectives.clone() };
+    let sweep = opened(folder, &objectives, &spec.options.sizing);
+    let is_complete = sweep.as_ref().is_ok_and(|(_, sweep)| sweep.complete);
+    let print = |sweep| {
+        print_opened(&[sweep], output.one_of("a sweep", &SWEEP_FORMATS)?, &objectives, output)
+    };
+    (sweep.and_then(print), is_complete)
+}
+
+fn opened(path: &Path, objectives: &Objectives, sizing: &Sizing) -> Result<(String, Sweep)> {
+    let (plan, mut sweep) = sweep::open(path, objectives, sizing)?;
+    explain::spell_sweep(&mut sweep, &plan);
+    Ok((path.display().to_string(), sweep))
 }
 
 pub(crate) fn print(
@@ -67,12 +87,8 @@ pub(crate) fn print(
         [_] => output.one_of("a sweep", &SWEEP_FORMATS)?,
         _ => output.one_of("several sweeps", &FORMATS_OF_SEVERAL)?,
     };
-    let mut sweeps = Vec::new();
-    for path in folders {
-        let (plan, mut sweep) = sweep::open(path, objectives, sizing)?;
-        explain::spell_sweep(&mut sweep, &plan);
-        sweeps.push((path.display().to_string(), sweep));
-    }
+    let sweeps =
+        folders.iter().map(|path| opened(path, objectives, sizing)).collect::<Result<Vec<_>>>()?;
     print_opened(&sweeps, format, objectives, output)
 }
 

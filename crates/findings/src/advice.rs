@@ -32,6 +32,7 @@ pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
     let is_split = limit.pool.is_some();
     let at_a_time = ran_at_a_time(case, limit.slots.unwrap_or(limit.most_running));
     let at_a_time = at_a_time.trim_end_matches(',');
+    let share = case.deployment.steps.as_ref().and_then(|steps| steps.prefill_share);
     match limit.kind {
         _ if case.has(Code::CrowdedRank) => "One engine had the queue, while others had room.".into(),
         LimitKind::Slots => {
@@ -53,8 +54,11 @@ pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
             "The requests needed more LoRA adapters than a batch may have. Allow more{}, or route each adapter to a replica of its own.",
             case.setting(Knob::Adapters)
         ),
+        LimitKind::Prefill if share.is_some_and(|share| share < 0.5) => format!(
+            "Prompts came faster than the engine could read them: nearly every step carried one, and yet prefill took under half of its time. A larger token budget{} reads them sooner, and lengthens TPOT.",
+            case.setting(Knob::TokenBudget)
+        ),
         LimitKind::Prefill => {
-            let share = case.deployment.steps.as_ref().and_then(|steps| steps.prefill_share);
             format!(
                 "Prompts came faster than the engine could read them: {}, so a larger batch would not help. Send fewer or shorter prompts, or add a replica.",
                 share.map_or("it was prefilling all the time".into(), |share| format!(

@@ -23,6 +23,8 @@ pub(crate) fn check(case: &Case) -> Option<Finding> {
     let held = case
         .rows
         .iter()
+        // A reply that is shorter than a stream interval also comes in two events.
+        .filter(|row| row.events > 2 || case.deployment.events.interval.is_none())
         .filter(|row| row.gap_stats.has_withheld_tokens && !row.gap_stats.stalls(STALL_MS));
     let gaps: Vec<f64> =
         held.filter_map(Row::longest_gap).map(Nanos::millis).filter(|&ms| ms >= STALL_MS).collect();

@@ -14,6 +14,7 @@
 //! - It is at least 1.3 times the longest later gap.
 //! - It is not a wait for other requests' prefill. Such a gap ends with another request's first token, and no request gets its
 //!   second token during it.
+//! - The server has no stream interval.
 //! - The reply does not open with a tool call, whose first tokens a parser holds back.
 //!
 //! If the wait grows through an open loop, the finding is [overload](#overload) instead.

@@ -8,6 +8,7 @@ use tokentime_runner::predict::PredictSpec;
 use tokentime_runner::profile::ProfileSpec;
 use tokentime_runner::settings::{Content, Setting, Settings, find, path, switch};
 use tokentime_runner::sweep::SweepSpec;
+use tokentime_runner::tune::TuneSpec;
 use tokentime_runner::{RunSpec, settings};
 
 use crate::comparison::Judging;
@@ -22,7 +23,7 @@ settings! {
 
 settings! {
     pub struct Resume under "Sweep" {
-        /// Go on with the sweep in this folder
+        /// Go on with the sweep or the tune in this folder
         resume: Option<PathBuf> = path("DIR", Content::Input(&[]));
     }
 }
@@ -49,10 +50,12 @@ pub enum Measuring {
     Ab,
     Profile,
     Predict,
+    Tune,
 }
 
 impl Measuring {
-    pub const ALL: [Self; 5] = [Self::Run, Self::Sweep, Self::Ab, Self::Profile, Self::Predict];
+    pub const ALL: [Self; 6] =
+        [Self::Run, Self::Sweep, Self::Ab, Self::Profile, Self::Predict, Self::Tune];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -61,6 +64,7 @@ impl Measuring {
             Self::Ab => "ab",
             Self::Profile => "profile",
             Self::Predict => "predict",
+            Self::Tune => "tune",
         }
     }
 
@@ -69,7 +73,7 @@ impl Measuring {
     }
 
     pub fn table(self) -> &'static [Setting] {
-        static TABLES: LazyLock<[Vec<Setting>; 5]> = LazyLock::new(|| {
+        static TABLES: LazyLock<[Vec<Setting>; 6]> = LazyLock::new(|| {
             let shared = [Source::table(), DryRun::table(), Quiet::table(), OutputOptions::table()];
             let shared = shared.concat();
             let file_only = |setting: &Setting| Setting {
@@ -93,6 +97,14 @@ impl Measuring {
                 .concat(),
                 [PredictSpec::table(), Source::table(), Quiet::table(), OutputOptions::table()]
                     .concat(),
+                [
+                    TuneSpec::table(),
+                    &config,
+                    Quiet::table(),
+                    OutputOptions::table(),
+                    Resume::table(),
+                ]
+                .concat(),
             ]
         });
         &TABLES[self as usize]

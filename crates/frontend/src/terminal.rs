@@ -40,7 +40,7 @@ impl Terminal {
             Event::RunStarts { manifest, .. } if self.shows_progress => {
                 self.view = Some(LiveView::new(
                     manifest.partition().of_workload(&manifest.workload),
-                    self.command == Measuring::Sweep,
+                    matches!(self.command, Measuring::Sweep | Measuring::Tune),
                 ));
             }
             Event::Progress(progress) if let Some(view) = &mut self.view => view.show(progress),

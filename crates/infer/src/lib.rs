@@ -31,7 +31,7 @@ use tokentime_analysis::{Figures, Scan};
 
 pub use admission::{Crowding, Limit, LimitKind, Opening};
 pub use breakdown::{Breakdown, QueueTimes, RequestParts, Share};
-pub use cache::{MissCause, Misses, Reuse, Turn, turn_of};
+pub use cache::{MissCause, Misses, Reuse, Turn, common_tokens, turn_of};
 pub use clocks::{Step, Tracker, Unseen};
 pub use common::{Contrast, Effect, Property, StreamCut};
 pub use cost::{Pauses, Replica, Steps, TpotParts, TtftParts};

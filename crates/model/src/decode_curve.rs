@@ -112,12 +112,12 @@ impl StepTable {
         })
     }
 
-    /// What is left of the steps when their context costs so much, times `scale`.
-    pub(crate) fn curve(&self, per_1k_context_ms: f64, scale: f64) -> Curve {
+    /// What is left of the steps, times `scale`, without what `other_ms` gives for a size and a context.
+    pub(crate) fn curve(&self, scale: f64, other_ms: impl Fn(f64, f64) -> f64) -> Curve {
         // Pooling neighbours that are out of order gives the nearest rising curve.
         let mut rising: Vec<Pool> = Vec::new();
         for pool in &self.pools {
-            let rest = pool.ms - per_1k_context_ms * pool.context_tokens / 1e3;
+            let rest = pool.ms - other_ms(pool.size, pool.context_tokens);
             let mut own = Pool { ms: rest.max(pool.ms * 0.01) * scale, ..*pool };
             while let Some(last) = rising.pop_if(|last| last.ms > own.ms) {
                 own = own.join(last);
@@ -146,7 +146,9 @@ fn a_jump_is_kept_and_the_context_is_taken_out() {
         ms: if decoding <= 8 { 20.0 } else { 24.0 } + 0.125 * f64::from(decoding),
     };
     let steps = Vec::from_iter((1..=16).flat_map(|size| [step(size); 20]));
-    let curve = StepTable::of([&steps[..]].into_iter()).unwrap().curve(0.125, 1.0);
+    let curve = StepTable::of([&steps[..]].into_iter())
+        .unwrap()
+        .curve(1.0, |_, context| 0.125 * context / 1e3);
     for (size, want) in [(1.0, 20.0), (8.0, 20.0), (9.0, 24.0), (16.0, 24.0), (32.0, 32.0)] {
         assert!((curve.at(size) - want).abs() < 1e-9, "{size}: {}", curve.at(size));
     }

@@ -1,8 +1,6 @@
 //! Whether a model has the ground to predict from, and a question is one that the server allows.
 
-use std::collections::BTreeMap;
-
-use tokentime_record::{Engine, Tunable};
+use tokentime_record::{Changes, Engine, Tunable};
 
 use crate::{Basis, Known, Model};
 
@@ -10,6 +8,8 @@ use crate::{Basis, Known, Model};
 const MAX_CHECK_ERRORS: [f64; 2] = [0.25, 0.5];
 /// A batch is inferred from token times, and can seem a little larger than it was.
 const BATCH_SLACK: f64 = 1.25;
+
+const MAX_ENGINES: u64 = 4096;
 
 /// The limits that a server may state.
 fn stated_limits(engine: &Engine) -> [(Tunable, Option<u64>); 3] {
@@ -56,10 +56,8 @@ impl Model {
     }
 
     /// `changes`, with what else the server needs in order to start with them.
-    pub fn workable(
-        &self,
-        changes: &BTreeMap<Tunable, u64>,
-    ) -> Result<BTreeMap<Tunable, u64>, String> {
+    pub fn workable(&self, changes: &Changes) -> Result<Changes, String> {
+        self.check_it_has(changes)?;
         let (own, mut changes) = (self.with(changes).scheduler, changes.clone());
         let (slots, budget) = (own.max_num_seqs.value, own.max_num_batched_tokens.limit());
         let software = self.server.software.as_ref().filter(|own| own.needs_budget_for_slots());
@@ -74,11 +72,34 @@ impl Model {
                     "{software} does not start with a token budget of {budget} for {slots} slots; give it a budget of at least its slots"
                 ));
             }
-            [true, false] => changes.insert(Tunable::MaxNumBatchedTokens, slots),
-            [false, true] => changes.insert(Tunable::MaxNumSeqs, budget),
+            [true, false] => changes.insert(Tunable::MaxNumBatchedTokens, slots as f64),
+            [false, true] => changes.insert(Tunable::MaxNumSeqs, budget as f64),
             [false, false] => None,
         };
         Ok(changes)
+    }
+
+    /// The costs of a thing that the server lacks were not measured.
+    fn check_it_has(&self, changes: &Changes) -> Result<(), String> {
+        let has = |tunable| changes.contains_key(&tunable);
+        let (own, changed) = (&self.scheduler, self.with(changes).scheduler);
+        let has_pools = has(Tunable::PrefillReplicas) || has(Tunable::DecodeReplicas);
+        let has_drafts = has(Tunable::DraftTokens) || has(Tunable::AcceptanceRate);
+        Err(if has_pools && own.prefill_replicas.is_none() {
+            "the measured server does not split prefill and decode, so it has no pools; suppose ‹set=replicas=N›, or profile a split deployment"
+        } else if has_pools && has(Tunable::Replicas) {
+            "replicas are copies of both pools; set either that or the pools"
+        } else if has_drafts && self.seen.speculation && own.drafts.is_none() {
+            "this model does not have the server's drafts; profile the server again"
+        } else if has_drafts && own.drafts.is_none() && !(has(Tunable::DraftTokens) && has(Tunable::AcceptanceRate)) {
+            "the measured server does not speculate; suppose both draft_tokens and acceptance_rate"
+        } else if has(Tunable::CpuCacheTokens) && own.prefix_cache != Some(true) {
+            "the measured server was not seen to have a prefix cache, which a second tier needs; turn it on, and profile it again"
+        } else if changed.engines() > MAX_ENGINES {
+            "a prediction may have up to 4,096 engines; suppose fewer"
+        } else {
+            return Ok(());
+        }.into())
     }
 
     /// A limit that was not reached holds the most that was seen. Any other value was put there by

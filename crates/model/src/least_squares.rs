@@ -1,5 +1,7 @@
 //! Levenberg and Marquardt's method, for residuals that come from a simulation.
 
+use rayon::prelude::*;
+
 /// A simulation moves in small jumps, as a request joins one step or the next. A wide difference steps over them.
 const DIFFERENCE: f64 = 0.08;
 const MAX_MOVE: f64 = 1.0;
@@ -14,7 +16,7 @@ pub(crate) fn loss(residuals: &[f64]) -> f64 {
 pub(crate) fn minimise(
     point: &mut Vec<f64>,
     rounds: usize,
-    residuals: impl Fn(&[f64]) -> Vec<f64>,
+    residuals: impl Fn(&[f64]) -> Vec<f64> + Sync,
 ) -> f64 {
     let mut current = residuals(point);
     let mut stalls = 0;
@@ -27,7 +29,7 @@ pub(crate) fn minimise(
             let changes = residuals(&moved).into_iter().zip(&current);
             Vec::from_iter(changes.map(|(there, here)| (there - here) / difference))
         };
-        let columns = Vec::from_iter((0..point.len()).map(slopes));
+        let columns = (0..point.len()).into_par_iter().map(slopes).collect::<Vec<_>>();
         let attempt = |damping| {
             let moves = damped_step(&columns, &current, damping);
             let moved = Vec::from_iter(
@@ -37,7 +39,7 @@ pub(crate) fn minimise(
             (loss(&there), moved, there)
         };
         let before = loss(&current);
-        let best = DAMPINGS.map(attempt).into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
+        let best = DAMPINGS.into_par_iter().map(attempt).min_by(|a, b| a.0.total_cmp(&b.0));
         if let Some((_, moved, there)) = best.filter(|(after, ..)| *after < before) {
             (*point, current) = (moved, there);
         }

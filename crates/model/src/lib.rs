@@ -2,7 +2,9 @@
 //! docs/predicting.md describes the model and how well it does.
 
 mod decode_curve;
+mod engine;
 mod fit;
+mod fitted_costs;
 mod grounds;
 mod least_squares;
 mod limits;
@@ -17,7 +19,7 @@ mod source;
 pub use fit::{FitError, fit};
 pub use grounds::differing_limit;
 pub use measured_range::outside;
-pub use model::{Basis, Check, Costs, Errors, Known, Model, Order, Scheduler, Seen};
+pub use model::{Basis, Check, Costs, Drafts, Errors, Known, Model, Order, Scheduler, Seen};
 pub use play::{Client, Next, Peak, play};
 pub use probes::{Caps, Probe, Prober};
 pub use ranges::{Chance, ranges, uncertainty};

@@ -1,6 +1,6 @@
 //! The ways in which a predicted run lies outside what its model was fitted to.
 
-use tokentime_record::Outside;
+use tokentime_record::{Changes, Outside, Tunable};
 use tokentime_summary::Analysis;
 
 use crate::{Basis, Model, Peak};
@@ -8,8 +8,44 @@ use crate::{Basis, Model, Peak};
 /// Costs are taken to go on as they were for this far past the last measurement.
 const NEAR: f64 = 1.25;
 
-/// `model` is the one that played the run, with any settings changed.
-pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> {
+/// What is taken for granted of the deployment, and of `changes` to it.
+fn assumptions(model: &Model, changes: &Changes) -> impl Iterator<Item = Outside> {
+    let (own, has) = (&model.scheduler, |tunable| changes.contains_key(&tunable));
+    let is_folded = model.seen.speculation && own.drafts.is_none() && !has(Tunable::DraftTokens);
+    let all = [
+        (
+            is_folded || own.drafts.is_some_and(|drafts| !drafts.is_of_real_text),
+            "speculation",
+            "The server speculates, and no source shows how many drafts it accepts on real text. `tokentime profile` settles it.",
+        ),
+        (
+            has(Tunable::DraftTokens),
+            "draft-cost",
+            "To draft a token is taken to cost 5% of a step, since one draft length cannot show that. To settle it, restart the server with this length, and profile it.",
+        ),
+        (
+            has(Tunable::Ranks),
+            "ranks",
+            "A step is taken to cost each rank what it did, though more ranks exchange more. To settle it, restart the server with these ranks, and use ‹verify›.",
+        ),
+        (
+            has(Tunable::CpuCacheTokens) && own.cpu_cache_tokens.is_some(),
+            "cpu-cache",
+            "To fetch a token from CPU memory is taken to cost a tenth of computing it. To settle it, turn that cache on, and use ‹verify›.",
+        ),
+        (
+            model.seen.has_unknown_pool && has(Tunable::PrefillReplicas),
+            "prefill-pool",
+            "No source says how many prefill servers there were, so all of them count as one. Their time is taken to be mostly prefill, and not the transfer. A profile with each one's ‹metrics_url› settles both.",
+        ),
+    ];
+    all.into_iter()
+        .filter(|one| one.0)
+        .map(|(_, code, message)| Outside { code: code.into(), message: message.into() })
+}
+
+/// `model` is the one that played the run, with `changes` made.
+pub fn outside(model: &Model, changes: &Changes, predicted: &Analysis, peak: Peak) -> Vec<Outside> {
     let (seen, own) = (model.seen, &model.scheduler);
     let (rows, summary) = (&predicted.rows, &predicted.summary);
     let is_beyond = |value: u64, most: u64| value as f64 > NEAR * most as f64;
@@ -23,7 +59,7 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
     let shares = rows.iter().any(|row| row.shared_tokens > Some(0));
     let most_context = model.server.engine.max_sequence_length.map(u64::from);
 
-    let mut all = Vec::new();
+    let mut all = Vec::from_iter(assumptions(model, changes));
     let mut add = |code: &str, message: String| all.push(Outside { code: code.into(), message });
     if let Some(most) = most_context.filter(|&most| context > most) {
         add(
@@ -58,9 +94,11 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
             ),
         );
     }
+    // Those that read the prompts keep the prefixes.
+    let engines = own.prefill_replicas.map_or(own.engines(), |count| count.value);
     let kept =
         summary.deployment.sessions.as_ref().and_then(|sessions| sessions.working_set_tokens);
-    let kept = kept.filter(|_| own.prefix_cache == Some(true)).map(|all| all / own.replicas.max(1));
+    let kept = kept.filter(|_| own.prefix_cache == Some(true)).map(|all| all / engines);
     if let Some(kept) =
         kept.filter(|&kept| own.kv_tokens.basis == Basis::NotReached && kept > seen.held_tokens)
     {
@@ -82,7 +120,7 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
     if shares && own.prefix_cache.is_none() {
         add("prefix-cache-unknown", "Prompts share their starts, and no source shows whether the server caches those. It is taken not to. `tokentime profile` settles it.".into());
     } else if kept.is_some() {
-        if own.replicas > 1 {
+        if engines > 1 {
             let router = match summary.run.workload.session_header {
                 Some(_) => "keep each session on one replica",
                 None => "give requests to the replicas in turn; ‹session_header› makes it sticky",
@@ -96,12 +134,10 @@ pub fn outside(model: &Model, predicted: &Analysis, peak: Peak) -> Vec<Outside> 
         }
     } else if shares
         && own.prefix_cache == Some(true)
-        && (own.replicas > 1 || own.kv_tokens.limit().is_some_and(|most| held * 2 > most))
+        && summary.run.workload.prompts.prefixes.is_none()
+        && (engines > 1 || own.kv_tokens.limit().is_some_and(|most| held * 2 > most))
     {
         add("prefix-hits", "Every shared prefix is taken to be cached, and to take room of its own. A full cache or another replica would miss some. To settle it, measure this load with ‹verify›.".into());
-    }
-    if seen.speculation {
-        add("speculation", "The server speculates, and its gain depends on the text and the load. To settle it, measure this load with ‹verify›.".into());
     }
     all
 }

@@ -1,13 +1,9 @@
 //! A fitted model of one server: the content of `model.json`.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
-use tokentime_record::{Nanos, Server, Tunable};
-use tokentime_sim::{Config, Curve, Curves, Faults, Policy, Timing};
+use tokentime_record::{Server, Tunable};
+use tokentime_sim::{Config, Curve, Drafting};
 
-/// vLLM's default.
-const KV_BLOCK_TOKENS: u32 = 16;
 /// A model with a longer cost is damaged, and its times would overflow.
 const MAX_COST_MS: f64 = 1e7;
 
@@ -33,9 +29,46 @@ pub struct Scheduler {
     pub max_num_seqs: Known,
     pub max_num_batched_tokens: Known,
     pub kv_tokens: Known,
+    /// In a split deployment, those that decode.
     pub replicas: u64,
+    /// Each of these is absent where the server has no such thing.
+    pub prefill_replicas: Option<Known>,
+    /// The limits are those of one rank.
+    pub ranks: Option<u64>,
+    pub drafts: Option<Drafts>,
+    pub stream_interval: Option<u32>,
+    pub cpu_cache_tokens: Option<u64>,
+    /// The share of all output to come for which room is kept in the KV cache.
+    #[serde(default)]
+    pub output_reserve: f64,
     /// `None` if no prompt shared its start with another.
     pub prefix_cache: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drafts {
+    pub tokens: u32,
+    /// The chance that the first is accepted. Each later one has `decay` times the chance before it.
+    pub acceptance: f64,
+    pub decay: f64,
+    /// Made-up prompts give a drafter too easy or too hard a time.
+    pub is_of_real_text: bool,
+}
+
+impl Drafts {
+    /// With no cost.
+    pub(crate) fn drafting(self) -> Drafting {
+        let Self { tokens, acceptance, decay, .. } = self;
+        Drafting { tokens, acceptance, decay, cost: Default::default() }
+    }
+
+    pub fn mean_accepted(self) -> f64 {
+        self.drafting().mean_accepted()
+    }
+
+    pub(crate) fn accepting(self, mean: f64) -> Self {
+        Self { acceptance: self.drafting().accepting(mean).acceptance, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,6 +94,8 @@ pub enum Basis {
     #[serde(rename = "told")]
     Reported,
     Found,
+    /// Another value would explain the measurements as well. This one is used for want of a better.
+    NotFound,
     #[default]
     NotReached,
     /// The user asked what would happen with this value.
@@ -82,6 +117,14 @@ pub struct Costs {
     pub overhead_ms: f64,
     pub front_end_ms: f64,
     pub front_end_per_1k_tokens_ms: f64,
+    /// What each drafted token adds to a step. It is assumed, since one draft length cannot show it.
+    #[serde(default)]
+    pub draft_ms: f64,
+    /// From a prefill server to one that decodes: the link's time, and the steps that a busy engine lets pass.
+    #[serde(default)]
+    pub transfer_per_1k_tokens_ms: f64,
+    #[serde(default)]
+    pub hand_over_steps: f64,
     /// The standard deviation of a step, as a share of its mean.
     pub noise: f64,
 }
@@ -95,8 +138,11 @@ pub struct Seen {
     pub context_tokens: u64,
     /// The most that the requests of one step held.
     pub held_tokens: u64,
-    /// The server speculated, which the model folds into the time of a step.
+    /// The server speculated. With no `drafts`, that is folded into the time of a step.
     pub speculation: bool,
+    /// The deployment is split, and did not say how many prefill servers it has.
+    #[serde(default)]
+    pub has_unknown_pool: bool,
 }
 
 /// Typical errors, as shares of the measured values.
@@ -114,30 +160,52 @@ pub struct Check {
     pub tpot_ms: [f64; 2],
 }
 
+impl Costs {
+    /// What it adds to a step to make and to check a draft of `tokens` for each request.
+    pub(crate) fn drafting_ms(&self, requests: f64, tokens: u32) -> f64 {
+        let tokens = f64::from(tokens);
+        tokens * self.draft_ms + self.compute_ms.at(requests * (1.0 + tokens))
+            - self.compute_ms.at(requests)
+    }
+}
+
 impl Known {
+    pub fn is_sure(self) -> bool {
+        matches!(self.basis, Basis::Reported | Basis::Found)
+    }
+
     pub fn limit(self) -> Option<u64> {
         (self.basis != Basis::NotReached).then_some(self.value)
     }
 }
 
-impl Model {
-    pub const FORMAT: u32 = 1;
-    pub const FILE: &str = "model.json";
-
-    pub fn with(&self, changes: &BTreeMap<Tunable, u64>) -> Self {
-        let mut model = self.clone();
-        let own = &mut model.scheduler;
-        for (tunable, &value) in changes {
-            let supposed = Known { value, basis: Basis::Supposed };
-            match tunable {
-                Tunable::MaxNumSeqs => own.max_num_seqs = supposed,
-                Tunable::MaxNumBatchedTokens => own.max_num_batched_tokens = supposed,
-                Tunable::KvTokens => own.kv_tokens = supposed,
-                Tunable::Replicas => own.replicas = value,
-            }
-        }
-        model
+impl Scheduler {
+    /// In all pools.
+    pub fn engines(&self) -> u64 {
+        self.replicas * self.ranks.unwrap_or(1) + self.prefill_replicas.map_or(0, |own| own.value)
     }
+
+    fn is_in_range(&self) -> bool {
+        let drafts = self.drafts;
+        let shares = [
+            drafts.map(|own| own.acceptance),
+            drafts.map(|own| own.decay),
+            Some(self.output_reserve),
+        ];
+        let counts = [
+            (Tunable::PrefillReplicas, self.prefill_replicas.map(|own| own.value as f64)),
+            (Tunable::Ranks, self.ranks.map(|count| count as f64)),
+            (Tunable::DraftTokens, drafts.map(|own| own.tokens.into())),
+        ];
+        let mut all =
+            counts.into_iter().chain(shares.map(|share| (Tunable::AcceptanceRate, share)));
+        all.all(|(name, value)| value.is_none_or(|value| name.range().contains(&value)))
+    }
+}
+
+impl Model {
+    pub const FORMAT: u32 = 2;
+    pub const FILE: &str = "model.json";
 
     /// What is wrong with a model that was read from a file, if anything is.
     pub fn fault(&self) -> Option<&'static str> {
@@ -149,6 +217,9 @@ impl Model {
             costs.overhead_ms,
             costs.front_end_ms,
             costs.front_end_per_1k_tokens_ms,
+            costs.draft_ms,
+            costs.transfer_per_1k_tokens_ms,
+            costs.hand_over_steps,
             costs.decode_ms.at(1024.0),
             costs.compute_ms.at(1024.0),
         ];
@@ -170,57 +241,20 @@ impl Model {
             || limits.iter().any(|one| one.limit() == Some(0))
         {
             Some("its limits must be above zero, with at most 1,024 replicas")
+        } else if !self.scheduler.is_in_range() {
+            Some("its pools, ranks, drafts or shares are outside what ‹set› allows")
         } else {
             None
-        }
-    }
-
-    /// The simulator's settings, with every step `slowdown` times as long.
-    pub fn config(&self, slowdown: f64) -> Config {
-        let (costs, own) = (&self.costs, &self.scheduler);
-        let nanos = |ms: f64| Nanos::from_millis_f64(ms).unwrap_or_default();
-        let linear = tokentime_sim::Costs {
-            step: Nanos::ZERO,
-            prefill_per_token: Nanos::ZERO,
-            step_per_seq: Nanos::ZERO,
-            step_per_1k_context: nanos(costs.per_1k_context_ms),
-            prefill_per_1m_pairs: nanos(costs.per_1m_pairs_ms),
-        };
-        // The simulator has one front end for all replicas, where each real one has its own.
-        let share = 1.0 / own.replicas as f64;
-        Config {
-            max_seqs: own.max_num_seqs.limit().map_or(usize::MAX, |most| most as usize),
-            timing: Timing::Batching(linear),
-            curves: Some(Curves {
-                decode: costs.decode_ms.clone(),
-                compute: costs.compute_ms.clone(),
-                prompt_step_ms: costs.prompt_step_ms,
-            }),
-            plans_ahead: own.plans_ahead,
-            kv_tokens: own.kv_tokens.limit(),
-            block_tokens: KV_BLOCK_TOKENS,
-            max_batched_tokens: own
-                .max_num_batched_tokens
-                .limit()
-                .map(|most| most.try_into().unwrap_or(u32::MAX)),
-            policy: if own.order == Order::Mixed { Policy::Mixed } else { Policy::PrefillFirst },
-            noise: costs.noise,
-            replica_speeds: vec![1.0 / slowdown; own.replicas as usize],
-            prefix_cache: own.prefix_cache == Some(true),
-            faults: Faults {
-                front_end: nanos(costs.overhead_ms + costs.front_end_ms * (1.0 - share)),
-                serial_front_end: nanos(costs.front_end_ms * share),
-                serial_per_1k_tokens: nanos(costs.front_end_per_1k_tokens_ms * share),
-                ..Faults::default()
-            },
-            ..Config::default()
         }
     }
 
     /// A step in which `requests` decode, each holding `context_tokens`.
     pub fn step_ms(&self, requests: u64, context_tokens: u64) -> f64 {
         let held = (requests * context_tokens) as f64;
-        self.costs.decode_ms.at(requests as f64) + self.costs.per_1k_context_ms * held / 1e3
+        let drafts = self.scheduler.drafts.map_or(0, |own| own.tokens);
+        self.costs.decode_ms.at(requests as f64)
+            + self.costs.drafting_ms(requests as f64, drafts)
+            + self.costs.per_1k_context_ms * held / 1e3
     }
 
     /// The TTFT of a prompt on an idle server.

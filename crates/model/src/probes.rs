@@ -4,6 +4,7 @@ use tokentime_infer::LimitKind;
 use tokentime_record::{Arrival, Lengths, Load, Nanos};
 use tokentime_summary::Analysis;
 
+use crate::replay::served_per_s;
 use crate::{Model, median};
 
 /// Used if the server does not give its context. Every model of note has this much.
@@ -13,7 +14,7 @@ const LONGEST_PROMPT: u32 = Caps::LONGEST_PROMPT;
 const TEMPLATE_TOKENS: u32 = 48;
 const CONTEXT_SHARE: f64 = 0.9;
 const SHORT_PROMPT: u32 = 32;
-const MAX_REPLY: u32 = Caps::LONGEST_REPLY;
+const MAX_REPLY: u32 = 200;
 /// Each prompt of the ladder is up to this many times the one before, and each wave.
 const PROMPT_GROWTH: u32 = 4;
 const WAVE_GROWTH: u32 = 6;
@@ -32,7 +33,7 @@ pub struct Caps {
 
 impl Caps {
     pub const LONGEST_PROMPT: u32 = 16_384;
-    pub const LONGEST_REPLY: u32 = 200;
+    pub const LONGEST_REPLY: u32 = 2 * MAX_REPLY;
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +45,8 @@ pub struct Probe {
     pub input: [u32; 2],
     pub output: [u32; 2],
     pub prefix_tokens: Option<u32>,
+    /// It takes its prompts from the built-in dataset, and its replies end by themselves.
+    pub has_real_text: bool,
     /// It sends for this share of the profile's time, and may take as long again to finish.
     pub share: f64,
 }
@@ -65,6 +68,7 @@ impl Probe {
             input: ordered(input),
             output: ordered(output),
             prefix_tokens: None,
+            has_real_text: false,
             share,
         }
     }
@@ -91,6 +95,8 @@ enum Stage {
     /// With the least length of its prompts.
     Prefill(u32),
     Prefix,
+    Drafts,
+    Interval,
     /// With its size.
     Batch(u32),
     Chunks,
@@ -110,7 +116,14 @@ pub struct Prober {
     step_s: f64,
     token_s: f64,
     slots: Option<u32>,
+    /// Of one engine.
     kv_tokens: Option<u64>,
+    /// Those that decode.
+    engines: u32,
+    is_split: bool,
+    speculates: bool,
+    /// A reply came in too few events to show how many tokens the server holds back.
+    has_few_events: bool,
 }
 
 fn users(concurrency: u32) -> Load {
@@ -129,6 +142,10 @@ impl Prober {
             token_s: 0.0,
             slots: None,
             kv_tokens: None,
+            engines: 1,
+            is_split: false,
+            speculates: false,
+            has_few_events: false,
         }
     }
 
@@ -179,8 +196,37 @@ impl Prober {
                 let whole = self.longest.min(self.prompt_within(0.012)).min(1024);
                 Probe {
                     prefix_tokens: whole.checked_sub(SHORT_PROMPT).filter(|&tokens| tokens > 0),
-                    ..Probe::new("prefix", users(1), 3, [SHORT_PROMPT / 2; 2], [2; 2], 0.03)
+                    ..Probe::new(
+                        "prefix",
+                        users(1),
+                        2 + self.engines.min(8),
+                        [SHORT_PROMPT / 2; 2],
+                        [2; 2],
+                        0.03,
+                    )
                 }
+            }
+            Stage::Drafts if self.speculates => Probe {
+                has_real_text: true,
+                ..Probe::new(
+                    "drafts",
+                    users(self.most_users().min(16)),
+                    100,
+                    [MAX_REPLY; 2],
+                    [MAX_REPLY; 2],
+                    0.07,
+                )
+            },
+            Stage::Interval if self.has_few_events => {
+                let reply = (2 * MAX_REPLY).min(self.context / 2);
+                Probe::new(
+                    "interval",
+                    users(self.most_users().min(4)),
+                    4,
+                    [SHORT_PROMPT; 2],
+                    [reply * 3 / 4, reply],
+                    0.06,
+                )
             }
             // Replies of different lengths take the batch down through every size.
             Stage::Batch(size) => {
@@ -196,13 +242,25 @@ impl Prober {
                     share * 1.2,
                 )
             }
+            // With replies this short, only the prefill pool and the link are busy.
+            Stage::Chunks if self.is_split => {
+                let longest = self.longest.min(self.prompt_within(0.005));
+                Probe::new(
+                    "prompts",
+                    users(self.most_users().min(6)),
+                    200,
+                    [longest / 8, longest],
+                    [2; 2],
+                    0.06,
+                )
+            }
             Stage::Chunks => {
                 let (longest, reply) =
                     (self.longest.min(self.prompt_within(0.012)), self.reply_within(0.02, 1.0));
                 Probe::new(
                     "chunks",
-                    users(self.most_users().min(3)),
-                    24,
+                    users(self.most_users().min(3 * self.engines)),
+                    24 * self.engines,
                     [longest / 3, longest],
                     [reply / 3, reply],
                     0.09,
@@ -229,14 +287,16 @@ impl Prober {
                 let load = users(self.most_users().min(16));
                 Probe::new("short", load, 300, [longest / 4, longest], [reply / 2, reply], 0.06)
             }
-            Stage::Done => return None,
+            Stage::Drafts | Stage::Interval | Stage::Done => return None,
         })
     }
 
     /// As many long prompts as the time allows, all held at once, to time the context and fill the cache.
     fn full_cache(&self) -> Probe {
         let by_time = self.seconds(0.09) / self.token_s;
-        let total = self.kv_tokens.map_or(by_time, |tokens| by_time.min(1.3 * tokens as f64));
+        let total = self
+            .kv_tokens
+            .map_or(by_time, |tokens| by_time.min(1.3 * tokens as f64 * f64::from(self.engines)));
         let longest = ((total / 0.75 / 24.0) as u32)
             .max((total / 0.75 / f64::from(self.most_users())) as u32)
             .clamp(SHORT_PROMPT, self.longest);
@@ -282,12 +342,18 @@ impl Prober {
         let engine = &summary.run.server.engine;
         self.context = engine.max_sequence_length.unwrap_or(self.context);
         self.kv_tokens = engine.kv_cache_tokens.or(self.kv_tokens);
+        let deployment = &summary.deployment;
+        self.engines = self.engines.max(deployment.topology.engines.unwrap_or(1));
+        self.is_split |= deployment.topology.is_split();
+        self.speculates |= deployment.speculation.is_some();
         let has_worked = summary.requests.ok > 0 && summary.requests.failed == 0;
         let mut goes_on = has_worked;
         match self.stage {
             Stage::Alone | Stage::Prefill(_) if has_worked => {
                 if self.stage == Stage::Alone {
                     self.step_s = summary.latency_ms.tpot.map_or(0.02, |tpot| tpot.p50 / 1e3);
+                    self.has_few_events =
+                        run.rows.iter().all(|row| row.events == 2 && row.later_tokens > 8);
                 }
                 let per_token = run
                     .rows
@@ -300,10 +366,15 @@ impl Prober {
                 let waited = summary.deployment.limit.filter(|limit| {
                     matches!(limit.kind, LimitKind::Slots | LimitKind::KvCache | LimitKind::Unknown)
                 });
-                let slots = engine.max_batch_size.or(summary.batch.slots.map(|slots| slots as u32));
+                let slots = engine
+                    .max_batch_size
+                    .map(|each| each.saturating_mul(self.engines))
+                    .or(summary.batch.slots.map(|slots| slots as u32));
                 self.slots = slots.filter(|&slots| slots <= size);
-                let is_full =
-                    waited.is_some_and(|limit| limit.most_running < u64::from(size) * 3 / 4);
+                let is_full = waited.is_some_and(|limit| {
+                    limit.most_running * (deployment.topology.replicas.len().max(1) as u64)
+                        < u64::from(size) * 3 / 4
+                });
                 goes_on &= self.slots.is_none()
                     && !is_full
                     && probe.requests == size
@@ -322,7 +393,9 @@ impl Prober {
             Stage::Alone if goes_on => Stage::Prefill(SHORT_PROMPT),
             Stage::Prefill(_) if goes_on => Stage::Prefill(self.longest),
             Stage::Prefill(_) => Stage::Prefix,
-            Stage::Prefix => Stage::Batch(FIRST_WAVE.min(cap)),
+            Stage::Prefix => Stage::Drafts,
+            Stage::Drafts => Stage::Interval,
+            Stage::Interval => Stage::Batch(FIRST_WAVE.min(cap)),
             Stage::Batch(size) if goes_on => {
                 Stage::Batch(if size * WAVE_GROWTH * 2 > cap { cap } else { size * WAVE_GROWTH })
             }
@@ -340,11 +413,9 @@ impl Prober {
         let (longest, reply) =
             (self.longest.min(self.prompt_within(0.005)).min(1500), self.reply_within(0.02, 1.0));
         let (input, output) = ([longest / 3, longest], [reply / 2, reply]);
-        let (prompt, reply) = (longest * 2 / 3, f64::from(reply) * 0.75);
-        let batch = u64::from(self.most_users().min(32));
-        let busy_ms = model.first_token_ms(prompt) - model.step_ms(1, 0)
-            + reply * model.step_ms(batch, prompt.into()) / batch as f64;
-        let rate = CHECK_LOAD * 1e3 / busy_ms.max(0.01) * model.scheduler.replicas as f64;
+        let users = self.most_users().min(32 * self.engines);
+        let rate = CHECK_LOAD
+            * served_per_s(&model.config(1.0), users, (longest * 2 / 3).max(1), reply * 3 / 4);
         let rate = format!("{rate:.1e}").parse().unwrap_or(rate);
         let load = Load::Open { rate, arrival: Arrival::Poisson, cap: Some(self.caps.concurrency) };
         let requests = ((rate * self.seconds(SHARE)) as u32).max(3);

@@ -50,7 +50,7 @@ impl Client for Replay<'_> {
         match self.requests.get(id).filter(|_| self.free_slots > 0) {
             None => Next::Wait(None),
             Some(asked) if asked.at > now => Next::Wait(Some(asked.at)),
-            Some(&Asked { input_tokens, output_tokens, shared_tokens, .. }) => {
+            Some(&Asked { input_tokens, output_tokens, shared_tokens, context, .. }) => {
                 self.free_slots -= 1;
                 self.streams.push(Stream { sent: now, ..Stream::default() });
                 Next::Send(Job {
@@ -59,7 +59,8 @@ impl Client for Replay<'_> {
                     input_tokens,
                     output_tokens,
                     shared_tokens,
-                    context: None,
+                    context,
+                    prefix: None,
                     blocks: Vec::new(),
                 })
             }
@@ -87,6 +88,19 @@ impl Client for Replay<'_> {
 }
 
 impl<'a> Replay<'a> {
+    /// Each source has the acceptance of its own prompts.
+    fn of(config: &Config, source: &'a Source, wants_gaps: bool) -> Self {
+        let drafting = config.drafting.zip(source.drafts.as_ref());
+        let drafting =
+            drafting.map(|(all, own)| all.accepting(own.mean_accepted)).or(config.drafting);
+        Self::played(
+            &Config { drafting, ..config.clone() },
+            &source.requests,
+            source.slots,
+            wants_gaps,
+        )
+    }
+
     fn played(
         config: &Config,
         requests: &'a [Asked],
@@ -114,21 +128,28 @@ impl<'a> Replay<'a> {
 
 /// The TTFT of one prompt, in ms.
 pub(crate) fn alone(config: &Config, input_tokens: u32) -> f64 {
-    let asked = Asked {
-        input_tokens,
-        output_tokens: 1,
-        shared_tokens: 0,
-        at: RunTime::START,
-        measured: Figures::default(),
-    };
-    Replay::played(config, &[asked], None, false).figures()[0].ttft.unwrap_or_default()
+    Replay::played(config, &[Asked::new(input_tokens, 1)], None, false).figures()[0]
+        .ttft
+        .unwrap_or_default()
+}
+
+/// The requests that so many users get served in a second.
+pub(crate) fn served_per_s(
+    config: &Config,
+    users: u32,
+    input_tokens: u32,
+    output_tokens: u32,
+) -> f64 {
+    let requests = vec![Asked::new(input_tokens, output_tokens); 8 * users as usize];
+    let replay = Replay::played(config, &requests, Some(users), false);
+    let end = replay.streams.iter().map(|stream| stream.last).max().unwrap_or_default();
+    requests.len() as f64 / end.past(RunTime::START).secs()
 }
 
 impl Check {
     /// Replays a run that the model was not fitted to. `None` if it has no reply long enough to time.
     pub fn of(model: &Model, source: &Source) -> Option<Self> {
-        let simulated =
-            Replay::played(&model.config(1.0), &source.requests, source.slots, false).figures();
+        let simulated = Replay::of(&model.config(1.0), source, false).figures();
         let both = |pick: fn(&Figures) -> Option<f64>| {
             let pairs = || {
                 simulated
@@ -149,8 +170,7 @@ impl Check {
 /// Always the same figures in the same order, whatever the config.
 pub(crate) fn misses(config: &Config, source: &Source) -> Vec<Miss> {
     type Pick = fn(&Figures) -> Option<f64>;
-    let replay =
-        Replay::played(config, &source.requests, source.slots, source.median_gap_ms.is_some());
+    let replay = Replay::of(config, source, source.median_gap_ms.is_some());
     let simulated = replay.figures();
     let log_ratio = |simulated: f64, measured: f64| (simulated.max(1e-3) / measured.max(1e-3)).ln();
     let picks: [(Kind, Pick); 3] = [

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use tokentime_analysis::Row;
 use tokentime_findings::{Code, Severity};
-use tokentime_infer::{Limit, Turn};
+use tokentime_infer::{Basis, Kind, Limit, Speculation, Turn, common_tokens};
 use tokentime_record::{Engine, Load, Nanos, RunTime, Server, Status};
+use tokentime_sim::Context;
 use tokentime_summary::{Analysis, Summary};
 use tokentime_workload::typical_arrivals;
 
@@ -28,14 +29,22 @@ pub(crate) struct Figures {
     pub(crate) longest_gap: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Asked {
     pub(crate) input_tokens: u32,
     pub(crate) output_tokens: u32,
     pub(crate) shared_tokens: u32,
+    /// With this, the shared tokens are found only if the simulated cache still has them.
+    pub(crate) context: Option<Context>,
     /// It is sent no sooner than this.
     pub(crate) at: RunTime,
     pub(crate) measured: Figures,
+}
+
+impl Asked {
+    pub(crate) fn new(input_tokens: u32, output_tokens: u32) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
 }
 
 /// A step that only decoded.
@@ -44,6 +53,37 @@ pub(crate) struct PlainStep {
     pub(crate) decoding: u32,
     pub(crate) context_tokens: f64,
     pub(crate) ms: f64,
+}
+
+/// A run's speculation.
+pub(crate) struct SeenDrafts {
+    pub(crate) steps: f64,
+    pub(crate) mean_accepted: f64,
+    /// The length of a draft, or at least that.
+    pub(crate) tokens: u32,
+    pub(crate) by_position: Option<Vec<f64>>,
+    pub(crate) is_of_real_text: bool,
+}
+
+impl SeenDrafts {
+    fn of(own: &Speculation, summary: &Summary, rows: &[&Row]) -> Self {
+        let mean_accepted = own.acceptance_length.unwrap_or(own.tokens_per_step) - 1.0;
+        let by_counts = own
+            .drafted_tokens
+            .zip(own.draft_steps)
+            .map(|(all, steps)| all.div_ceil(steps.max(1)) as u32);
+        let by_events = median(
+            rows.iter().filter_map(|row| row.step_counts.largest_event.get()).map(f64::from),
+        );
+        let by_events = by_events.map(|tokens| tokens as u32 - 1);
+        Self {
+            steps: own.steps as f64,
+            mean_accepted,
+            tokens: by_counts.or(by_events).unwrap_or(0).max(mean_accepted.ceil() as u32),
+            by_position: own.acceptance_by_position.clone(),
+            is_of_real_text: summary.run.workload.prompts.dataset.is_some(),
+        }
+    }
 }
 
 pub struct Source {
@@ -58,7 +98,16 @@ pub struct Source {
     pub(crate) limit: Option<Limit>,
     pub(crate) found_slots: Option<u64>,
     pub(crate) chunk_tokens: Option<u64>,
-    pub(crate) replicas: u64,
+    /// Those that decode, and of them those that take each step together.
+    pub(crate) engines: u64,
+    pub(crate) ranks: u64,
+    /// The clocks that its steps are on.
+    clocks: u64,
+    pub(crate) kind: Kind,
+    pub(crate) is_kind_reported: bool,
+    pub(crate) prefill_engines: Option<u64>,
+    pub(crate) stream_interval: Option<u32>,
+    pub(crate) drafts: Option<SeenDrafts>,
     pub(crate) peak_in_flight: u64,
     pub(crate) peak_decoding: u64,
     /// Whether the server said that it found a shared prefix in its cache.
@@ -130,21 +179,36 @@ impl Source {
             summary.deployment.sessions.as_ref().and_then(|sessions| sessions.cache_hit_rate);
         let counted = summary.server.as_ref().and_then(|server| server.prefix_hit_rate);
         let counted_hits = counted.is_some_and(|rate| rate > 0.0).then_some(true);
-        let replicas = summary.deployment.topology.engines.unwrap_or(1).into();
+        let topology = &summary.deployment.topology;
+        let engines = topology.engines.unwrap_or(1).into();
+        let stream_interval = topology
+            .stream_interval
+            .filter(|_| requests.iter().any(|asked| asked.measured.tpot.is_some()));
         Ok(Self {
             server: Server { engine, model, ..summary.run.server.clone() },
             slots,
             is_aligned: has_starts,
-            plain_steps: if is_speculating { Vec::new() } else { plain_steps(analysis) },
+            plain_steps: plain_steps(analysis),
             median_gap_ms: summary
                 .latency_stats
                 .itl
                 .and_then(|itl| itl.p50)
-                .filter(|_| !is_speculating && !has_starts),
+                .filter(|_| !is_speculating && stream_interval <= Some(1) && !has_starts),
             limit: summary.deployment.limit,
-            found_slots: summary.batch.slots.map(|all| all.div_ceil(replicas)),
+            found_slots: summary.batch.slots.map(|all| all.div_ceil(engines)),
             chunk_tokens: steps.and_then(|steps| steps.prefill_chunk_tokens),
-            replicas,
+            engines,
+            ranks: topology.ranks().into(),
+            clocks: topology.replicas.len().max(1) as u64,
+            kind: topology.kind,
+            is_kind_reported: topology.source == Some(Basis::Reported),
+            prefill_engines: topology.prefill_engines.map(u64::from),
+            stream_interval,
+            drafts: summary
+                .deployment
+                .speculation
+                .as_ref()
+                .map(|own| SeenDrafts::of(own, summary, &rows)),
             peak_decoding: summary.batch.peak_decoding.unwrap_or(0),
             peak_in_flight: summary.concurrency.peak.unwrap_or(0),
             had_cache_hits: had_cache_hits(&rows)
@@ -156,12 +220,29 @@ impl Source {
         })
     }
 
-    /// A run that seemed to have more than `replicas` has its batches split among them.
-    pub(crate) fn seen_on(&self, replicas: u64) -> Seen {
-        match self.replicas > replicas {
-            true => Seen { batch_size: self.peak_decoding / replicas, ..self.seen },
-            false => self.seen,
+    /// What one engine had. A run that seemed to have more than `replicas` has its batches split among them.
+    pub(crate) fn seen_on(&self, replicas: u64, ranks: u64) -> Seen {
+        let batch_size = if self.clocks > replicas {
+            self.peak_decoding / replicas
+        } else {
+            self.seen.batch_size
+        };
+        Seen {
+            batch_size: batch_size.div_ceil(ranks),
+            held_tokens: self.seen.held_tokens / ranks,
+            ..self.seen
         }
+    }
+
+    /// Those of the busiest rank, if they share a step's requests evenly. None if clocks were split up.
+    pub(crate) fn steps_on(&self, replicas: u64, ranks: u64) -> Vec<PlainStep> {
+        let of_rank = |step: &PlainStep| {
+            let decoding = step.decoding.div_ceil(ranks as u32);
+            let context_tokens =
+                step.context_tokens * f64::from(decoding) / f64::from(step.decoding);
+            PlainStep { decoding, context_tokens, ..*step }
+        };
+        self.plain_steps.iter().filter(|_| self.clocks <= replicas).map(of_rank).collect()
     }
 }
 
@@ -186,26 +267,44 @@ fn skipped_tokens(row: &Row) -> u32 {
     }
 }
 
-/// What each turn of a session found in the cache, by its request's index.
-fn cached_in_sessions(analysis: &Analysis) -> HashMap<u64, u32> {
-    let turns = analysis.summary.deployment.sessions.iter().flat_map(|sessions| &sessions.turns);
+type Cached = HashMap<u64, (u32, Option<Context>)>;
+
+/// What each turn of a session found in the cache, by its request's index. Where the replies do not
+/// count that and the size of the cache is known, the simulated cache decides.
+fn cached_in_sessions(analysis: &Analysis) -> Cached {
+    let summary = &analysis.summary;
+    let turns = summary.deployment.sessions.as_ref().map_or(&[][..], |sessions| &sessions.turns);
+    let is_simulated = summary.run.server.engine.kv_cache_tokens.is_some()
+        && summary.deployment.topology.engines == Some(1);
+    let common_tokens = common_tokens(turns) as u32;
     let cached = |turn: &Turn| {
         let row = &analysis.rows[turn.row];
-        let likely = turn.cached_tokens().unwrap_or(turn.possible) as u32;
-        (row.index, row.cached_tokens.unwrap_or(likely))
+        let context = Context { id: turn.context as u64, common_tokens, route: None };
+        let found = match row.cached_tokens {
+            Some(tokens) => (tokens, None),
+            // A session that began in the warm-up has a context that the replay never made.
+            None if is_simulated && turn.previous.is_some() == turn.is_return => {
+                (turn.possible as u32, Some(context))
+            }
+            None => (turn.cached_tokens().unwrap_or(turn.possible) as u32, None),
+        };
+        (row.index, found)
     };
-    turns.map(cached).collect()
+    turns.iter().map(cached).collect()
 }
 
-fn from_rows(rows: &[&Row], cached: &HashMap<u64, u32>) -> Option<Vec<Asked>> {
+fn from_rows(rows: &[&Row], cached: &Cached) -> Option<Vec<Asked>> {
     let start = rows.iter().filter_map(|row| row.sent).min()?;
     let asked = |row: &&Row| {
         let output_tokens = row.output_tokens.unwrap_or(0).max(1);
+        let (shared_tokens, context) =
+            cached.get(&row.index).copied().unwrap_or((skipped_tokens(row), None));
         let has_tpot = output_tokens >= MIN_TOKENS_FOR_TPOT;
         Some(Asked {
             input_tokens: row.input_tokens.or(row.asked_input_tokens)?.max(1),
             output_tokens,
-            shared_tokens: cached.get(&row.index).copied().unwrap_or_else(|| skipped_tokens(row)),
+            shared_tokens,
+            context,
             at: RunTime::START + row.sent?.past(start),
             measured: Figures {
                 ttft: row.ttft().map(Nanos::millis),
@@ -242,6 +341,7 @@ fn from_summary(summary: &Summary) -> Option<Vec<Asked>> {
         input_tokens: (summary.tokens.input_per_request?.round() as u32).max(1),
         output_tokens: (summary.tokens.output_per_request?.round() as u32).max(1),
         shared_tokens: 0,
+        context: None,
         at: RunTime::START,
         measured: Figures {
             ttft: stats.ttft.and_then(|all| all.mean),
@@ -333,7 +433,7 @@ impl Seen {
                 .map(|step| step.context_tokens)
                 .max()
                 .unwrap_or(batch_size * usual_length as u64),
-            speculation: summary.deployment.speculation.is_some(),
+            ..Self::default()
         }
     }
 
@@ -343,7 +443,7 @@ impl Seen {
             prompt_tokens: self.prompt_tokens.max(other.prompt_tokens),
             context_tokens: self.context_tokens.max(other.context_tokens),
             held_tokens: self.held_tokens.max(other.held_tokens),
-            speculation: self.speculation || other.speculation,
+            ..self
         }
     }
 }
@@ -354,6 +454,7 @@ fn a_burst_is_replayed_in_the_order_of_its_first_tokens() {
         input_tokens: 1,
         output_tokens: 1,
         shared_tokens: 0,
+        context: None,
         at: RunTime::from_millis(at_ms),
         measured: Figures { ttft: Some(ttft), ..Figures::default() },
     };

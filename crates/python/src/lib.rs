@@ -62,7 +62,9 @@ mod _native {
         Error,
         ab::AbReport,
         main,
-        measure::{Stop, dated_folder, measure_ab, measure_run, measure_sweep, merge},
+        measure::{
+            Stop, dated_folder, measure_ab, measure_run, measure_sweep, measure_tune, merge,
+        },
         offline::Workload,
         predict::{measure_profile, render_profile, store_prediction},
         recorder::{Recorder, Request},

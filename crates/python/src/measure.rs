@@ -10,6 +10,7 @@ use tokentime_runner::RunSpec;
 use tokentime_runner::ab::{self, AbSpec};
 use tokentime_runner::settings::Settings as _;
 use tokentime_runner::sweep::{self, SweepSpec};
+use tokentime_runner::tune::{self, TuneSpec};
 
 use crate::ab::AbReport;
 use crate::detached;
@@ -58,6 +59,22 @@ pub(crate) fn measure_sweep(
         let mut frontend = PythonFrontend::new(settings, stop.0.clone());
         let folder = absolute(spec.run.folder())?;
         let outcome = sweep::measure(&spec, &folder, &mut frontend)?;
+        Ok((folder, frontend.failure(outcome)))
+    })
+}
+
+/// Its servers have ended when this returns.
+#[pyfunction]
+pub(crate) fn measure_tune(
+    py: Python,
+    settings: &Settings,
+    stop: &Stop,
+) -> PyResult<(PathBuf, Option<String>)> {
+    detached(py, || {
+        let spec = TuneSpec::read(&settings.given.values)?;
+        let mut frontend = PythonFrontend::new(settings, stop.0.clone());
+        let folder = absolute(spec.sweep.run.folder())?;
+        let outcome = tune::measure(&spec, &folder, &mut frontend)?;
         Ok((folder, frontend.failure(outcome)))
     })
 }

@@ -43,7 +43,7 @@ pub use mention::spell_mentions;
 pub use merge::{MergeError, merge};
 pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
-pub use prediction::{Checked, Outside, Prediction, Tunable, Verified};
+pub use prediction::{Changes, Checked, Outside, Pools, Prediction, Tunable, Verified};
 pub use refusal::{MAX_RETRY_WAIT, Refusal};
 pub use request::{
     CountSource, Detail, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
@@ -58,5 +58,5 @@ pub use slo::{Slo, SloMetric, Statistic};
 pub use software::{Exporter, Formula, Knob, Metric, RequestExtensions, Software};
 pub use spec::{SpecKind, StoredSpec};
 pub use store::{FolderLock, ReadError, RunWriter, WriteError, is_run_file, names_a_run};
-pub use sweep::{Axis, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
+pub use sweep::{Aim, Axis, Candidate, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
 pub use time::{Nanos, RunTime};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +14,31 @@ pub struct Prediction {
     /// What the model was fitted to.
     pub sources: Vec<String>,
     /// The server's settings that were taken to be otherwise.
-    pub changed: BTreeMap<Tunable, u64>,
+    #[serde(serialize_with = "as_numbers")]
+    pub changed: Changes,
+    /// The engines that the prediction is of, in all pools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engines: Option<u64>,
+    /// The fewest servers of a split deployment that meet the SLOs at the target rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pools: Option<Pools>,
     /// A low and a high for each headline figure.
     pub ranges: BTreeMap<String, [f64; 2]>,
     pub outside: Vec<Outside>,
     pub verified: Option<Verified>,
+}
+
+/// Settings of the server, as a question takes them to be.
+pub type Changes = BTreeMap<Tunable, f64>;
+
+fn as_numbers<S: serde::Serializer>(changes: &Changes, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(changes.iter().map(|(name, &value)| (name, name.number(value))))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pools {
+    pub prefill: u64,
+    pub decode: u64,
 }
 
 /// A way in which the question lies outside what was measured.
@@ -56,6 +77,13 @@ pub enum Tunable {
     MaxNumBatchedTokens,
     KvTokens,
     Replicas,
+    PrefillReplicas,
+    DecodeReplicas,
+    Ranks,
+    DraftTokens,
+    AcceptanceRate,
+    StreamInterval,
+    CpuCacheTokens,
 }
 
 impl fmt::Display for Tunable {
@@ -71,22 +99,41 @@ impl Tunable {
         serde_json::from_value(name.into()).ok()
     }
 
-    pub fn most(self) -> u64 {
-        if self == Self::Replicas { Self::MAX_REPLICAS } else { u32::MAX.into() }
+    pub fn range(self) -> RangeInclusive<f64> {
+        match self {
+            Self::Replicas | Self::PrefillReplicas | Self::DecodeReplicas => {
+                1.0..=Self::MAX_REPLICAS as f64
+            }
+            Self::Ranks => 1.0..=256.0,
+            Self::DraftTokens => 0.0..=64.0,
+            Self::AcceptanceRate => 0.0..=1.0,
+            Self::CpuCacheTokens => 0.0..=1e12,
+            _ => 1.0..=u32::MAX.into(),
+        }
+    }
+
+    /// All but a share are whole numbers.
+    pub fn number(self, value: f64) -> serde_json::Value {
+        if self == Self::AcceptanceRate { value.into() } else { (value as u64).into() }
+    }
+
+    /// As the flags of `server`, if it has such.
+    pub fn flags(self, value: f64, server: &Server) -> Option<String> {
+        Software::flags(server, self, value as u64)
     }
 }
 
 impl Prediction {
     /// What was supposed, as the flags of `server`, or in words where it has none.
     pub fn changes_as_flags(&self, server: &Server) -> String {
-        let as_flags = |(&tunable, &value): (&Tunable, &u64)| {
+        let as_flags = |(&tunable, &value): (&Tunable, &f64)| {
             let words = match tunable {
-                Tunable::MaxNumSeqs => "slots",
-                Tunable::MaxNumBatchedTokens => "tokens in a step",
-                Tunable::KvTokens => "tokens of KV cache",
-                Tunable::Replicas => "replicas",
+                Tunable::MaxNumSeqs => "slots".into(),
+                Tunable::MaxNumBatchedTokens => "tokens in a step".into(),
+                Tunable::KvTokens => "tokens of KV cache".into(),
+                other => other.to_string().replace('_', " "),
             };
-            Software::flags(server, tunable, value).unwrap_or(format!("({words}: {value})"))
+            tunable.flags(value, server).unwrap_or(format!("({words}: {value})"))
         };
         Vec::from_iter(self.changed.iter().map(as_flags)).join(" ")
     }

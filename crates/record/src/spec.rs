@@ -22,6 +22,7 @@ pub enum SpecKind {
     Run,
     Sweep,
     Predict,
+    Tune,
 }
 
 impl std::fmt::Display for SpecKind {

@@ -41,6 +41,20 @@ pub struct SweepPlan {
     pub target_rate: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prediction: Option<Prediction>,
+    /// For a `tune`: the user's own settings, and then the others. It is empty until the profile is done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub candidates: Option<Vec<Candidate>>,
+}
+
+/// Settings of the server, whose highest load is to be measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub setting: PointSetting,
+    /// What it adds to the user's command. Only to be shown: a stored plan may be anyone's.
+    pub flags: String,
+    pub search: Search,
+    /// The server did not start with it, or went down.
+    pub is_broken: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +66,18 @@ pub struct Search {
     /// Its arrivals are random, so a load near the limit passes or fails by chance.
     #[serde(default)]
     pub is_noisy: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aim: Option<Aim>,
+}
+
+/// Where a model of the server puts the limit. A search tries either side of that first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aim {
+    pub limit: f64,
+    /// Those two loads lie this factor from it.
+    pub margin: f64,
+    /// With random arrivals, each measures this many requests.
+    pub requests: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ mod slo;
 mod steps;
 mod sweep;
 mod text;
+mod tuning;
 
 use std::io::{self, Write};
 

@@ -43,8 +43,9 @@ pub fn describe_caps(caps: Caps) -> String {
 
 pub fn describe_probe(probe: &Probe) -> String {
     let [input, output] = probe.lengths();
+    let input = if probe.has_real_text { "real prompts".into() } else { format!("{input} tokens") };
     let traffic = describe_traffic(&Workload { load: probe.load, ..Workload::default() });
-    format!("Probe {}: {traffic}; {input} tokens in, {output} out.", probe.name)
+    format!("Probe {}: {traffic}; {input} in, {output} out.", probe.name)
 }
 
 fn page(model: &Model) -> Page {
@@ -54,6 +55,8 @@ fn page(model: &Model) -> Page {
     page.field("Accuracy", &accuracy(model));
     page.gap();
     let own = &model.scheduler;
+    page.parts("Deployment", [deployment(model)], "");
+    page.parts("Speculation", [drafts(model)], "");
     page.field("Slots", &limit(own.max_num_seqs, "requests at once"));
     page.field("Token budget", &budget(own.max_num_batched_tokens));
     page.field("KV cache", &limit(own.kv_tokens, "tokens"));
@@ -118,6 +121,9 @@ fn limit(Known { value, basis }: Known, unit: &str) -> String {
     match basis {
         Basis::Reported => format!("{value} {unit}, as the server says."),
         Basis::Found => format!("{value} {unit}, found by measuring."),
+        Basis::NotFound => {
+            format!("Not found: {value} {unit} fits best and is used, but another value would do.")
+        }
         Basis::Supposed => format!("{value} {unit}, as supposed."),
         Basis::NotReached => format!("Not reached: {value} {unit} or more."),
     }
@@ -137,17 +143,41 @@ fn budget(known: Known) -> String {
 fn scheduling(model: &Model) -> String {
     let own = &model.scheduler;
     let order = match (own.order, own.max_num_batched_tokens.limit()) {
+        _ if own.prefill_replicas.is_some() => "Prompts are read apart, and hold up no stream.",
         (Order::PrefillFirst, _) => "Prefill goes first, and decoding waits for it (fitted).",
         (Order::Mixed, Some(_)) => "Prompts are read in chunks, in the steps that decode (fitted).",
         (Order::Mixed, None) => "Prompts are read in the steps that decode (fitted).",
     };
-    let replicas = (own.replicas > 1)
-        .then(|| format!("There are {} replicas, and all figures are of one.", own.replicas));
-    let speculation = model
-        .seen
-        .speculation
-        .then(|| "It speculates, so a step here is the time for one token.".into());
-    joined([Some(order.into()), replicas, speculation], " ")
+    let interval = own.stream_interval.map(|tokens| format!("Tokens are sent {tokens} at a time."));
+    joined([Some(order.into()), interval], " ")
+}
+
+fn deployment(model: &Model) -> Option<String> {
+    let own = &model.scheduler;
+    let replicas = counted(
+        own.replicas,
+        if own.prefill_replicas.is_some() { "decode server" } else { "replica" },
+    );
+    let prefill = own.prefill_replicas.map(|count| match count.basis {
+        Basis::NotFound => "prefill servers whose number is not known (they count as one)".into(),
+        _ => counted(count.value, "prefill server"),
+    });
+    let ranks = own.ranks.map(|count| format!(" of {} in lockstep", counted(count, "rank")));
+    let all = joined([Some(replicas + &ranks.unwrap_or_default()), prefill], ", and ");
+    (own.engines() > 1).then(|| format!("{all}. The figures below are of one engine."))
+}
+
+fn drafts(model: &Model) -> Option<String> {
+    let Some(drafts) = model.scheduler.drafts else {
+        return model.seen.speculation.then(|| "A step here is the time for one token.".into());
+    };
+    Some(format!(
+        "Drafts of {}, of which {} were accepted on {} prompts. A step gives {:.2} tokens.",
+        counted(drafts.tokens.into(), "token"),
+        percent(drafts.mean_accepted() / f64::from(drafts.tokens)),
+        if drafts.is_of_real_text { "real" } else { "made-up" },
+        1.0 + drafts.mean_accepted()
+    ))
 }
 
 /// Only the cells that lie within what was measured are filled.

@@ -88,6 +88,9 @@ fn record(point: &Point) -> Map<String, Value> {
 
 /// What was found, each line with its label.
 pub(crate) fn answer(sweep: &Sweep) -> Vec<(&'static str, String)> {
+    if let Some(tuning) = &sweep.tuning {
+        return crate::tuning::answer(sweep, tuning);
+    }
     let lines =
         [("Verdict", Some(verdict(sweep))), ("Replicas", replicas(sweep)), ("Limit", limit(sweep))];
     lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
@@ -153,6 +156,14 @@ fn capacity(sweep: &Sweep) -> Option<String> {
 
 fn replicas(sweep: &Sweep) -> Option<String> {
     let target = sweep.target_rate?;
+    if let Some(pools) = sweep.pools {
+        let [prefill, decode] =
+            [(pools.prefill, "prefill server"), (pools.decode, "decode server")]
+                .map(|(count, name)| counted(count, name));
+        return Some(format!(
+            "{prefill} and {decode} for {target} requests/s: the fewest that meet the SLOs, with no spare."
+        ));
+    }
     Some(match sweep.replicas {
         Some(count) => format!(
             "{} for {target} requests/s, if the load is spread evenly.",
@@ -239,18 +250,25 @@ fn table(sweep: &Sweep, first: &Point, is_verbose: bool, page: &mut Page) {
         !heading.is_empty() && has_room && sweep.points.iter().any(|point| of(point).is_some())
     };
     let figures = Vec::from_iter(FIGURES.iter().filter(is_shown));
+    // A setting that only some points have is the server's own in the others.
+    let mut names = Vec::from_iter(first.setting.keys());
+    for name in sweep.points.iter().flat_map(|point| point.setting.keys()) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
     let row = |point: &Point| {
         let slo_cell = |position: usize| {
             objectives(point).get(position).and_then(slo::figure).unwrap_or("-".into())
         };
-        (point.setting.values().map(unquoted))
+        (names.iter().map(|&name| point.setting.get(name).map_or("own".into(), unquoted)))
             .chain([whole(point.summary.requests.ok as f64)])
             .chain(figures.iter().map(|(.., of)| or_dash(of(point))))
             .chain((0..objectives(first).len()).map(slo_cell))
             .chain([remark(point)])
             .collect()
     };
-    let header = (first.setting.keys().map(|name| name.replace('_', "\n")))
+    let header = (names.iter().map(|name| name.replace('_', "\n")))
         .chain(["ok".into()])
         .chain(figures.iter().map(|(_, heading, _)| heading.to_string()))
         .chain(

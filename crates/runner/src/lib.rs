@@ -1,4 +1,4 @@
-//! Describes a run, sets it up and makes it: alone, as a part of a sweep, an `ab` or a profile, or on a model.
+//! Describes a run, sets it up and makes it: alone, as a part of a sweep, an `ab`, a profile or a `tune`, or on a model.
 //!
 //! Nothing here parses a command line or prints. A front end builds a `RunSpec`, and is told what
 //! happens through `Frontend`.
@@ -19,6 +19,7 @@ pub mod spec;
 pub mod stored;
 pub mod suggestion;
 pub mod sweep;
+pub mod tune;
 mod waiting;
 
 pub use frontend::{Event, Frontend};

@@ -4,7 +4,7 @@ mod engine;
 mod server;
 
 pub use engine::{
-    BLOCK_TOKENS, Config, Context, Costs, Curve, Curves, Drafting, Drafts, Engine, Faults, Finish,
-    Job, Pauses, Policy, Step, Timing, Token,
+    BLOCK_TOKENS, Config, Context, Costs, CpuCache, Curve, Curves, Drafting, Drafts, Engine,
+    Faults, Finish, Job, Pauses, Policy, Prefix, Split, Step, Timing, Token,
 };
 pub use server::{Options, Reporting, Served, Server};

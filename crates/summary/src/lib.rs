@@ -18,5 +18,7 @@ pub use metric::Metric;
 pub use plots::{Bar, Curve, Curves, Lane, OverTime, Phase, Plots, Timeline, phases};
 pub use summary::{Analysis, Summary, analyse};
 pub use sweep::{
-    Decision, Point, PointLength, Shortfall, Sweep, Watcher, aimed_setting, next_setting,
+    Decision, Point, PointLength, Shortfall, Sweep, Tried, Tuning, Watcher, is_of_candidate,
+    next_setting,
 };
+pub use tokentime_infer::BUILD_UP_LATENCIES;

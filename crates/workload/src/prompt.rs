@@ -24,6 +24,8 @@ pub struct Prompt {
     pub output_tokens: u32,
     /// How many of its first tokens an earlier prompt also had. Set only if prefixes are shared on purpose.
     pub shared_tokens: Option<u32>,
+    /// The number and the tokens of the prefix that it drew from a pool.
+    pub prefix: Option<(u64, u32)>,
     /// Its own tools, schema and sampling.
     pub fields: Option<Arc<Map<String, Value>>>,
     /// Its place in a session.

@@ -39,11 +39,13 @@ mod short_report;
 mod stopping;
 mod stored;
 mod suggestions;
+mod supposing;
 mod sweeps;
 #[cfg(unix)]
 mod templates;
 mod tool;
 mod trtllm_bench;
+mod tuning;
 mod usage;
 mod vllm_bench;
 mod wire;

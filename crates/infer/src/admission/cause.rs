@@ -1,6 +1,8 @@
 //! Names the cause of one engine's queue. The server's gauges and settings decide where they can,
 //! and the token times elsewhere.
 
+use std::cell::LazyCell;
+
 use tokentime_analysis::thresholds::{LARGE, MIN_CASES, MIN_GROUP, MOST, NOISE_MS, NOTABLE};
 use tokentime_analysis::{Figures, Scan, ServerView, correlation};
 use tokentime_record::{Pool, Software};
@@ -16,7 +18,8 @@ pub(super) struct Queue<'a> {
     pub(super) figures: &'a Figures,
     pub(super) topology: &'a Topology,
     pub(super) waits: &'a [FirstToken],
-    pub(super) occupancy: Occupancy,
+    /// Most runs have no queue, and then never need it.
+    pub(super) occupancy: &'a LazyCell<Occupancy, &'a dyn Fn() -> Occupancy>,
     /// `None` if the waits come from TTFT alone.
     pub(super) engine: Option<&'a CostedEngine>,
     pub(super) always_prefills: bool,
@@ -28,8 +31,8 @@ impl Queue<'_> {
     /// Its `wait_ms` is left to the caller.
     pub(super) fn limit(&self) -> Option<Limit> {
         let parts = TtftParts::mean(self.waits.iter(), None)?;
-        let is_constant = self.occupancy.is_limited_by_count();
-        if self.waited_for_prefill(&parts) || (self.always_prefills && !is_constant) {
+        let is_constant = || self.occupancy.is_limited_by_count();
+        if self.waited_for_prefill(&parts) || (self.always_prefills && !is_constant()) {
             let waited = !self.always_prefills || self.waited_for_admission(&parts);
             waited.then(|| self.of_kind(LimitKind::Prefill))
         } else if !self.waited_for_admission(&parts) {
@@ -42,7 +45,7 @@ impl Queue<'_> {
             Some(self.of_kind(LimitKind::FrontEnd))
         } else {
             // Much else can lengthen a TTFT, so without steps a wait needs the support of a constant count.
-            (self.engine.is_some() || is_constant).then(|| self.of_kind(self.slots_or_cache()))
+            (self.engine.is_some() || is_constant()).then(|| self.of_kind(self.slots_or_cache()))
         }
     }
 
@@ -104,9 +107,15 @@ impl Queue<'_> {
         // Even a single server that took all of each prompt's time would have had time to spare.
         let prefill_had_time =
             parts.own_prefill * (self.waits.len() as f64) < MOST * self.occupancy.waiting_ms();
-        let prefill_has_queue =
-            self.figures.prefill_server.as_ref().and_then(|own| own.mean_waiting)
-                >= Some(self.mean_waiting(parts) / 2.0);
+        let prefill_has_queue = self.figures.prefill_server.as_ref().and_then(|own| {
+            // A prompt also waits for the others of its step, and the engine counts that as its prefill.
+            let inside_ms =
+                own.own.queue_ms.zip(own.own.prefill_ms).map(|(queue, prefill)| queue + prefill);
+            Some(
+                own.mean_waiting? >= self.mean_waiting(parts) / 2.0
+                    || inside_ms? >= parts.admission_wait / 2.0,
+            )
+        });
         // Requests also meet by chance at a stage that is idle for most of the time.
         let is_busy = self.occupancy.waiting_ms() >= self.scan.span?.1.millis() / 2.0;
         let decode_has_queue = self
@@ -119,13 +128,16 @@ impl Queue<'_> {
         } else if (decode_was_full || prefill_had_time) && is_in_hand_over != Some(false) {
             let is_cache = !decode_was_full && self.occupancy.has_nearly_constant_tokens();
             Some(if is_cache { self.of_kind(LimitKind::KvCache) } else { in_decode })
-        } else if link_is_busy && !prefill_has_queue && is_in_hand_over != Some(false) {
+        } else if link_is_busy && prefill_has_queue != Some(true) && is_in_hand_over != Some(false)
+        {
             Some(self.of_kind(LimitKind::KvTransfer))
         } else if is_in_hand_over == Some(true) {
             let is_link = self.occupancy.is_paced_elsewhere();
             Some(if is_link { self.of_kind(LimitKind::KvTransfer) } else { in_decode })
+        } else if prefill_has_queue == Some(false) && is_in_hand_over.is_some() {
+            Some(Limit { pool: None, ..self.of_kind(LimitKind::FrontEnd) })
         } else {
-            let may_be_transfer = is_in_hand_over.is_none() && !prefill_has_queue;
+            let may_be_transfer = is_in_hand_over.is_none() && prefill_has_queue != Some(true);
             Some(Limit { may_be_transfer, ..self.of_kind(LimitKind::Prefill) })
         }
     }
@@ -134,10 +146,11 @@ impl Queue<'_> {
         self.figures.server.as_ref()
     }
 
-    /// With less prefill than half of its time, the engine has time to spare and the prompts only came together.
+    /// With less prefill than that, the engine has time and tokens to spare, and the prompts only came together.
     fn waited_for_prefill(&self, parts: &TtftParts) -> bool {
-        self.engine.and_then(CostedEngine::prefill_share) >= Some(0.5)
-            && parts.others_prefill >= NOISE_MS.max(parts.total() / 2.0)
+        self.engine.is_some_and(|own| {
+            own.prefill_share() >= Some(0.5) || own.share_with_prompts() >= Some(MOST)
+        }) && parts.others_prefill >= NOISE_MS.max(parts.total() / 2.0)
     }
 
     fn waited_for_admission(&self, parts: &TtftParts) -> bool {
@@ -166,7 +179,7 @@ impl Queue<'_> {
 
     fn slots_or_cache(&self) -> LimitKind {
         let is_constant = self.occupancy.is_limited_by_count();
-        let (occupancy, stated) = (&self.occupancy, &self.figures.run.server);
+        let (occupancy, stated) = (self.occupancy, &self.figures.run.server);
         let absences = self.engine.map_or(0, CostedEngine::absences);
         let preemptions = self.server().and_then(|server| server.preemptions);
         let was_preempted = preemptions.map_or(absences >= MIN_CASES, |count| count > 0.0);

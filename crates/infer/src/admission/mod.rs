@@ -6,6 +6,7 @@ mod limit;
 mod occupancy;
 mod opening;
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -66,15 +67,16 @@ impl Waits {
         let occupancy = |lag_ms| Occupancy::of(&each[worst], rows, steps, step_ms, lag_ms);
         // A decode server may keep a slot for a request during its transfer, which takes an unknown time.
         let lags = if topology.is_split() { &[0.0, 0.25, 0.5, 0.75][..] } else { &[] };
-        let mut lagged = lags.iter().map(|share| occupancy(share * least_ms));
+        let best_fitting: &dyn Fn() -> Occupancy = &|| {
+            let mut lagged = lags.iter().map(|share| occupancy(share * least_ms));
+            lagged.find(Occupancy::is_limited_by_count).unwrap_or_else(|| occupancy(0.0))
+        };
         let queue = Queue {
             scan,
             figures,
             topology,
             waits: &each[worst],
-            occupancy: lagged
-                .find(Occupancy::is_limited_by_count)
-                .unwrap_or_else(|| occupancy(0.0)),
+            occupancy: &LazyCell::new(best_fitting),
             engine,
             least_wait_ms: NOISE_MS.max(if topology.stream_interval > Some(1) {
                 step_ms
@@ -88,9 +90,10 @@ impl Waits {
         let limit = queue.limit();
         // Other clients, or ranks that fill unevenly, take slots at times that the run does not show.
         let is_replayable = !topology.is_split()
-            && queue.occupancy.is_limited_by_count()
             && limit.is_some_and(|own| {
-                own.slots.is_some() && own.most_running == queue.occupancy.most_requests()
+                own.slots.is_some()
+                    && own.most_running == queue.occupancy.most_requests()
+                    && queue.occupancy.is_limited_by_count()
             });
         let mut found = Self { each, limit };
         if let Some(limit) = limit.filter(|_| is_replayable) {

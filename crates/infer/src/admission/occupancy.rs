@@ -126,8 +126,9 @@ impl Occupancy {
     }
 
     fn is_nearly_full(&self, Probe { held, needed, .. }: &Probe) -> bool {
-        held.tokens + needed.tokens > MOST * self.most.tokens
-            || held.reserved + needed.reserved > MOST * self.most.reserved
+        held.requests > 0.0
+            && (held.tokens + needed.tokens > MOST * self.most.tokens
+                || held.reserved + needed.reserved > MOST * self.most.reserved)
     }
 
     /// Whether a full cache is ruled out: prompts waited that would have fitted beside as many

@@ -15,8 +15,7 @@ use crate::{QueueTimes, Topology};
 use inference::{PrefillCost, infer_losses};
 pub use misses::{MissCause, Misses};
 pub use reuse::Reuse;
-use turns::common_tokens;
-pub use turns::{Turn, turn_of};
+pub use turns::{Turn, common_tokens, turn_of};
 
 /// A cache keeps whole blocks, which have up to this many tokens unless the server states more.
 pub(crate) const BLOCK_TOKENS: f64 = 256.0;

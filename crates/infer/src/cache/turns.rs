@@ -10,11 +10,11 @@ pub struct Turn {
     /// Its position among the rows.
     pub row: usize,
     /// Numbers the agent that sent it, among those of all sessions.
-    pub(super) context: usize,
+    pub context: usize,
     /// The position among the turns of that agent's request before it.
-    pub(crate) previous: Option<usize>,
+    pub previous: Option<usize>,
     /// Its agent had sent a request before, though maybe in the warm-up. Or it shares a prefix with one.
-    pub(crate) is_return: bool,
+    pub is_return: bool,
     pub(crate) input: f64,
     /// The tokens that the server had read or written before.
     pub possible: f64,
@@ -90,7 +90,7 @@ pub fn turn_of(turns: &[Turn], position: usize) -> Option<&Turn> {
 }
 
 /// The start that sessions have in common, such as a system prompt.
-pub(super) fn common_tokens(turns: &[Turn]) -> f64 {
+pub fn common_tokens(turns: &[Turn]) -> f64 {
     let openings = turns.iter().filter(|turn| !turn.is_return).map(|turn| turn.possible);
     median(openings).unwrap_or(0.0)
 }

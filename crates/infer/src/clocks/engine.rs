@@ -86,6 +86,12 @@ impl Engine {
         self.steps.len() >= MIN_GROUP * MIN_GROUP
     }
 
+    /// Whether most steps were seen only together with others.
+    pub(crate) fn has_interval(&self) -> bool {
+        let count: usize = self.steps.iter().map(|step| step.count as usize).sum();
+        count >= 2 * self.steps.len()
+    }
+
     /// The step that ended nearest to `at`.
     fn nearest(&self, at: RunTime) -> usize {
         let next = self.steps.partition_point(|step| step.end < at).min(self.steps.len() - 1);

@@ -190,9 +190,9 @@ impl Tracker {
     /// A stream that a busy front end held up may have started a clock of its own, which later streams
     /// then shared with the true one. This joins such clocks, and gives the new position of each.
     fn join_clocks(&mut self, server: Option<&ServerView>) -> Vec<usize> {
-        // A router may add its replicas' metrics up, but then each replica's clock is sharp.
+        // A router may add its replicas' metrics up, but then each replica's clock is sharp. Those of a stream interval never are.
         let is_one_engine = server.is_some_and(ServerView::is_one_engine)
-            && self.offsets > BLURRED_OFFSET * self.with_offset as f64;
+            && self.offsets >= BLURRED_OFFSET * self.with_offset as f64;
         let is_blurred = self.offsets > SHARP_OFFSET * self.with_offset as f64;
         let mut positions = Vec::from_iter(0..self.clocks.len());
         for extra in (1..self.clocks.len()).rev() {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use tokentime_analysis::thresholds::{CLEARLY_LONGER, MIN_GROUP};
-use tokentime_analysis::{Scan, median};
+use tokentime_analysis::{Row, Scan, median, ratio};
 
 use crate::clocks::{Engine, Step, prefix_sums};
 
@@ -24,6 +24,8 @@ pub(crate) struct DecodeCost {
     corrections: BTreeMap<u32, f64>,
     /// The smallest and the largest batch that the fit saw.
     sizes: (u32, u32),
+    /// It rests on the warm-up, and is too rough to tell a pause from a prompt.
+    pub(super) is_rough: bool,
 }
 
 impl DecodeCost {
@@ -54,16 +56,24 @@ impl DecodeCost {
     /// For an engine whose every step is full of prompts. Those add the same to each, so the steps
     /// still show what a request and its context add. The warm-up gives the step of one request alone.
     pub(super) fn under_prefill(engine: &Engine, scan: &Scan) -> Option<Self> {
-        let alone = scan.lone_warmups.iter().filter_map(|row| Some((row.tpot_ms()?, row)));
-        let (alone_ms, row) = alone.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (alone_ms, context) = lone_step(engine, scan)?;
         let mut steps = Vec::from_iter(engine.steps.iter().filter(|step| step.decoding > 0));
         // The first few were not yet full.
         let usual_ms = median(steps.iter().map(|step| step.ms_per_step()))?;
         steps.retain(|step| step.ms_per_step() * CLEARLY_LONGER >= usual_ms);
         let mut cost = Self::through(&steps).filter(|_| engine.has_many_steps())?;
         cost.corrections.clear();
-        cost.weights[0] = (cost.weights[0] + alone_ms - cost.at(1, row.mean_context())).max(0.0);
+        cost.is_rough = true;
+        cost.weights[0] = (cost.weights[0] + alone_ms - cost.at(1, context)).max(0.0);
         Some(cost)
+    }
+
+    /// Under a long stream interval, hardly a gap is free of chunks. The fit then takes them for
+    /// decoding, and gives a lone request a far longer step than it had in the warm-up.
+    pub(super) fn hides_prefill(&self, engine: &Engine, scan: &Scan) -> bool {
+        engine.has_interval()
+            && lone_step(engine, scan)
+                .is_some_and(|(ms, context)| self.at(1, context) > CLEARLY_LONGER * ms)
     }
 
     fn through(steps: &[&Step]) -> Option<Self> {
@@ -74,6 +84,7 @@ impl DecodeCost {
         let mut cost = Self {
             weights: least_squares(steps),
             corrections: BTreeMap::new(),
+            is_rough: false,
             sizes: (sizes().min()?, sizes().max()?),
         };
         let ratios =
@@ -103,6 +114,20 @@ impl DecodeCost {
         let (least, most) = self.sizes;
         (least == 1 || 2 * least <= most).then(|| self.at(1, context))
     }
+}
+
+/// The time and the context of the quickest step of a request that ran alone in the warm-up.
+fn lone_step(engine: &Engine, scan: &Scan) -> Option<(f64, f64)> {
+    // Under speculation an event is one step, with several tokens.
+    let tokens = |row: &Row| match engine.has_interval() {
+        true => Some(1.0),
+        false => ratio(row.later_tokens.into(), row.step_counts.seen_steps.into()),
+    };
+    let each = scan
+        .lone_warmups
+        .iter()
+        .filter_map(|row| Some((row.tpot_ms()? * tokens(row)?, row.mean_context())));
+    each.min_by(|a, b| a.0.total_cmp(&b.0))
 }
 
 /// For each step: whether a prompt ended in it, and whether one may have been in it.

@@ -35,7 +35,9 @@ pub(crate) struct CostedEngine {
 impl Engines {
     pub(crate) fn of(found: Result<Vec<Engine>, Unseen>, scan: &Scan) -> Self {
         let unseen = found.as_ref().err().copied();
-        let costed = found.into_iter().flatten().map(|engine| CostedEngine::new(engine, scan));
+        let is_alone = found.as_ref().is_ok_and(|all| all.len() == 1);
+        let costed =
+            found.into_iter().flatten().map(|engine| CostedEngine::new(engine, scan, is_alone));
         Self { each: costed.collect(), unseen }
     }
 
@@ -65,8 +67,10 @@ impl Engines {
 }
 
 impl CostedEngine {
-    fn new(mut engine: Engine, scan: &Scan) -> Self {
-        let cost = DecodeCost::fit(&engine).or_else(|| DecodeCost::under_prefill(&engine, scan));
+    fn new(mut engine: Engine, scan: &Scan, is_alone: bool) -> Self {
+        let cost =
+            DecodeCost::fit(&engine).filter(|cost| !is_alone || !cost.hides_prefill(&engine, scan));
+        let cost = cost.or_else(|| DecodeCost::under_prefill(&engine, scan));
         if let Some(cost) = &cost {
             prefill::attribute(&mut engine, cost);
         }
@@ -90,6 +94,13 @@ impl CostedEngine {
         let cost_ms = self.cost.as_ref()?.of(step);
         // Of the steps that one event stands for, only the last need have had a prompt.
         Some(ratio(step.ms(), cost_ms)? - f64::from(step.count - 1))
+    }
+
+    /// Of its steps. A small token budget can fill them all, and leave most of their time to decoding.
+    pub(crate) fn share_with_prompts(&self) -> Option<f64> {
+        let steps = self.engine.steps.iter();
+        let count: f64 = steps.clone().map(|step| f64::from(step.count)).sum();
+        ratio(steps.filter(|step| step.has_prefill).count() as f64, count)
     }
 
     pub(crate) fn prefill_share(&self) -> Option<f64> {

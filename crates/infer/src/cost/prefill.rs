@@ -25,6 +25,9 @@ pub(super) fn attribute(engine: &mut Engine, cost: &DecodeCost) {
     let is_long = |position: usize| {
         excess_ms[position] > (CLEARLY_LONGER - 1.0) * cost.of(&engine.steps[position])
     };
+    // Under a stream interval, steps that are counted in the wrong gap leave it too short, and another too long.
+    let miscounted = engine.steps.iter().zip(&excess_ms).filter(|(step, _)| step.count > 1);
+    let doubt_ms = miscounted.map(|(_, excess)| -excess).fold(0.0, f64::max);
     let (ends_prompt, waiting_since) = prompts_ahead(engine);
     let mut carries = ends_prompt;
     // A long step carried a chunk if the next one carried a prompt that had been sent by then.
@@ -39,18 +42,26 @@ pub(super) fn attribute(engine: &mut Engine, cost: &DecodeCost) {
         step.has_prefill = carries;
         if carries {
             step.prefill = span;
-        } else if is_pause(excess, cost.of(step)) {
+        } else if is_pause(excess - doubt_ms, cost.of(step)) {
             step.pause = span;
         }
     }
     take_pauses_for_chunks(engine, &waiting_since, cost);
-    find_pauses_in_prefill(engine);
+    // With few of the steps seen, the time of one prefill is too unsure to hold an irregular pause.
+    if !engine.has_interval() || has_period(engine) {
+        find_pauses_in_prefill(engine);
+    }
 }
 
 /// Whether a prompt was sent in time for the last of the steps that `step` stands for.
 fn was_sent(step: &Step, sent: Option<RunTime>, cost: &DecodeCost) -> bool {
     let earlier_steps_ms = f64::from(step.count - 1) * cost.of(step);
     sent.is_some_and(|sent| sent.past(step.start).millis() <= earlier_steps_ms)
+}
+
+fn has_period(engine: &Engine) -> bool {
+    let pauses = engine.steps.iter().copied().filter(|step| step.pause > Nanos::ZERO);
+    period_s(&Vec::from_iter(pauses)).is_some()
 }
 
 /// While a prompt waits, a long step is more likely a chunk of it that the engine then set aside,
@@ -60,12 +71,11 @@ fn take_pauses_for_chunks(
     waiting_since: &[Option<RunTime>],
     cost: &DecodeCost,
 ) {
-    let is_paused = |step: &Step| step.pause > Nanos::ZERO;
-    if period_s(&Vec::from_iter(engine.steps.iter().copied().filter(is_paused))).is_some() {
+    if has_period(engine) {
         return;
     }
     for (step, waiting) in engine.steps.iter_mut().zip(&waiting_since[1..]) {
-        if is_paused(step) && was_sent(step, *waiting, cost) {
+        if step.pause > Nanos::ZERO && (cost.is_rough || was_sent(step, *waiting, cost)) {
             (step.has_prefill, step.prefill, step.pause) = (true, step.pause, Nanos::ZERO);
         }
     }

@@ -28,6 +28,12 @@ pub(super) fn fitting(scan: &Scan) -> Option<RangeInclusive<u32>> {
     let most = longest.later_tokens.div_ceil(longest.events.saturating_sub(2).max(1));
     let fits_run =
         |&interval: &u32| rows().filter(|row| fits(row, interval)).count() as f64 >= MOST * count;
+    // Short replies leave a choice, which a running count of tokens settles.
+    if let Some(size) =
+        longest.step_counts.largest_event.get().filter(|size| *size >= least && fits_run(size))
+    {
+        return Some(size..=size);
+    }
     let mut fitting =
         (least..=most.min(least.saturating_add(MAX_INTERVALS_TRIED))).filter(fits_run);
     let smallest = fitting.next()?;

@@ -56,17 +56,21 @@ impl Events {
         // A client that reads late makes bursts of its own.
         let is_exact =
             figures.timing.as_ref().and_then(|own| own.itl_error_bound_ms) < Some(NOISE_MS);
+        let interval = interval::fitting(scan).filter(|_| !speculates);
         Self {
             speculates,
             has_single_tokens: share(
-                decoding_rows(scan).map(|row| row.events > row.later_tokens / 2 + 1),
+                decoding_rows(scan)
+                    .filter(|row| row.later_tokens as usize >= MIN_CASES)
+                    .map(|row| row.events > row.later_tokens / 2 + 1),
             ) >= Some(MOST),
-            interval: interval::fitting(scan).filter(|_| !speculates),
             share_at_once: share_at_once(&scan.rows, figures),
             burst_size: scan.delivery.burst_size().filter(|_| is_exact && !speculates),
             share_of_gaps_in_bursts: scan.burst_gaps,
             delayed_ack: DelayedAck::of(scan, figures),
-            slow_second_token: SlowSecondToken::of(scan),
+            // The first gap of a stream interval is many steps, and its last may be one.
+            slow_second_token: SlowSecondToken::of(scan).filter(|_| interval.is_none()),
+            interval,
         }
     }
 

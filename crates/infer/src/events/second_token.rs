@@ -4,7 +4,7 @@ use tokentime_analysis::thresholds::{CLEARLY_LONGER, JOINING_STEPS, MIN_CASES};
 use tokentime_analysis::{Row, Scan, median, ratio};
 use tokentime_record::{Nanos, RunTime};
 
-use super::is_pause;
+use super::{PLAUSIBLE_TOKENS_PER_STEP, is_pause};
 
 #[derive(Clone, Copy, Debug)]
 pub struct SlowSecondToken {
@@ -27,7 +27,10 @@ impl FirstGap {
     pub(crate) fn of(row: &Row) -> Option<Self> {
         let later_gaps =
             row.events.checked_sub(2).filter(|_| row.is_counted() && !row.opens_with_call())?;
-        let start = row.first_token?;
+        let start = row.first_token.filter(|_| {
+            f64::from(row.later_tokens)
+                <= PLAUSIBLE_TOKENS_PER_STEP.end() * f64::from(later_gaps + 1)
+        })?;
         let stats = &row.gap_stats;
         let ms = f64::from(stats.first_gap_ms);
         let later_ms = ratio(row.last_token?.past(start).millis() - ms, later_gaps.into())?;

@@ -39,6 +39,9 @@ pub struct Topology {
     pub source: Option<Basis>,
     /// Those that decode.
     pub engines: Option<u32>,
+    /// Those of a split deployment that only read prompts, if the server says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_engines: Option<u32>,
     /// The tokens that the server holds back for one event.
     pub stream_interval: Option<u32>,
     /// The engines whose steps keep their own time, if there are several.
@@ -79,13 +82,14 @@ impl Topology {
             // They may have been cached, or a quick prefill server may have read them.
             Some(1) if prompts_are_unseen && stated.is_none() => (Kind::Unknown, false),
             Some(1) => (Kind::Single, stated.is_some()),
-            Some(count) => (kind_of_several(count, clocks, figures), stated == Some(count)),
+            Some(count) => (kind_of_several(count, clocks, scan, figures), stated == Some(count)),
         };
         let source = if is_reported { Basis::Reported } else { Basis::Inferred };
         Self {
             kind,
             source: (kind != Kind::Unknown || is_reported).then_some(source),
             engines: count,
+            prefill_engines: split::stated_engines(scan, figures).filter(|_| kind == Kind::Split),
             stream_interval: events.tokens_per_event(),
             replicas,
             hand_over_ms: split::hand_over_ms(scan, figures).filter(|_| kind == Kind::Split),
@@ -95,6 +99,12 @@ impl Topology {
 
     pub fn is_split(&self) -> bool {
         self.kind == Kind::Split
+    }
+
+    /// The engines that take each step together.
+    pub fn ranks(&self) -> u32 {
+        let engines = self.engines.filter(|_| self.kind == Kind::Lockstep).unwrap_or(1);
+        engines.div_ceil(self.replicas.len().max(1) as u32)
     }
 
     /// The pool that decodes, where there are two.
@@ -140,9 +150,18 @@ fn stated_engines(scan: &Scan, figures: &Figures) -> Option<u32> {
 }
 
 /// Engines are in lockstep if they have fewer clocks than were busy at once.
-fn kind_of_several(count: u32, clocks: Option<u32>, figures: &Figures) -> Kind {
+fn kind_of_several(count: u32, clocks: Option<u32>, scan: &Scan, figures: &Figures) -> Kind {
     let Some(server) = figures.server.as_ref().filter(|own| own.engines > Some(1)) else {
-        return Kind::Replicas;
+        let has_ranks = scan
+            .rows
+            .iter()
+            .any(|row| row.fact(facts::DECODE_RANK).is_some_and(|rank| rank != "0"));
+        let was_busy = figures.batch.peak_decoding >= Some(count.into());
+        return if has_ranks && was_busy && clocks == Some(1) {
+            Kind::Lockstep
+        } else {
+            Kind::Replicas
+        };
     };
     let busy = server.fresh_samples.iter().filter(|sample| !sample.each_engine.is_empty());
     let busy = busy.map(|own| own.each_engine.iter().filter(|engine| engine.running > 0.0).count());

@@ -1,5 +1,7 @@
 //! The signs that prompts are read on other servers than those that decode.
 
+use std::collections::HashSet;
+
 use tokentime_analysis::thresholds::{
     CLEARLY_LONGER, JOINING_STEPS, MIN_GROUP, MOST, NOISE_MS, NOTABLE,
 };
@@ -22,6 +24,14 @@ pub(super) fn is_reported(scan: &Scan, figures: &Figures) -> bool {
         || figures.server.as_ref().is_some_and(|own| own.pool.is_some())
         || figures.run.server.workers.iter().any(|worker| worker.pool == Some(Pool::Prefill))
         || scan.rows.iter().any(has_two_workers)
+}
+
+pub(super) fn stated_engines(scan: &Scan, figures: &Figures) -> Option<u32> {
+    let named =
+        HashSet::<_>::from_iter(scan.rows.iter().filter_map(|row| row.fact(facts::PREFILL_WORKER)));
+    let listed = figures.run.server.workers.iter().filter(|own| own.pool == Some(Pool::Prefill));
+    let scraped = figures.prefill_server.as_ref().and_then(|own| own.engines).unwrap_or(0);
+    Some(scraped.max(named.len().max(listed.count()) as u32)).filter(|&count| count > 0)
 }
 
 /// A decode server is sent all of a context but its last token, and may count that as cached.

@@ -74,8 +74,8 @@ struct Profile {
     needs_budget_for_slots: bool,
     /// By default, it decodes nothing while a prompt can be prefilled.
     prefills_first: bool,
-    /// It takes a request in if its prompt fits into the KV cache, whatever output it asks for.
-    admits_by_prompt: bool,
+    /// The share of all output to come for which it keeps room in the KV cache, if that is known.
+    output_reserve: Option<f64>,
     speculation_report: SpeculationReport,
 }
 
@@ -208,7 +208,11 @@ impl Software {
 
     /// Whether it may keep room in its KV cache for output that a request has yet to make.
     pub fn may_reserve_output(software: Option<&Self>) -> bool {
-        !Self::profile_of(software).admits_by_prompt
+        Self::output_reserve(software) != Some(0.0)
+    }
+
+    pub fn output_reserve(software: Option<&Self>) -> Option<f64> {
+        Self::profile_of(software).output_reserve
     }
 
     /// Whether we would have heard from the server if it had used speculative decoding.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Knob::{self, Adapters, FrontEnd, KvCache, MixedSteps, PrefixCache, Slots, TokenBudget};
 use super::{Profile, RequestExtensions, SpeculationReport};
-use crate::Tunable::{MaxNumBatchedTokens, MaxNumSeqs};
+use crate::Tunable::{MaxNumBatchedTokens, MaxNumSeqs, Ranks, StreamInterval};
 
 const NO_EXTENSIONS: RequestExtensions = RequestExtensions {
     continuous_usage: false,
@@ -46,7 +46,7 @@ pub(super) const UNKNOWN: Profile = Profile {
     flags: |_, _, _| None,
     needs_budget_for_slots: false,
     prefills_first: false,
-    admits_by_prompt: false,
+    output_reserve: None,
     speculation_report: SpeculationReport::Nowhere,
 };
 
@@ -72,10 +72,12 @@ pub(super) const VLLM: Profile = Profile {
     flags: |tunable, value, _| match tunable {
         MaxNumSeqs => Some(format!("--max-num-seqs {value}")),
         MaxNumBatchedTokens => Some(format!("--max-num-batched-tokens {value}")),
+        StreamInterval => Some(format!("--stream-interval {value}")),
+        Ranks => Some(format!("--data-parallel-size {value}")),
         _ => None,
     },
     needs_budget_for_slots: true,
-    admits_by_prompt: true,
+    output_reserve: Some(0.0),
     speculation_report: SpeculationReport::InMetrics,
     ..UNKNOWN
 };
@@ -121,6 +123,8 @@ pub(super) const SGLANG: Profile = Profile {
         _ => None,
     },
     prefills_first: true,
+    // It starts at 0.7, and falls to this within 600 steps.
+    output_reserve: Some(0.1),
     ..UNKNOWN
 };
 
@@ -152,6 +156,7 @@ pub(super) const TENSORRT_LLM: Profile = Profile {
         MaxNumBatchedTokens => Some(format!("--max_num_tokens {value} --enable_chunked_prefill")),
         _ => None,
     },
+    output_reserve: Some(1.0),
     ..UNKNOWN
 };
 

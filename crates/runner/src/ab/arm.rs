@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use tempfile::NamedTempFile;
 use tokentime_engine::{Address, Client, Route, Secrets, Trust, identify};
-use tokentime_record::{ErrorKind, Manifest, Nanos};
+use tokentime_record::{ErrorKind, Manifest, Nanos, Software};
 
 use super::process::Process;
 use crate::secrecy::is_secret;
@@ -18,20 +18,20 @@ const POLL: Duration = Duration::from_millis(100);
 const LAST_LINES: usize = 15;
 
 /// Dropping it stops whatever it started.
-pub(super) struct Arm {
-    pub(super) name: char,
-    pub(super) url: String,
+pub(crate) struct Arm {
+    pub(crate) name: char,
+    pub(crate) url: String,
     /// It is never shown or stored, since it may hold a key.
     command: Option<String>,
     /// The server and its output.
     running: Option<(Process, NamedTempFile)>,
-    pub(super) startup: Option<Nanos>,
+    pub(crate) startup: Option<Nanos>,
     /// Its later rounds must meet the same server.
-    pub(super) first_run: Option<Manifest>,
+    pub(crate) first_run: Option<Manifest>,
 }
 
 impl Arm {
-    pub(super) fn new(name: char, text: &str) -> Result<Self> {
+    pub(crate) fn new(name: char, text: &str) -> Result<Self> {
         let (url, command) = if text.trim().contains(char::is_whitespace) {
             let port = match stated_port(text) {
                 _ if text.contains(PLACEHOLDER) => TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
@@ -47,12 +47,11 @@ impl Arm {
     }
 
     /// Starts the server unless it runs, waits until it is ready, and says whether it was started.
-    pub(super) fn start(&mut self, limit: Nanos, frontend: &mut dyn Frontend) -> Result<bool> {
+    pub(crate) fn start(&mut self, limit: Nanos, frontend: &mut dyn Frontend) -> Result<bool> {
         let Some(text) = self.command.as_ref().filter(|_| self.running.is_none()) else {
             return Ok(false);
         };
-        let route = Route::new(self.url.parse()?, None, &[], Trust::System, false)?;
-        let mut client = Client::new(route.into())?;
+        let mut client = self.client()?;
         if identify(&mut client).is_ok() {
             return Err(format!(
                 "arm {}: {} is already in use; use {PLACEHOLDER}, or ‹one_at_a_time›",
@@ -85,7 +84,19 @@ impl Arm {
         Ok(true)
     }
 
-    pub(super) fn check_alive(&mut self, frontend: &mut dyn Frontend) -> Result<()> {
+    /// Of a server that is ready. Our simulator takes vLLM's flags.
+    pub(crate) fn software(&self) -> Result<Option<Software>> {
+        Ok(identify(&mut self.client()?)
+            .ok()
+            .and_then(|own| own.software.or(own.simulated.then_some(Software::Vllm))))
+    }
+
+    fn client(&self) -> Result<Client> {
+        let route = Route::new(self.url.parse()?, None, &[], Trust::System, false)?;
+        Ok(Client::new(route.into())?)
+    }
+
+    pub(crate) fn check_alive(&mut self, frontend: &mut dyn Frontend) -> Result<()> {
         match self.running.as_mut().map(|(server, _)| server.exit_status()).transpose()?.flatten() {
             Some(status) => Err(self.failure(&format!("ended ({status})"), frontend)),
             None => Ok(()),
@@ -121,7 +132,7 @@ impl Arm {
         secrets
     }
 
-    pub(super) fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.running = None;
     }
 }

@@ -1,6 +1,6 @@
 //! An `ab`: ordinary runs in interleaved rounds, pooled into one run for each arm.
 
-mod arm;
+pub(crate) mod arm;
 mod process;
 mod spec;
 

@@ -2,6 +2,8 @@
 
 mod chance;
 mod fitting;
+mod limits;
+mod pools;
 mod question;
 mod series;
 mod spec;
@@ -10,24 +12,21 @@ mod tests;
 mod users;
 mod verify;
 
-use tokentime_model::fit;
 use tokentime_record::{
-    PointSetting, Prediction, Run, RunWriter, SpecKind, StoredSpec, SweepFolder, SweepPlan,
+    PointSetting, Prediction, RunWriter, SpecKind, StoredSpec, SweepFolder, SweepPlan,
 };
-use tokentime_summary::{Point, Sweep};
+use tokentime_summary::Sweep;
 
 use crate::settings::{Settings, Values};
-use crate::sweep::SweepSpec;
 use crate::{Event, Frontend, Outcome, Result, RunSpec, secrecy, setup, stored};
 pub use fitting::{Fitted, model_of, stored_model};
+pub(crate) use limits::{Limit, Limits, as_setting};
 pub use question::Answer;
 use question::Player;
+pub(crate) use question::is_steady;
 use series::Series;
-pub use spec::{Changes, PredictOptions, PredictSpec};
+pub use spec::{PredictOptions, PredictSpec};
 use verify::verify;
-
-/// A search's model is fitted to this many of its latest points.
-const POINTS_TO_FIT: usize = 3;
 
 pub enum Predicted {
     Run(Box<Answer>),
@@ -133,31 +132,4 @@ fn spell(prediction: &mut Prediction, frontend: &dyn Frontend) {
     for outside in &mut prediction.outside {
         outside.message = frontend.spell(&outside.message);
     }
-}
-
-/// Where a model that is fitted to a search's points so far puts its limit. `None` if no model fits them.
-pub(crate) fn limit_from_points(
-    sweep: &SweepSpec,
-    folder: &SweepFolder,
-    points: &[Point],
-) -> Option<f64> {
-    // Short points cost less than the fit would.
-    if !question::is_steady(&sweep.run) || sweep.run.url.is_empty() {
-        return None;
-    }
-    let source =
-        |point: &Point| fitting::source_of(&Run::open(&folder.path.join(&point.folder)).ok()?).ok();
-    let model =
-        fit(&Vec::from_iter(points.iter().rev().filter_map(source).take(POINTS_TO_FIT))).ok()?;
-    let spec = PredictSpec {
-        options: PredictOptions::default(),
-        sweep: sweep.clone(),
-        searches_replicas: false,
-    };
-    let player = Player::new(&model, Vec::new(), &sweep.run, folder.plan.seed).ok()?;
-    let found = Series { spec: &spec, player: &player }
-        .search(&series::plan(&spec).ok()?, &PointSetting::new(), 1.0)
-        .ok()?;
-    let [passed, failed] = found.best_range?.map(|end| end?.as_f64());
-    Some(passed?.midpoint(failed.or(passed)?))
 }

@@ -1,13 +1,12 @@
 //! One load on one server, and the model's answer to it.
 
 use std::ops::Range;
-use std::thread;
 
+use rayon::prelude::*;
 use tokentime_model::{Model, Peak, outside, ranges, uncertainty};
-use tokentime_record::{Conversations, Lengths, Prediction, Run, SloMetric};
+use tokentime_record::{Changes, Conversations, Lengths, Prediction, Run, SloMetric};
 use tokentime_summary::{Analysis, analyse};
 
-use super::spec::Changes;
 use super::users;
 use crate::setup::for_model::ModelSetup;
 use crate::setup::sessions;
@@ -15,7 +14,7 @@ use crate::setup::sources::Sources;
 use crate::{Result, RunSpec};
 
 /// The steady state is played for about this many tokens. A step takes as long to play as ten tokens.
-const STEADY_TOKENS: f64 = 3e6;
+const STEADY_TOKENS: f64 = 2e6;
 pub(super) const TOKENS_PER_STEP: f64 = 10.0;
 const STEADY_REQUESTS: [f64; 2] = [1000.0, 10_000.0];
 /// The window starts after, and lasts at least, this many times the requests that are in flight.
@@ -69,7 +68,7 @@ impl Answer {
 }
 
 /// Whether the load has no length of its own, so that the question is about its steady state.
-pub(super) fn is_steady(RunSpec { load, .. }: &RunSpec) -> bool {
+pub(crate) fn is_steady(RunSpec { load, .. }: &RunSpec) -> bool {
     load.requests.is_none()
         && load.duration.is_none()
         && !load.replays_times()
@@ -112,6 +111,7 @@ impl<'a> Player<'a> {
         let prediction = Prediction {
             sources: self.names.clone(),
             changed: changes.clone(),
+            engines: Some(model.scheduler.engines()),
             ..Prediction::default()
         };
         Ok(Question { spec, seed: self.seed, sources, model, prediction, window })
@@ -140,8 +140,9 @@ fn steady_window(
             let running = rate * turns * reply * model.step_ms(16, 0) / 1e3;
             let thinking = rate * turns * sessions.map_or(0.0, |each| each.think.secs());
             running.min(
-                (own.max_num_seqs.limit().unwrap_or(USUAL_SLOTS).min(USUAL_SLOTS) * own.replicas)
-                    as f64,
+                (own.max_num_seqs.limit().unwrap_or(USUAL_SLOTS).min(USUAL_SLOTS)
+                    * own.replicas
+                    * own.ranks.unwrap_or(1)) as f64,
             ) + thinking
         }
         None => load.concurrency.unwrap_or(1).into(),
@@ -171,7 +172,7 @@ impl Question {
     /// With no ranges.
     pub(super) fn answer(&self) -> Result<Answer> {
         let (mut answer, peak) = self.play(1.0, true)?;
-        let outside = outside(&self.model, &answer.analysis, peak);
+        let outside = outside(&self.model, &self.prediction.changed, &answer.analysis, peak);
         answer.edit(|run| run.prediction = Some(Prediction { outside, ..self.prediction.clone() }));
         Ok(answer)
     }
@@ -201,13 +202,23 @@ impl Question {
     }
 }
 
-pub(super) fn side_by_side<A: Send, B>(
+/// An error cannot pass between threads, so only its text does.
+pub(super) fn side_by_side<A: Send, B: Send>(
     one: impl FnOnce() -> Result<A> + Send,
-    other: impl FnOnce() -> Result<B>,
+    other: impl FnOnce() -> Result<B> + Send,
 ) -> Result<(A, B)> {
-    thread::scope(|scope| {
-        let one = scope.spawn(|| one().map_err(|error| error.to_string()));
-        let other = other()?;
-        Ok((one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, other))
-    })
+    let (one, other) = rayon::join(|| one().map_err(as_text), || other().map_err(as_text));
+    Ok((one?, other?))
+}
+
+pub(super) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let each = items.par_iter().with_max_len(1).map(|item| work(item).map_err(as_text));
+    Ok(each.collect::<std::result::Result<_, _>>()?)
+}
+
+fn as_text(error: crate::Error) -> String {
+    error.to_string()
 }

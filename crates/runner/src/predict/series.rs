@@ -1,15 +1,21 @@
 //! Predicts a series of loads or of the server's settings, or searches one of them.
 
 use tokentime_record::{
-    FORMAT_VERSION, PointSetting, Prediction, Search, StartedPoint, SweepPlan, Tunable,
+    Aim, Changes, FORMAT_VERSION, PointSetting, Prediction, Search, StartedPoint, SweepPlan,
+    Tunable,
 };
 use tokentime_summary::{Point, Sweep, next_setting};
 
-use super::question::{Answer, Player};
-use super::spec::{Changes, PredictSpec};
+use super::pools::fewest;
+use super::question::{Answer, Player, in_parallel, is_steady};
+use super::spec::PredictSpec;
 use crate::settings::set_point;
 use crate::sweep::MAX_POINTS;
 use crate::{Result, RunSpec};
+
+/// The limit of other settings, or of a slower server, is first looked for within this factor.
+const NEAR: f64 = 1.04;
+const STEADY_AT_ONCE: usize = 4;
 
 /// Takes a point that has been played, and gives the name of its folder if it is stored.
 pub(super) type Keep<'a> = dyn FnMut(&PointSetting, &RunSpec, &mut Answer) -> Result<String> + 'a;
@@ -38,12 +44,18 @@ pub(super) fn plan(spec: &PredictSpec) -> Result<SweepPlan> {
     Ok(SweepPlan { rechecks: false, prediction: Some(Prediction::default()), ..plan })
 }
 
+/// `plan`, with its search starting `near` this load.
+pub(super) fn aimed(plan: &SweepPlan, near: Option<f64>) -> SweepPlan {
+    let aim = near.map(|limit| Aim { limit, margin: NEAR, requests: 0 });
+    SweepPlan { search: plan.search.map(|search| Search { aim, ..search }), ..plan.clone() }
+}
+
 impl Series<'_> {
     /// The load and the server of one point.
     pub(super) fn point(&self, setting: &PointSetting) -> Result<(RunSpec, Changes)> {
         let mut changes = self.spec.changes().swap_remove(0);
         let mut load = setting.clone();
-        load.retain(|name, value| match Tunable::named(name).zip(value.as_u64()) {
+        load.retain(|name, value| match Tunable::named(name).zip(value.as_f64()) {
             Some((tunable, value)) => {
                 changes.insert(tunable, value);
                 false
@@ -57,7 +69,12 @@ impl Series<'_> {
         Ok((run, changes))
     }
 
-    fn sketch(&self, setting: PointSetting, fixed: &PointSetting, slowdown: f64) -> Result<Point> {
+    pub(super) fn sketch(
+        &self,
+        setting: PointSetting,
+        fixed: &PointSetting,
+        slowdown: f64,
+    ) -> Result<Point> {
         let (run, changes) = self.point(&joined(fixed, &setting))?;
         let analysis = self.player.ask(&run, &changes)?.sketch(slowdown)?;
         Ok(Point::new(StartedPoint { folder: String::new(), setting }, analysis))
@@ -88,16 +105,11 @@ impl Series<'_> {
             .max
             .map_or(u64::MAX, |most| most as u64)
             .clamp(1, Tunable::MAX_REPLICAS);
-        let (mut failed, mut passed, mut tried) = (0, None, Vec::new());
-        while passed != Some(failed + 1) && failed < most {
-            let count =
-                passed.map_or((2 * failed).clamp(1, most), |passed| failed.midpoint(passed));
-            match self.sketch(setting(count), &PointSetting::new(), 1.0)?.passes {
-                Some(true) => passed = Some(count),
-                _ => failed = count,
-            }
+        let mut tried = Vec::new();
+        fewest(1, most, |count| {
             tried.push(count);
-        }
+            Ok(self.sketch(setting(count), &PointSetting::new(), 1.0)?.passes == Some(true))
+        })?;
         tried.sort_unstable();
         Ok(tried.into_iter().map(setting).collect())
     }
@@ -116,19 +128,28 @@ impl Series<'_> {
         if servers.len() * plan.settings.len() > MAX_POINTS {
             return Err("the lists make over 1,000 points; shorten them".into());
         }
-        let mut settings = Vec::new();
-        for changes in servers {
-            let server = PointSetting::from_iter(
-                varied.iter().map(|tunable| (tunable.to_string(), changes[tunable].into())),
-            );
-            let loads = match plan.search {
-                Some(search) => {
-                    Vec::from_iter(found_load(search, &self.search(&plan, &server, 1.0)?))
-                }
-                None => plan.settings.clone(),
-            };
-            settings.extend(loads.iter().map(|load| joined(&server, load)));
-        }
+        let varied_only = |changes: &Changes| {
+            PointSetting::from_iter(
+                varied.iter().map(|own| (own.to_string(), own.number(changes[own]))),
+            )
+        };
+        let servers = Vec::from_iter(servers.iter().map(varied_only));
+        let loads = |server: &PointSetting, near| match plan.search {
+            Some(search) => Ok(Vec::from_iter(found_load(
+                search,
+                &self.search(&aimed(&plan, near), server, 1.0)?,
+            ))),
+            None => Ok(plan.settings.clone()),
+        };
+        let first = loads(&servers[0], None)?;
+        let near = first.first().and_then(|load| load.values().next()?.as_f64());
+        let all =
+            [first].into_iter().chain(in_parallel(&servers[1..], |server| loads(server, near))?);
+        let settings = servers
+            .iter()
+            .zip(all)
+            .flat_map(|(server, loads)| loads.into_iter().map(|load| joined(server, &load)));
+        let settings = settings.collect();
         (plan.settings, plan.search) = (settings, None);
         Ok(plan)
     }
@@ -137,20 +158,32 @@ impl Series<'_> {
     pub(super) fn play(&self, plan: SweepPlan, keep: &mut Keep) -> Result<(SweepPlan, Sweep)> {
         let mut plan = self.with_servers(plan)?;
         let mut points: Vec<Point> = Vec::new();
-        while let Some(setting) = next_setting(&plan, &points) {
-            let (run, changes) = self.point(&setting)?;
-            let question = self.player.ask(&run, &changes)?;
-            let mut answer = if plan.search.is_some() {
-                question.answer()
-            } else {
-                question.answer_with_ranges()
-            }?;
-            let folder = keep(&setting, &run, &mut answer)?;
-            points.push(Point::new(StartedPoint { folder, setting }, answer.analysis));
+        // A run of the user's own length may fill the memory by itself.
+        let at_once = if is_steady(&self.spec.sweep.run) { STEADY_AT_ONCE } else { 1 };
+        while let Some(next) = next_setting(&plan, &points) {
+            let later = plan.settings.iter().skip(points.len() + 1).take(at_once - 1);
+            let settings = Vec::from_iter([next].into_iter().chain(later.cloned()));
+            let answers = in_parallel(&settings, |setting| {
+                let (run, changes) = self.point(setting)?;
+                let question = self.player.ask(&run, &changes)?;
+                Ok((
+                    run,
+                    if plan.search.is_some() {
+                        question.answer()
+                    } else {
+                        question.answer_with_ranges()
+                    }?,
+                ))
+            })?;
+            for (setting, (run, mut answer)) in settings.into_iter().zip(answers) {
+                let folder = keep(&setting, &run, &mut answer)?;
+                points.push(Point::new(StartedPoint { folder, setting }, answer.analysis));
+            }
         }
         let mut sweep = Sweep::new(&plan, points);
-        plan.prediction = Some(self.of_whole(&plan, &sweep)?);
-        sweep.prediction = plan.prediction.clone();
+        let pools = self.pools(&sweep)?;
+        plan.prediction = Some(Prediction { pools, ..self.of_whole(&plan, &sweep)? });
+        (sweep.prediction, sweep.pools) = (plan.prediction.clone(), pools);
         Ok((plan, sweep))
     }
 
@@ -177,10 +210,11 @@ impl Series<'_> {
         let (run, changes) = self.point(&best.setting)?;
         let question = self.player.ask(&run, &changes)?;
         let mut whole = question.answer_with_ranges()?.prediction();
-        let again = SweepPlan { search: Some(Search { start: load, ..search }), ..plan.clone() };
         let [slower, quicker] = question.on_slower_and_quicker(&whole, |slowdown| {
-            let ends =
-                self.search(&again, &PointSetting::new(), slowdown)?.best_range.unwrap_or_default();
+            let ends = self
+                .search(&aimed(plan, Some(load / slowdown)), &PointSetting::new(), slowdown)?
+                .best_range
+                .unwrap_or_default();
             Ok(ends.map(|end| end?.as_f64()))
         })?;
         let ends =

@@ -1,18 +1,15 @@
 //! Describes a question to a model: its sources, a load or a series of them, and what to suppose.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use tokentime_record::{Axis, Tunable};
+use tokentime_record::{Axis, Changes, Tunable};
 
 use crate::Result;
-use crate::settings::{Content, Setting, Settings, Values, path, text, value};
+use crate::settings::{Content, Setting, Settings, Values, parse, path, text, value};
 use crate::sweep::{MAX_POINTS, SweepSpec};
 
-/// Settings of the server, as a question takes them to be.
-pub type Changes = BTreeMap<Tunable, u64>;
-
+const NAMES: &str = "the names are max_num_seqs, max_num_batched_tokens, kv_tokens, replicas, prefill_replicas, decode_replicas, ranks, draft_tokens, acceptance_rate, stream_interval and cpu_cache_tokens";
 const REPLICAS: &str = "replicas";
 /// A model has nothing for these to act on.
 const LEFT_OUT: [&str; 6] = ["url", "save_text", "cancel", "cancel_after", "no_stream", "workers"];
@@ -26,8 +23,8 @@ crate::settings! {
     pub struct PredictOptions {
         /// A profile, or stored runs, sweeps or other tools' files of one server
         source: Vec<PathBuf> = path("SOURCE", Content::Input(&[])).positional();
-        /// Suppose that max_num_seqs, max_num_batched_tokens, kv_tokens or replicas were this, or each of a list; repeatable
-        set: Vec<(Tunable, Vec<u64>)> = value("NAME=VALUE[,VALUE]", parse_change, spell_change);
+        /// Suppose that a setting were this, or each of a list; repeatable. The names are max_num_seqs, max_num_batched_tokens, kv_tokens, replicas, prefill_replicas, decode_replicas, ranks, draft_tokens, acceptance_rate, stream_interval and cpu_cache_tokens
+        set: Vec<(Tunable, Vec<f64>)> = value("NAME=VALUE[,VALUE]", parse_change, spell_change);
         /// Then measure the answer on this server, and show both
         verify: Option<String> = text("URL", Content::Url).not_repeated().not_suggested();
     }
@@ -133,7 +130,11 @@ impl PredictSpec {
         } else if self.sweep.options.sizing.target_rate.is_some() && !self.sweep.is_series() {
             "‹target_rate› needs the load that one replica can take; add ‹search=rate›, or for this very load use ‹search=replicas›"
         } else {
-            let with_url = crate::RunSpec { url: Vec::from_iter(verify.clone()), ..run.clone() };
+            let mut with_url =
+                crate::RunSpec { url: Vec::from_iter(verify.clone()), ..run.clone() };
+            // A search chooses the rate, which other settings may need.
+            with_url.load.rate =
+                run.load.rate.or((self.sweep.options.search == Some(Axis::Rate)).then_some(1.0));
             return with_url.check();
         };
         Err(fault.into())
@@ -142,7 +143,7 @@ impl PredictSpec {
     /// Every combination of the supposed values.
     pub(super) fn changes(&self) -> Vec<Changes> {
         self.options.set.iter().fold(vec![Changes::new()], |all, (tunable, values)| {
-            let with = |earlier: &Changes, value: u64| {
+            let with = |earlier: &Changes, value: f64| {
                 let mut changes = earlier.clone();
                 changes.insert(*tunable, value);
                 changes
@@ -154,16 +155,29 @@ impl PredictSpec {
     }
 }
 
-fn parse_change(text: &str) -> std::result::Result<(Tunable, Vec<u64>), String> {
+fn parse_change(text: &str) -> std::result::Result<(Tunable, Vec<f64>), String> {
     let (name, list) = text.split_once('=').ok_or("write it like max_num_seqs=64,128")?;
-    let tunable = Tunable::named(&name.trim().trim_start_matches('-').replace('-', "_"))
-        .ok_or("the names are max_num_seqs, max_num_batched_tokens, kv_tokens and replicas")?;
-    let number =
-        |text: &str| text.trim().parse().ok().filter(|value| (1..=tunable.most()).contains(value));
+    let tunable =
+        Tunable::named(&name.trim().trim_start_matches('-').replace('-', "_")).ok_or(NAMES)?;
+    if tunable == Tunable::AcceptanceRate {
+        return Ok((
+            tunable,
+            list.split(',')
+                .map(|text| parse::share(text.trim()))
+                .collect::<std::result::Result<_, _>>()?,
+        ));
+    }
+    let range = tunable.range();
+    let number = |text: &str| {
+        Some(text.trim().parse::<u64>().ok()? as f64).filter(|own| range.contains(own))
+    };
     let values = list.split(',').map(number).collect::<Option<_>>();
-    Ok((tunable, values.ok_or(format!("give whole numbers from 1 to {}", tunable.most()))?))
+    Ok((
+        tunable,
+        values.ok_or(format!("give whole numbers from {} to {}", range.start(), range.end()))?,
+    ))
 }
 
-fn spell_change((tunable, values): &(Tunable, Vec<u64>)) -> String {
-    format!("{tunable}={}", Vec::from_iter(values.iter().map(u64::to_string)).join(","))
+fn spell_change((tunable, values): &(Tunable, Vec<f64>)) -> String {
+    format!("{tunable}={}", Vec::from_iter(values.iter().map(f64::to_string)).join(","))
 }

@@ -7,9 +7,9 @@ use tokentime_engine::{Paced, Pacer};
 use tokentime_model::{Client, Next, Peak, play};
 use tokentime_record::{
     CountSource, Detail, Ending, Entry, ErrorKind, Failure, Load, Nanos, Request, Run, RunTime,
-    SessionKind, Status, Workload,
+    SessionKind, Status, Workload, facts,
 };
-use tokentime_sim::{Config, Context, Job, Token};
+use tokentime_sim::{Config, Context, Job, Prefix, Token};
 use tokentime_workload::{Ended, Prompt, Reply, Session};
 
 use crate::Result;
@@ -44,6 +44,10 @@ struct Users {
     caches: bool,
     is_sticky: bool,
     keeps_gaps: bool,
+    /// An event may hold several tokens.
+    counts_events: bool,
+    is_split: bool,
+    ranks: u32,
     /// The server refuses a longer request: its context, or its whole KV cache.
     most_tokens: u64,
     timeout: Nanos,
@@ -86,6 +90,9 @@ pub(super) fn record(
         caches: config.prefix_cache,
         is_sticky: manifest.workload.session_header.is_some(),
         keeps_gaps,
+        counts_events: keeps_gaps && (config.stream_interval > 1 || config.drafting.is_some()),
+        is_split: config.split.is_some(),
+        ranks: config.ranks,
         most_tokens: context.into_iter().chain(config.kv_tokens).min().unwrap_or(u64::MAX),
         timeout: manifest.workload.timeout,
         requests: Vec::new(),
@@ -99,7 +106,9 @@ pub(super) fn record(
         ended_in_window: 0,
         error: None,
     };
-    let (at, peak) = play(config, &mut users);
+    // Sending only the first token and the last saves most of the time.
+    let stream_interval = if keeps_gaps { config.stream_interval } else { u32::MAX };
+    let (at, peak) = play(&Config { stream_interval, ..config.clone() }, &mut users);
     if let Some(error) = users.error {
         return Err(error.into());
     }
@@ -175,6 +184,10 @@ impl Users {
             output_tokens,
             shared_tokens: shared,
             context,
+            prefix: prompt
+                .prefix
+                .filter(|_| self.caches && position.is_none())
+                .map(|(id, tokens)| Prefix { id, tokens: before + tokens }),
             blocks: Vec::new(),
         })
     }
@@ -212,6 +225,12 @@ impl Users {
         let ended = &mut self.requests[token.id as usize];
         (ended.status, ended.finish_reason) = (Status::Ok, Some("length".into()));
         ended.server.cached_tokens = ended.shared_tokens.map(|_| token.cached_tokens);
+        if token.drafts.steps > 0 {
+            let (own, drafts) = (&mut ended.server, token.drafts);
+            own.draft_steps = Some(drafts.steps);
+            (own.drafted_tokens, own.accepted_tokens) =
+                (Some(drafts.drafted), Some(drafts.accepted));
+        }
         self.ended_in_window += u64::from(Some(token.id) < self.window_end);
         let (Some(number), Some(turn)) = (ended.conversation, ended.turn) else {
             self.pacer.release(token.at);
@@ -313,13 +332,22 @@ impl Client for Users {
 
     fn receive(&mut self, token: &Token) {
         let request = &mut self.requests[token.id as usize];
+        let is_new_event = token.number == 1 || token.at > request.end;
         if token.number == 1 {
             request.first_token = Some(token.at);
-            if self.keeps_gaps {
+            if self.keeps_gaps && !self.counts_events {
                 request.gaps.reserve_exact(request.asked_output_tokens.unwrap_or(1) as usize - 1);
             }
-        } else if self.keeps_gaps {
+            if self.is_split || self.ranks > 1 {
+                name_engine(request, token, self.ranks, self.is_split);
+            }
+        } else if self.keeps_gaps && (is_new_event || !self.counts_events) {
             request.gaps.push(token.at.past(request.end).get());
+        }
+        if self.counts_events {
+            let counts = request.event_tokens.get_or_insert_default();
+            let earlier = counts.pop_if(|_| !is_new_event).unwrap_or(0);
+            counts.push(earlier + token.count);
         }
         (request.end, request.output_tokens) = (token.at, Some(token.number));
         if token.finish.is_some()
@@ -328,4 +356,12 @@ impl Client for Users {
             self.fail(error.to_string());
         }
     }
+}
+
+/// As Dynamo does, so that the diagnosis need not infer what the model knows.
+fn name_engine(request: &mut Request, token: &Token, ranks: u32, is_split: bool) {
+    request.facts.insert(facts::DECODE_WORKER.into(), (token.engine / ranks).to_string());
+    request.facts.insert(facts::DECODE_RANK.into(), (token.engine % ranks).to_string());
+    request.server.prefill_pool =
+        request.sent.filter(|_| is_split).map(|sent| token.queued.past(sent));
 }

@@ -1,11 +1,10 @@
 //! Measures a predicted load on the real server.
 
 use tokentime_model::differing_limit;
-use tokentime_record::{Checked, Nanos, Run, Verified};
+use tokentime_record::{Changes, Checked, Nanos, Run, Verified};
 use tokentime_summary::{Metric, Summary, analyse};
 
 use super::question::{Player, is_steady};
-use super::spec::Changes;
 use crate::{Event, Frontend, Outcome, Result, RunSpec};
 
 /// A steady state is measured for this many times a request's time, within these seconds.

@@ -10,6 +10,7 @@ use tokentime_record::{Bound, ErrorKind, Load, Manifest, Nanos, Run, RunWriter};
 use tokentime_summary::{Analysis, Summary, analyse};
 
 use crate::run::{RunOptions, Series, measure_with};
+use crate::spec::BUILTIN_DATASET;
 use crate::{Event, Frontend, Outcome, Result, RunSpec};
 pub use spec::{ProfileOptions, ProfileSpec};
 
@@ -152,5 +153,10 @@ pub(crate) fn run_of(base: &RunSpec, probe: &Probe, seed: u64, number: u64) -> R
     load.fresh_text = base.load.seed.is_some();
     [run.prompts.input_tokens, run.prompts.output_tokens] = probe.lengths().map(Some);
     run.prompts.prefix_tokens = probe.prefix_tokens;
+    if probe.has_real_text {
+        // Past its end, a reply loops, and a drafter gets every token right.
+        (run.prompts.input_tokens, run.prompts.no_ignore_eos) = (None, true);
+        (run.prompts.dataset, run.load.fresh_text) = (Some(BUILTIN_DATASET.into()), false);
+    }
     run
 }

@@ -11,6 +11,7 @@ use crate::predict::PredictSpec;
 use crate::secrecy::{self, content_of};
 use crate::settings::{Setting, Settings, Values, find, remove_displaced};
 use crate::sweep::SweepSpec;
+use crate::tune::TuneSpec;
 use crate::{Result, RunSpec};
 
 pub fn table_of(kind: SpecKind) -> &'static [Setting] {
@@ -18,6 +19,7 @@ pub fn table_of(kind: SpecKind) -> &'static [Setting] {
         SpecKind::Run => RunSpec::table(),
         SpecKind::Sweep => SweepSpec::table(),
         SpecKind::Predict => PredictSpec::table(),
+        SpecKind::Tune => TuneSpec::table(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! A sweep: a run for each point, stored as it ends.
 
+pub(crate) mod aim;
 mod spec;
 
 use std::path::Path;
@@ -7,20 +8,22 @@ use std::sync::atomic::Ordering;
 
 use tokentime_record::{
     Bound, FolderLock, Nanos, PointSetting, Run, SpecKind, StartedPoint, SweepFolder, SweepPlan,
+    Tunable,
 };
-use tokentime_summary::{Point, PointLength, Sweep, aimed_setting, analyse, next_setting};
+use tokentime_summary::{Point, PointLength, Sweep, analyse, next_setting};
 
 use crate::run::{RunOptions, Series, measure_with};
 use crate::setup::check_with_files;
 use crate::setup::workload::DEFAULT_DURATION;
 use crate::spec::Objectives;
 use crate::stored::{self, Stored};
-use crate::{Event, Frontend, Outcome, Result, RunSpec, predict, secrecy};
+use crate::{Event, Frontend, Outcome, Result, RunSpec, secrecy};
 pub(crate) use spec::MAX_POINTS;
 pub use spec::{Sizing, SweepOptions, SweepSpec};
 
 /// About as many points as a search takes.
 const SEARCH_POINTS: u64 = 13;
+const AIMED_POINTS: u64 = 4;
 /// The prompts of a point's lost lines are skipped too. A count above this is not believed.
 const MAX_MISSING_SKIPPED: u64 = 1_000_000;
 /// Stands for the requests in flight when an open loop with no cap was killed.
@@ -45,7 +48,11 @@ impl Estimate {
         let (duration, grace) = spec.point_limits();
         let needed = PointLength::needed_requests(&first.objectives.slo, plan.attainment);
         let is_search = plan.search.is_some();
-        let planned = if is_search { SEARCH_POINTS } else { plan.settings.len() as u64 };
+        let planned = match plan.search {
+            Some(search) if search.aim.is_some() => AIMED_POINTS,
+            Some(_) => SEARCH_POINTS,
+            None => plan.settings.len() as u64,
+        };
         let warmup = load
             .warmup()
             .duration
@@ -69,29 +76,39 @@ pub fn preview(spec: &SweepSpec) -> Result<(Estimate, RunSpec)> {
     Ok((Estimate::new(spec, &plan, &first, 0), first))
 }
 
-fn first_point(spec: &SweepSpec, plan: &SweepPlan) -> Result<RunSpec> {
+pub(crate) fn first_point(spec: &SweepSpec, plan: &SweepPlan) -> Result<RunSpec> {
     spec.point(&next_setting(plan, &[]).unwrap_or_default(), 0)
 }
 
 /// Makes the sweep in `folder`, or goes on with the same one there. An error means that it did not start.
 pub fn measure(spec: &SweepSpec, folder: &Path, frontend: &mut dyn Frontend) -> Result<Outcome> {
-    let mut plan = spec.plan()?;
+    let plan = spec.plan()?;
     let first = first_point(spec, &plan)?;
     check_with_files(&first)?;
     spec.check_bill()?;
-    plan.spec = Some(stored::store(SpecKind::Sweep, spec.values(), &secrecy::keys(&spec.run)));
+    let (mut stored, _lock) = open_or_create(folder, plan, SpecKind::Sweep, spec)?;
+    Ok(measure_points(spec, &mut stored, &first, frontend).unwrap_or_else(Outcome::Broken))
+}
+
+pub(crate) fn open_or_create(
+    folder: &Path,
+    mut plan: SweepPlan,
+    kind: SpecKind,
+    spec: &SweepSpec,
+) -> Result<(SweepFolder, FolderLock)> {
+    plan.spec = Some(stored::store(kind, spec.values(), &secrecy::keys(&spec.run)));
     plan.directory = stored::working_directory();
     plan.seed = spec.run.load.seed_or_fresh();
-    let _lock = FolderLock::acquire(folder)?;
+    let lock = FolderLock::acquire(folder)?;
     let stored = if SweepFolder::is_at(folder) {
-        reopen(folder, spec)?
+        reopen(folder, kind, spec)?
     } else {
         SweepFolder::create(folder, plan)?
     };
-    Ok(measure_points(spec, &stored, &first, frontend).unwrap_or_else(Outcome::Broken))
+    Ok((stored, lock))
 }
 
-fn reopen(folder: &Path, spec: &SweepSpec) -> Result<SweepFolder> {
+fn reopen(folder: &Path, kind: SpecKind, spec: &SweepSpec) -> Result<SweepFolder> {
     let stored = SweepFolder::open(folder)?;
     if stored.plan.prediction.is_some() {
         return Err(
@@ -99,7 +116,8 @@ fn reopen(folder: &Path, spec: &SweepSpec) -> Result<SweepFolder> {
         );
     }
     let earlier = Stored::of_sweep(&stored.plan).ok_or("the stored sweep has no settings")?;
-    let is_same = earlier.has_same_load(spec.values(), &secrecy::keys(&spec.run))?
+    let is_same = earlier.kind() == kind
+        && earlier.has_same_load(spec.values(), &secrecy::keys(&spec.run))?
         && spec.run.load.seed.is_none_or(|seed| seed == stored.plan.seed);
     if !is_same {
         return Err(format!("{} holds a sweep with other settings, and is never overwritten; give ‹out› a new folder, or ‹resume› it as it is", folder.display()).into());
@@ -109,30 +127,23 @@ fn reopen(folder: &Path, spec: &SweepSpec) -> Result<SweepFolder> {
 
 fn measure_points(
     spec: &SweepSpec,
-    folder: &SweepFolder,
+    folder: &mut SweepFolder,
     first: &RunSpec,
     frontend: &mut dyn Frontend,
 ) -> Result<Outcome> {
-    let plan = &folder.plan;
-    let objectives = &spec.run.objectives;
-    let mut points = stored_points(folder, objectives)?;
+    let mut points = stored_points(folder, &spec.run.objectives)?;
+    if points.is_empty() {
+        aim::aim_search(spec, folder, frontend)?;
+    }
     let points_done = points.iter().filter(|point| point.summary.complete).count();
-    frontend.notify(Event::SweepStarts(Estimate::new(spec, plan, first, points_done)));
-    while let Some(setting) = next_setting(plan, &points) {
+    frontend.notify(Event::SweepStarts(Estimate::new(spec, &folder.plan, first, points_done)));
+    while let Some(setting) = next_setting(&folder.plan, &points) {
         if frontend.stop_flag().load(Ordering::Relaxed) {
             return Ok(Outcome::Interrupted);
         }
-        let limit = || predict::limit_from_points(spec, folder, &points);
-        let setting = aimed_setting(plan, &points, &setting, limit).unwrap_or(setting);
-        let (run, options) = plan_point(spec, plan, &setting, &points)?;
-        let path = folder.begin(&setting)?;
-        let outcome = measure_with(&run, &path, options, frontend)?;
-        if let Outcome::Broken(error) = outcome {
-            return Err(error);
-        }
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
-        let point = stored_point(folder, StartedPoint { folder: name, setting }, objectives)?;
-        frontend.notify(Event::PointEnded(&point));
+        let planned = plan_point(spec, &folder.plan, &setting, &points)?;
+        let (point, outcome) =
+            measure_point(folder, setting, planned, &spec.run.objectives, frontend)?;
         points.push(point);
         if !matches!(outcome, Outcome::Done) {
             return Ok(outcome);
@@ -141,18 +152,44 @@ fn measure_points(
     Ok(Outcome::Done)
 }
 
+pub(crate) fn measure_point(
+    folder: &SweepFolder,
+    setting: PointSetting,
+    (run, options): (RunSpec, RunOptions),
+    objectives: &Objectives,
+    frontend: &mut dyn Frontend,
+) -> Result<(Point, Outcome)> {
+    let path = folder.begin(&setting)?;
+    let outcome = measure_with(&run, &path, options, frontend)?;
+    if let Outcome::Broken(error) = outcome {
+        return Err(error);
+    }
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+    let point = stored_point(folder, StartedPoint { folder: name, setting }, objectives)?;
+    frontend.notify(Event::PointEnded(&point));
+    Ok((point, outcome))
+}
+
 /// Also the longest that a point waits for the server to finish the one before.
 fn warmup_limit(point: &RunSpec) -> Nanos {
     point.load.duration.unwrap_or(DEFAULT_DURATION)
 }
 
-fn plan_point(
+pub(crate) fn plan_point(
     spec: &SweepSpec,
     plan: &SweepPlan,
     setting: &PointSetting,
     earlier: &[Point],
 ) -> Result<(RunSpec, RunOptions)> {
-    let mut run = spec.point(setting, earlier.iter().map(prompts_used).sum())?;
+    let mut load = setting.clone();
+    load.retain(|name, _| Tunable::named(name).is_none());
+    // With the same arrivals and lengths, the points of an aimed search differ only in their rate.
+    let is_aimed =
+        plan.candidates.is_some() || plan.search.is_some_and(|search| search.aim.is_some());
+    let repeats_lengths = is_aimed && spec.run.prompts.dataset.is_none();
+    let used_prompts = if repeats_lengths { 0 } else { earlier.iter().map(prompts_used).sum() };
+    let mut run = spec.point(&load, used_prompts)?;
+    run.load.fresh_text |= repeats_lengths;
     let mut length =
         PointLength::of(plan, &run.objectives.slo, setting, earlier, run.load.duration.is_some());
     length.cycle = run.load.arrival_cycle.or(length.cycle);
@@ -215,7 +252,7 @@ fn stored_point(
 }
 
 /// A point that was stopped before its first request has no run.
-fn stored_points(folder: &SweepFolder, objectives: &Objectives) -> Result<Vec<Point>> {
+pub(crate) fn stored_points(folder: &SweepFolder, objectives: &Objectives) -> Result<Vec<Point>> {
     let has_run =
         |begun: &StartedPoint| folder.path.join(&begun.folder).join("manifest.json").exists();
     let begun = folder.points()?.into_iter().filter(has_run);

@@ -225,7 +225,7 @@ impl SweepSpec {
         let is_noisy = axis == Axis::Rate
             && self.run.load.arrival != Some(ArrivalKind::Constant)
             && self.fixed_duration().is_none();
-        Ok(Search { axis, start, least: low.unwrap_or(least).min(most), most, is_noisy })
+        Ok(Search { axis, start, least: low.unwrap_or(least).min(most), most, is_noisy, aim: None })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use tokentime_record::RunTime;
 
-use super::contexts::IdleContexts;
 use super::cost::{StepTimer, Work};
+use super::kv_cache::KvCache;
 use super::{Config, Policy, Queue, Scheduler, Sequence, Stats, Step, Streaming, Token};
 
 pub(super) struct Batching {
@@ -11,6 +11,7 @@ pub(super) struct Batching {
     token_budget: u64,
     policy: Policy,
     plans_ahead: bool,
+    output_reserve: f64,
     streaming: Streaming,
     timer: StepTimer,
     kv: KvCache,
@@ -25,86 +26,6 @@ pub(super) struct Batching {
     preemptions: u64,
 }
 
-/// Counts the KV cache in tokens, and hands it out in whole blocks.
-struct KvCache {
-    capacity: Option<u64>,
-    block_tokens: u64,
-    reserved: u64,
-    /// The longest start that contexts have in common. It is held once.
-    common: u64,
-    idle: IdleContexts,
-    /// As in vLLM, any sequence leaves its blocks in the prefix cache, even a preempted one.
-    keeps_all: bool,
-}
-
-impl KvCache {
-    fn new(config: &Config) -> Self {
-        let block_tokens = u64::from(config.block_tokens.max(1));
-        let capacity = config.kv_tokens.map(|tokens| (tokens / block_tokens).max(1) * block_tokens);
-        let keeps_all = capacity.is_some() && config.prefix_cache && config.policy == Policy::Mixed;
-        Self {
-            capacity,
-            block_tokens,
-            reserved: 0,
-            common: 0,
-            idle: IdleContexts::default(),
-            keeps_all,
-        }
-    }
-
-    fn is_overfull(&self) -> bool {
-        self.capacity.is_some_and(|capacity| self.reserved + self.common > capacity)
-    }
-
-    /// As in vLLM, the whole prompt must fit, not just its first chunk. An empty cache takes any.
-    fn has_room_for(&self, sequence: &Sequence) -> bool {
-        let fits = |capacity| self.reserved + self.common + sequence.own_tokens() <= capacity;
-        self.reserved == 0 || self.capacity.is_none_or(fits)
-    }
-
-    fn reserve(&mut self, sequence: &mut Sequence) {
-        if sequence.own_tokens() > sequence.reserved_tokens {
-            let needed = sequence.own_tokens().next_multiple_of(self.block_tokens);
-            self.reserved += needed - sequence.reserved_tokens;
-            sequence.reserved_tokens = needed;
-            self.evict();
-        }
-    }
-
-    fn evict(&mut self) {
-        if let Some(capacity) = self.capacity {
-            self.idle.shrink_to(capacity.saturating_sub(self.reserved + self.common));
-        }
-    }
-
-    /// Gives the tokens that it need not compute, as they are still there.
-    fn resume(&mut self, sequence: &mut Sequence) -> u64 {
-        let common = u64::from(sequence.common_tokens());
-        self.common = self.common.max(common);
-        let kept = common + self.idle.take(sequence.context_id());
-        let mut found = u64::from(sequence.cached_tokens);
-        if sequence.job.context.is_some() {
-            found = found.min(kept);
-        }
-        if sequence.scheduled.is_none() {
-            sequence.cached_tokens = found as u32;
-        } else if self.keeps_all {
-            // The last token is always computed, and only whole blocks are found.
-            let most = kept.min(sequence.held_tokens() - 1);
-            found = found.max(most - most % self.block_tokens);
-        }
-        found
-    }
-
-    fn release(&mut self, sequence: &mut Sequence) {
-        if self.keeps_all || sequence.job.context.is_some() {
-            let computed = sequence.own_tokens().saturating_sub(sequence.tokens_to_prefill);
-            self.idle.put(sequence.context_id(), computed);
-        }
-        self.reserved -= std::mem::take(&mut sequence.reserved_tokens);
-    }
-}
-
 impl Batching {
     pub(super) fn new(config: &Config, timer: StepTimer) -> Self {
         Self {
@@ -112,6 +33,7 @@ impl Batching {
             token_budget: config.max_batched_tokens.map_or(u64::MAX, |most| most.max(1).into()),
             policy: config.policy,
             plans_ahead: config.plans_ahead,
+            output_reserve: config.output_reserve,
             streaming: Streaming::new(config),
             timer,
             kv: KvCache::new(config),
@@ -186,15 +108,25 @@ impl Batching {
         let follows_a_step = self.plans_ahead && self.running() > 0;
         let planned_at = if follows_a_step { at.earlier_by(self.step.duration) } else { at };
         let can_start = |next: &mut Sequence| {
-            has_slot && next.job.arrived <= planned_at && self.kv.has_room_for(next)
+            has_slot
+                && next.job.arrived <= planned_at
+                && self.kv.has_room_for(next, self.kept_back(next))
         };
         let Some(mut next) = waiting.pop_front_if(can_start) else { return false };
         // A preempted sequence has its output so far to compute too.
-        next.tokens_to_prefill = next.held_tokens() - self.kv.resume(&mut next);
+        next.tokens_to_prefill = self.kv.resume(&mut next);
         next.scheduled.get_or_insert(at);
         self.kv.reserve(&mut next);
         self.prefilling.push_back(next);
         true
+    }
+
+    fn kept_back(&self, next: &Sequence) -> u64 {
+        if self.output_reserve == 0.0 {
+            return 0;
+        }
+        let all = self.decoding.iter().chain(&self.prefilling).chain([next]);
+        (self.output_reserve * all.map(Sequence::output_to_come).sum::<u64>() as f64) as u64
     }
 
     fn end_step(&mut self, at: RunTime, tokens: &mut Vec<Token>) {
@@ -258,10 +190,18 @@ impl Scheduler for Batching {
         }
     }
 
+    fn step_under_way(&self) -> Option<Step> {
+        self.is_stepping.then_some(self.step)
+    }
+
+    fn hold_until(&mut self, end: RunTime) {
+        self.step.duration = self.step.duration + end.past(self.step.end);
+        self.step.end = end;
+    }
+
     fn describe(&self, stats: &mut Stats) {
         stats.running = self.running();
         stats.preemptions = self.preemptions;
-        stats.kv_usage =
-            self.kv.capacity.map(|capacity| (self.kv.reserved as f64 / capacity as f64).min(1.0));
+        stats.kv_usage = self.kv.usage();
     }
 }

@@ -4,7 +4,7 @@ use tokentime_record::Nanos;
 
 use super::Curves;
 
-/// Limits and caches are those of each replica.
+/// Limits and caches are those of each replica, or of each of its ranks.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The most sequences that run at once; the rest wait.
@@ -30,9 +30,34 @@ pub struct Config {
     pub stream_interval: u32,
     /// One for each replica. At a speed of 0.5, everything takes twice as long.
     pub replica_speeds: Vec<f64>,
+    /// Each replica has so many ranks, with limits of their own. All take each step together.
+    pub ranks: u32,
+    /// With this, the replicas only decode.
+    pub split: Option<Split>,
     pub prefix_cache: bool,
+    pub cpu_cache: Option<CpuCache>,
+    /// A request is admitted only if the KV cache also has room for this share of all the output to come.
+    pub output_reserve: f64,
     pub drafting: Option<Drafting>,
     pub faults: Faults,
+}
+
+/// Other servers read the prompts, and hand each context over to a replica that decodes.
+#[derive(Clone, Copy, Debug)]
+pub struct Split {
+    pub prefill_replicas: u32,
+    /// Each decoding replica has one link, which takes one context at a time.
+    pub transfer_per_1k_tokens: Nanos,
+    /// A busy replica lets this many steps pass before and after a transfer.
+    pub hand_over_steps: f64,
+}
+
+/// A second tier of the prefix cache, which has a copy of every context until its own room runs out.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuCache {
+    pub tokens: u64,
+    /// To fetch a token from it takes this share of the work of computing it.
+    pub fetch_share: f64,
 }
 
 /// How prefill and decoding share steps.
@@ -55,10 +80,38 @@ pub struct Pauses {
 #[derive(Clone, Copy, Debug)]
 pub struct Drafting {
     pub tokens: u32,
-    /// The chance that a drafted token is accepted, if those before it were.
+    /// The chance that the first drafted token is accepted.
     pub acceptance: f64,
+    /// Each later one has this share of the chance of the one before it, if that was accepted.
+    pub decay: f64,
     /// What each drafted token adds to a step when batching, beside a sequence's share.
     pub cost: Nanos,
+}
+
+impl Drafting {
+    pub(super) fn chances(self) -> impl Iterator<Item = f64> {
+        std::iter::successors(Some(self.acceptance), move |chance| Some(chance * self.decay))
+    }
+
+    /// The mean number of a draft's tokens that are accepted.
+    pub fn mean_accepted(self) -> f64 {
+        let reached = self.chances().scan(1.0, |all, own| {
+            *all *= own;
+            Some(*all)
+        });
+        reached.take(self.tokens as usize).sum()
+    }
+
+    /// With the `acceptance` that gives this mean, or the nearest to it.
+    pub fn accepting(self, mean: f64) -> Self {
+        let (mut low, mut high) = (0.0, 1.0);
+        for _ in 0..20 {
+            let acceptance = f64::midpoint(low, high);
+            let is_low = Self { acceptance, ..self }.mean_accepted() < mean;
+            *(if is_low { &mut low } else { &mut high }) = acceptance;
+        }
+        Self { acceptance: high, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +182,11 @@ impl Default for Config {
             pauses: None,
             stream_interval: 1,
             replica_speeds: vec![1.0],
+            ranks: 1,
+            split: None,
             prefix_cache: false,
+            cpu_cache: None,
+            output_reserve: 0.0,
             drafting: None,
             faults: Faults::default(),
         }

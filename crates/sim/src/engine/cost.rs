@@ -99,17 +99,29 @@ impl StepTimer {
         let drafts = self.drafting.filter(|_| work.decoding > 0).map_or(0.0, |drafting| {
             f64::from(drafting.tokens) * (drafting.cost.get() as f64 + sequences)
         });
-        let measured =
-            self.curves.as_ref().map_or(0.0, |all| all.decode.at(work.decoding as f64) * 1e6);
-        self.costs.step.get() as f64 + measured + sequences + context + drafts
+        let measured_ms = self.curves.as_ref().map_or(0.0, |all| {
+            let (sequences, tokens) = (work.decoding as f64, self.decoded_tokens(work));
+            let checking = if tokens > sequences {
+                all.compute.at(tokens) - all.compute.at(sequences)
+            } else {
+                0.0
+            };
+            all.decode.at(sequences) + checking
+        });
+        self.costs.step.get() as f64 + measured_ms * 1e6 + sequences + context + drafts
+    }
+
+    /// With the drafts.
+    fn decoded_tokens(&self, work: Work) -> f64 {
+        work.decoding as f64 * f64::from(1 + self.drafting.map_or(0, |own| own.tokens))
     }
 
     fn prefill_nanos(&self, work: Work) -> f64 {
         let measured_ms =
             self.curves.as_ref().filter(|_| work.prefill_tokens > 0).map_or(0.0, |all| {
-                let compute = |tokens: u64| all.compute.at(tokens as f64);
-                all.prompt_step_ms + compute(work.decoding + work.prefill_tokens)
-                    - compute(work.decoding)
+                let decoded = self.decoded_tokens(work);
+                all.prompt_step_ms + all.compute.at(decoded + work.prefill_tokens as f64)
+                    - all.compute.at(decoded)
             });
         measured_ms * 1e6
             + times(self.costs.prefill_per_token, work.prefill_tokens as f64)

@@ -1,4 +1,4 @@
-//! The engine itself: a front end, replicas that take its requests in turn, and their tokens.
+//! The engine itself: a front end, the pools that take its requests, and their tokens.
 //! The caller supplies the time, so tests can run it on a simulated clock.
 
 mod batching;
@@ -9,8 +9,11 @@ mod cost;
 mod curve;
 mod faults;
 mod fixed;
+mod kv_cache;
+mod pool;
 mod replica;
 mod sequence;
+mod split;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -21,12 +24,14 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use tokentime_record::{Nanos, RunTime};
 
 pub use cache::BLOCK_TOKENS;
-pub use config::{Config, Costs, Drafting, Faults, Pauses, Policy, Timing};
+pub use config::{Config, Costs, CpuCache, Drafting, Faults, Pauses, Policy, Split, Timing};
 pub use cost::Step;
 pub use curve::{Curve, Curves};
 use faults::Delivery;
+use pool::Pool;
 use replica::Replica;
 use sequence::{Sequence, Streaming};
+use split::PrefillPool;
 use stats::Stats;
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +46,15 @@ pub struct Job {
     pub shared_tokens: u32,
     /// With this, the shared tokens are found only while the KV cache still has them.
     pub context: Option<Context>,
+    /// The same, for a request outside a session.
+    pub prefix: Option<Prefix>,
+}
+
+/// A start that several prompts have.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefix {
+    pub id: u64,
+    pub tokens: u32,
 }
 
 /// One agent's growing prompt.
@@ -74,7 +88,9 @@ pub struct Token {
     pub count: u32,
     /// Only the last has one.
     pub finish: Option<Finish>,
-    /// When its sequence joined the queue, left it, and made its first token.
+    /// The replica, or the rank among those of all replicas, from 0.
+    pub engine: u32,
+    /// When its sequence joined the queue or left a prefill server, began to run, and made its first token.
     pub queued: RunTime,
     pub scheduled: RunTime,
     pub first: RunTime,
@@ -109,6 +125,13 @@ trait Scheduler: Send {
 
     fn cancel(&mut self, id: u64, now: RunTime);
 
+    fn step_under_way(&self) -> Option<Step> {
+        None
+    }
+
+    /// No step ends, or begins, before `end`.
+    fn hold_until(&mut self, _end: RunTime) {}
+
     /// Fills in what only the scheduler knows.
     fn describe(&self, stats: &mut Stats);
 }
@@ -118,11 +141,13 @@ pub struct Engine {
     /// Requests in the serial front end. Each one's `arrived` is when it will leave.
     front_end: VecDeque<Job>,
     front_end_free: RunTime,
-    replicas: Vec<Replica>,
-    next_replica: usize,
+    prefill: Option<PrefillPool>,
+    pool: Pool,
     delivery: Delivery,
     generated: Vec<Token>,
     ended_step: Option<Step>,
+    /// Kept, since it is asked for far more often than it changes.
+    next: Option<(RunTime, Change)>,
 }
 
 /// Changes that are due at the same time are made in this order.
@@ -130,24 +155,25 @@ pub struct Engine {
 enum Change {
     Delivery,
     FrontEnd,
-    Replica(usize),
+    Prefill(usize),
+    Engine(usize),
 }
 
 impl Engine {
     pub fn new(config: &Config) -> Self {
-        let speeds =
-            if config.replica_speeds.is_empty() { &[1.0] } else { &config.replica_speeds[..] };
-        let replicas =
-            speeds.iter().zip(0..).map(|(&speed, number)| Replica::new(config, number, speed));
+        let pools = config.split.map(|split| PrefillPool::new(config, split));
+        let (prefill, pool) =
+            pools.map_or_else(|| (None, Pool::new(config)), |(one, other)| (Some(one), other));
         Self {
             faults: config.faults,
             front_end: VecDeque::new(),
             front_end_free: RunTime::START,
-            replicas: replicas.collect(),
-            next_replica: 0,
+            prefill,
+            pool,
             delivery: Delivery::new(config.faults),
             generated: Vec::new(),
             ended_step: None,
+            next: None,
         }
     }
 
@@ -156,57 +182,62 @@ impl Engine {
             self.faults.serial_per_1k_tokens.get().saturating_mul(job.input_tokens.into()) / 1000;
         let work = self.faults.serial_front_end + Nanos::new(by_tokens);
         if work == Nanos::ZERO {
-            return self.route(job);
+            self.route(job);
+        } else {
+            self.front_end_free = self.front_end_free.max(job.arrived) + work;
+            self.front_end.push_back(Job { arrived: self.front_end_free, ..job });
         }
-        self.front_end_free = self.front_end_free.max(job.arrived) + work;
-        self.front_end.push_back(Job { arrived: self.front_end_free, ..job });
+        self.next = self.earliest_change();
     }
 
     fn route(&mut self, mut job: Job) {
         let finish = self.faults.apply(&mut job);
-        let count = self.replicas.len();
-        let sticky = job.context.and_then(|context| context.route);
-        self.replicas[sticky.map_or(self.next_replica, |route| route as usize % count)]
-            .submit(job, finish);
-        self.next_replica = (self.next_replica + 1) % count;
+        if let Some(prefill) = &mut self.prefill {
+            return prefill.submit(job, finish);
+        }
+        let engine = self.pool.route(&job);
+        self.pool.engines[engine].submit(job, finish);
     }
 
     pub fn cancel(&mut self, id: u64, now: RunTime) {
         self.front_end.retain(|job| job.id != id);
-        for replica in &mut self.replicas {
-            replica.cancel(id, now);
-        }
-        self.delivery.forget(id);
+        self.forget(id, |engine| engine.cancel(id, now));
     }
 
     /// As `cancel`, for the oldest request of all. It need not look through long queues.
     pub fn cancel_oldest(&mut self, id: u64, now: RunTime) {
         self.front_end.pop_front_if(|job| job.id == id);
-        for replica in &mut self.replicas {
-            replica.cancel_oldest(id, now);
-        }
+        // Several prefill servers hand requests over in any order.
+        let cancel = if self.prefill.is_some() { Replica::cancel } else { Replica::cancel_oldest };
+        self.forget(id, |engine| cancel(engine, id, now));
+    }
+
+    fn forget(&mut self, id: u64, cancel: impl Fn(&mut Replica)) {
+        let prefill =
+            self.prefill.as_mut().and_then(|own| own.jobs.remove(&id).and(Some(&mut own.pool)));
+        prefill.unwrap_or(&mut self.pool).engines.iter_mut().for_each(cancel);
         self.delivery.forget(id);
+        self.next = self.earliest_change();
     }
 
     /// When something next happens; `None` if the engine is idle.
     pub fn next_change(&self) -> Option<RunTime> {
-        self.earliest_change().map(|(at, _)| at)
+        self.next.map(|(at, _)| at)
     }
 
     fn earliest_change(&self) -> Option<(RunTime, Change)> {
         let delivery = self.delivery.next_delivery().map(|at| (at, Change::Delivery));
         let front_end = self.front_end.front().map(|job| (job.arrived, Change::FrontEnd));
-        let replicas =
-            self.replicas.iter().enumerate().filter_map(|(index, replica)| {
-                Some((replica.next_change()?, Change::Replica(index)))
-            });
-        replicas.chain(delivery).chain(front_end).min()
+        let prefill = self.prefill.as_ref().and_then(|own| own.pool.next_change());
+        let prefill = prefill.map(|(at, engine)| (at, Change::Prefill(engine)));
+        let engine = self.pool.next_change().map(|(at, engine)| (at, Change::Engine(engine)));
+        [delivery, front_end, prefill, engine].into_iter().flatten().min()
     }
 
     /// Makes the next change if it is due by `now`, and says whether there was one.
     pub fn advance(&mut self, now: RunTime, tokens: &mut Vec<Token>) -> bool {
         self.ended_step = None;
-        let Some((at, change)) = self.earliest_change().filter(|&(at, _)| at <= now) else {
+        let Some((at, change)) = self.next.filter(|&(at, _)| at <= now) else {
             return false;
         };
         match change {
@@ -216,13 +247,17 @@ impl Engine {
                     self.route(job);
                 }
             }
-            Change::Replica(index) => {
-                self.ended_step = self.replicas[index].change(at, &mut self.generated);
+            Change::Prefill(engine) => {
+                self.prefill.iter_mut().for_each(|own| own.change(engine, at, &mut self.pool));
+            }
+            Change::Engine(engine) => {
+                self.ended_step = self.pool.change(engine, at, &mut self.generated);
                 for token in self.generated.drain(..) {
                     self.delivery.accept(token, tokens);
                 }
             }
         }
+        self.next = self.earliest_change();
         true
     }
 
@@ -232,12 +267,12 @@ impl Engine {
     }
 
     pub fn preemptions(&self) -> u64 {
-        self.replicas.iter().map(|replica| replica.stats().preemptions).sum()
+        self.pool.engines.iter().map(|replica| replica.stats().preemptions).sum()
     }
 
     /// The text of `/metrics`. Replicas differ in their `engine` label, as vLLM's do.
     pub fn prometheus(&self) -> String {
-        let replicas = self.replicas.iter().enumerate();
+        let replicas = self.pool.engines.iter().enumerate();
         replicas.map(|(number, replica)| replica.stats().prometheus(number)).collect()
     }
 }

@@ -9,6 +9,7 @@ use super::fixed::Fixed;
 use super::{Config, Finish, Job, Queue, Scheduler, Sequence, Stats, Step, Timing, Token};
 
 pub(super) struct Replica {
+    number: u32,
     waiting: Queue,
     scheduler: Box<dyn Scheduler>,
     cache: PrefixCache,
@@ -27,7 +28,7 @@ impl Replica {
             }
         };
         let cache = PrefixCache::new(config.prefix_cache);
-        Self { waiting: Queue::new(), scheduler, cache, stats: Stats::default() }
+        Self { number, waiting: Queue::new(), scheduler, cache, stats: Stats::default() }
     }
 
     pub(super) fn submit(&mut self, mut job: Job, finish: Finish) {
@@ -36,7 +37,27 @@ impl Replica {
         let cached_tokens =
             self.cache.insert(&blocks, job.shared_tokens).min(job.input_tokens.saturating_sub(1));
         self.stats.add_prompt(job.input_tokens, cached_tokens);
-        self.waiting.push_back(Sequence::new(job, finish, cached_tokens));
+        self.receive(Sequence::new(job, finish, cached_tokens));
+    }
+
+    /// Its `arrived` may lie ahead, but not before that of an earlier one.
+    pub(super) fn receive(&mut self, mut sequence: Sequence) {
+        sequence.engine = self.number;
+        self.waiting.push_back(sequence);
+    }
+
+    pub(super) fn step_under_way(&self) -> Option<Step> {
+        self.scheduler.step_under_way()
+    }
+
+    pub(super) fn hold_until(&mut self, end: RunTime) {
+        self.scheduler.hold_until(end);
+    }
+
+    /// As vLLM's balancer counts it.
+    pub(super) fn load(&self) -> usize {
+        let stats = self.stats();
+        4 * stats.waiting + stats.running
     }
 
     pub(super) fn cancel(&mut self, id: u64, now: RunTime) {

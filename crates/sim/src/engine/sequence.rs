@@ -30,6 +30,9 @@ pub(super) struct Sequence {
     pub(super) tokens_to_prefill: u64,
     /// The size of the KV blocks that it has.
     pub(super) reserved_tokens: u64,
+    /// When a prefill server had read its prompt.
+    pub(super) handed_over: Option<RunTime>,
+    pub(super) engine: u32,
     finish: Finish,
     first: Option<RunTime>,
     sent: u32,
@@ -45,6 +48,8 @@ impl Sequence {
             generated: 0,
             tokens_to_prefill: 0,
             reserved_tokens: 0,
+            handed_over: None,
+            engine: 0,
             finish,
             first: None,
             sent: 0,
@@ -78,10 +83,10 @@ impl Sequence {
     fn check_draft(&mut self, drafting: Drafting) -> u32 {
         // The step's own token always follows, so the draft stops one short of the limit.
         let drafted = drafting.tokens.min(self.job.output_tokens - self.generated - 1);
-        let is_accepted = |position: &u32| {
-            chance(self.job.id, self.generated + position, self.drafts.steps) < drafting.acceptance
+        let is_accepted = |&(position, own): &(u32, f64)| {
+            chance(self.job.id, self.generated + position, self.drafts.steps) < own
         };
-        let accepted = (0..drafted).take_while(is_accepted).count() as u32;
+        let accepted = (0..drafted).zip(drafting.chances()).take_while(is_accepted).count() as u32;
         self.drafts.steps += u32::from(drafted > 0);
         self.drafts.drafted += drafted;
         self.drafts.accepted += accepted;
@@ -96,7 +101,8 @@ impl Sequence {
             number: self.sent,
             count,
             finish: (self.sent >= self.job.output_tokens).then_some(self.finish),
-            queued: self.job.arrived,
+            engine: self.engine,
+            queued: self.handed_over.unwrap_or(self.job.arrived),
             scheduled: self.scheduled.unwrap_or(at),
             first: *self.first.get_or_insert(at),
             cached_tokens: self.cached_tokens,
@@ -116,6 +122,10 @@ impl Sequence {
 
     pub(super) fn common_tokens(&self) -> u32 {
         self.job.context.map_or(0, |context| context.common_tokens.min(self.job.input_tokens))
+    }
+
+    pub(super) fn output_to_come(&self) -> u64 {
+        self.job.output_tokens.saturating_sub(self.generated).into()
     }
 
     /// Its prompt and its output so far.

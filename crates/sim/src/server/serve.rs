@@ -216,6 +216,7 @@ impl Serving {
             blocks,
             shared_tokens: 0,
             context: None,
+            prefix: None,
         });
         let served = Served {
             id,

@@ -13,6 +13,7 @@ use tokentime_record::{
     Arrival, Load, Manifest, Nanos, PointSetting, Request, RunTime, Slo, SweepPlan, Workload,
 };
 
+use super::candidates;
 use super::point::Point;
 use super::target::{MIN_REQUESTS, Target};
 
@@ -57,6 +58,8 @@ pub struct PointLength {
     pub cycle: Option<u64>,
     /// The search is narrowing, and a few requests would pass or fail by chance.
     pub is_near_limit: bool,
+    /// The search needs to know by how much a point misses.
+    pub measures_misses: bool,
 }
 
 impl PointLength {
@@ -64,6 +67,13 @@ impl PointLength {
     pub fn needed_requests(slos: &[Slo], attainment: f64) -> usize {
         let needs = Target::all(slos, attainment).into_iter().map(Target::needed_requests);
         needs.max().unwrap_or(REQUESTS_WITHOUT_SLOS)
+    }
+
+    /// The requests of a point near its limit that is to last about `seconds`.
+    pub fn cycle(rate: f64, seconds: f64, slos: &[Slo], attainment: f64) -> u64 {
+        let by_count = FULL_FACTOR * Self::needed_requests(slos, attainment);
+        (rate * seconds.max(MIN_OPEN_WINDOW.secs())).max(by_count as f64).min(MAX_CYCLE).ceil()
+            as u64
     }
 
     /// Of the point at `setting`, which follows `earlier`.
@@ -77,22 +87,26 @@ impl PointLength {
         let passing = || earlier.iter().filter(|point| point.passes == Some(true));
         let latencies = passing().filter_map(|point| point.summary.latency_ms.e2e);
         let latency_s = latencies.map(|e2e| e2e.mean / 1e3).fold(0.0, f64::max);
+        let candidate =
+            plan.candidates.iter().flatten().find(|own| candidates::is_of(own, setting));
+        let search = plan.search.or(candidate.map(|own| own.search));
+        let aim = search.and_then(|search| search.aim);
         let cycle = |rate: f64| {
-            let by_time = rate * (CYCLE_LATENCIES * latency_s).max(MIN_OPEN_WINDOW.secs());
-            let by_count = FULL_FACTOR * Self::needed_requests(slos, plan.attainment);
-            by_time.max(by_count as f64).min(MAX_CYCLE).ceil() as u64
+            let usual = || Self::cycle(rate, CYCLE_LATENCIES * latency_s, slos, plan.attainment);
+            aim.map_or_else(usual, |aim| aim.requests)
         };
-        let axis = plan.search.filter(|search| search.is_noisy).map(|search| search.axis.name());
+        let axis = search.filter(|search| search.is_noisy).map(|search| search.axis.name());
         let rate = axis.and_then(|axis| setting.get(axis)?.as_f64());
         let mut factors = earlier.iter().filter_map(|point| Some(point.load(axis?)? / rate?));
         Self {
             is_fixed,
-            is_search: plan.search.is_some(),
-            is_confirming: plan.search.is_some()
-                && passing().any(|point| point.setting == *setting),
+            is_search: search.is_some(),
+            is_confirming: search.is_some() && passing().any(|point| point.setting == *setting),
             attainment: plan.attainment,
             cycle: rate.map(cycle),
-            is_near_limit: factors.any(|factor| factor.max(1.0 / factor) < NEAR_LIMIT_FACTOR),
+            measures_misses: rate.is_some() && aim.is_none(),
+            is_near_limit: (aim.is_some() && rate.is_some())
+                || factors.any(|factor| factor.max(1.0 / factor) < NEAR_LIMIT_FACTOR),
         }
     }
 }
@@ -273,11 +287,10 @@ impl Watcher {
         let values =
             |position: usize| Vec::from_iter(window.iter().filter_map(|own| own.values[position]));
         let targets = || self.targets.iter().enumerate();
-        // A search for a noisy limit needs to know by how much a point missed.
         let is_lost = |(position, target): (usize, &Target)| {
             let misses =
                 values(position).iter().filter(|&&ms| ms > target.slo.limit.millis()).count();
-            self.length.cycle.is_none()
+            !self.length.measures_misses
                 && misses as f64 > target.allowance() * self.full_requests() as f64
         };
         let is_clear =

@@ -1,5 +1,6 @@
 //! A series of runs: which of them meet the SLOs, where the knee is, and the highest load that does.
 
+mod candidates;
 mod cause;
 mod length;
 mod point;
@@ -13,11 +14,12 @@ use tokentime_findings::slo_not_met::{self, Reason};
 use tokentime_findings::{
     Code, Finding, Severity, client_limited, few_samples, search_capped, throughput_falls,
 };
-use tokentime_record::{PointSetting, Prediction, Search, Slo, SweepPlan};
+use tokentime_record::{PointSetting, Pools, Prediction, Search, Slo, SweepPlan};
 
+pub use candidates::{Tried, Tuning, is_of as is_of_candidate};
 pub use length::{Decision, PointLength, Watcher};
 pub use point::{Point, Shortfall};
-pub use search::{aimed_setting, next_setting};
+pub use search::next_setting;
 
 /// The settings that make a load heavier, the likeliest axis first.
 const LOADS: [&str; 4] = ["rate", "trace_speed", "concurrency", "batch"];
@@ -39,8 +41,10 @@ pub struct Sweep {
     pub axis: Option<&'static str>,
     /// The highest load that passes, below any that fails. Absent where lengths vary too.
     pub best: Option<PointSetting>,
-    /// Where a prediction tried several settings of the server, the best as that server's flags.
+    /// Where a prediction or a `tune` tried several settings of the server, the best as that server's flags.
     pub best_flags: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
     /// Settings of the server that are equally good. There is then no best.
     pub tied: Vec<PointSetting>,
     /// The highest load known to pass, and the lowest known to fail. Either may be absent.
@@ -53,6 +57,9 @@ pub struct Sweep {
     pub target_rate: Option<f64>,
     /// How many such servers `target_rate` needs, with each at the best load.
     pub replicas: Option<u64>,
+    /// The fewest servers in each pool for that rate, where a split deployment was predicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pools: Option<Pools>,
     pub knee: Option<PointSetting>,
     pub findings: Vec<Finding>,
     pub points: Vec<Point>,
@@ -81,6 +88,7 @@ impl Sweep {
             simulated: points.iter().any(|point| point.summary.simulated),
             prediction: plan.prediction.clone(),
             best_flags: None,
+            tuning: None,
             tied: Vec::new(),
             attainment: plan.attainment,
             command: String::new(),
@@ -91,6 +99,7 @@ impl Sweep {
             cause: None,
             target_rate: plan.target_rate,
             replicas: None,
+            pools: plan.prediction.as_ref().and_then(|own| own.pools),
             knee: None,
             findings: Vec::new(),
             points,
@@ -102,12 +111,15 @@ impl Sweep {
                 sweep.sort_by_load(axis);
             }
             sweep.mark_knees(axis);
-            if is_one_series {
+            if is_one_series && plan.candidates.is_none() {
                 sweep.conclude(axis, is_search);
             }
             sweep.findings.extend(falling_throughput(&sweep.points, axis));
         }
-        sweep.choose_settings();
+        match &plan.candidates {
+            Some(candidates) => sweep.choose_candidate(candidates),
+            None => sweep.choose_settings(),
+        }
         sweep.add_warnings();
         sweep
     }

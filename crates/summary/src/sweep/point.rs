@@ -201,6 +201,11 @@ impl Point {
         }
     }
 
+    /// The figure of the SLO that is nearest to its limit or furthest past it, over that limit.
+    pub fn over_tightest_limit(&self) -> Option<f64> {
+        self.tightest.map(|(_, over)| over)
+    }
+
     pub fn was_stopped_early(&self) -> bool {
         self.summary.outcome.ending == Some(Ending::SloUnreachable)
     }

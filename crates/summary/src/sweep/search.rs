@@ -1,10 +1,10 @@
-//! Chooses a sweep's next point. A search grows fourfold until a load fails, narrows the gap, and
-//! then measures its answer again.
+//! Chooses a sweep's next point. A search moves on until one load passes and one fails, and then
+//! narrows the gap. It starts beside the limit if a model has aimed it, and otherwise far below.
 
 use serde_json::Value;
-use tokentime_record::{Axis, PointSetting, Search, SweepPlan};
+use tokentime_record::{Aim, Axis, PointSetting, Search, SweepPlan};
 
-use super::{Point, Shortfall};
+use super::{Point, Shortfall, candidates};
 
 /// Until a load fails, each is this many times the one before.
 const GROWTH_FACTOR: f64 = 4.0;
@@ -17,11 +17,8 @@ const PREDICTED_PRECISION: f64 = 1.02;
 const NOISY_PRECISION: f64 = 1.15;
 const TOO_CLOSE: f64 = 1.035;
 const AIM: f64 = 1.06;
-/// A model of the server chooses no more than the first few points, each at most this many times
-/// the highest that passed. Where the limit is sharp, they lie this far from it.
-const MAX_AIMED_POINTS: usize = 7;
-const MAX_AIMED_GROWTH: f64 = 8.0;
-const SHARP_AIM: f64 = 1.02;
+/// The same for a search that a model has aimed, and for one with points too short to judge.
+const COARSE_PRECISION: f64 = 1.2;
 /// Across a wider gap, latency bends too much for a straight line to find the limit.
 const MAX_INTERPOLATED_GAP: f64 = 1.6;
 /// Chance could keep a noisy search going.
@@ -32,68 +29,56 @@ const MAX_ATTEMPTS: usize = 3;
 /// `None` when the sweep is done. Only complete points count.
 pub fn next_setting(plan: &SweepPlan, points: &[Point]) -> Option<PointSetting> {
     let complete = Vec::from_iter(points.iter().filter(|point| point.summary.complete));
-    let attempts = |setting: &PointSetting| {
-        Vec::from_iter(complete.iter().copied().filter(|point| point.setting == *setting))
-    };
+    let attempts = |setting| complete.iter().filter(move |point| &point.setting == setting);
     if let Some(last) = complete.last().filter(|last| plan.rechecks && is_spoiled(last))
-        && attempts(&last.setting).into_iter().filter(|point| is_spoiled(point)).count()
-            < MAX_ATTEMPTS
+        && attempts(&last.setting).filter(|point| is_spoiled(point)).count() < MAX_ATTEMPTS
     {
         return Some(last.setting.clone());
     }
-    let Some(search) = plan.search else {
-        return plan.settings.iter().find(|setting| attempts(setting).is_empty()).cloned();
-    };
-    if complete.last().is_some_and(|last| last.seems_to_pass().is_none()) {
+    if let Some(candidates) = &plan.candidates {
+        return candidates::to_measure(candidates).find_map(|own| {
+            let load = next_of_search(plan, own.search, &candidates::points_of(own, &complete))?;
+            Some(own.setting.clone().into_iter().chain(setting_at(own.search, load)).collect())
+        });
+    }
+    match plan.search {
+        Some(search) => Some(setting_at(search, next_of_search(plan, search, &complete)?)),
+        None => plan.settings.iter().find(|setting| attempts(setting).count() == 0).cloned(),
+    }
+}
+
+fn next_of_search(plan: &SweepPlan, search: Search, points: &[&Point]) -> Option<f64> {
+    if points.last().is_some_and(|last| last.seems_to_pass().is_none()) {
         return None;
     }
     let axis = search.axis.name();
-    let load = match NoisyRange::of(search, &complete) {
-        Some(range) => range.next_load(search, &complete),
-        None => {
-            let precision = if plan.prediction.is_some() { PREDICTED_PRECISION } else { PRECISION };
-            next_load(search, precision, bounds(axis, &complete, Point::seems_to_pass))
+    let is_coarse = search.aim.is_some() && search.is_noisy;
+    let precision = match plan.prediction {
+        Some(_) => PREDICTED_PRECISION,
+        None if is_coarse => COARSE_PRECISION,
+        None => PRECISION,
+    };
+    let seeming = bounds(axis, points, Point::seems_to_pass);
+    let (passed, failed) = bounds(axis, points, |point| point.passes);
+    let load = match NoisyRange::of(search, points) {
+        Some(range) => range.next_load(search, points),
+        // The highest load that did not fail was too short to pass, so a lower one must give the answer.
+        None if passed.is_some() && failed.is_some() && seeming.0 > passed => {
+            let loads = points.iter().filter_map(|point| point.load(axis));
+            let lowest_short = loads.filter(|&load| Some(load) > passed).reduce(f64::min);
+            [(passed, lowest_short), seeming]
+                .into_iter()
+                .find_map(|gap| next_load(search, COARSE_PRECISION, 0, gap))
         }
+        None => next_load(search, precision, points.len(), seeming),
     };
-    let Some(load) = load else {
-        let best = answer(search, &complete).filter(|_| plan.rechecks)?;
-        let passed =
-            attempts(&best.setting).into_iter().filter(|point| point.seems_to_pass().is_some());
-        return (passed.count() == 1).then(|| best.setting.clone());
-    };
-    Some(setting_at(search, load))
-}
-
-/// The point to measure in place of `usual`, if a model of the server puts the limit at `limit`.
-/// It lies just below that, or just above if the load below has been tried.
-pub fn aimed_setting(
-    plan: &SweepPlan,
-    points: &[Point],
-    usual: &PointSetting,
-    limit: impl FnOnce() -> Option<f64>,
-) -> Option<PointSetting> {
-    let search = plan.search.filter(|_| (1..MAX_AIMED_POINTS).contains(&points.len()))?;
-    let complete = Vec::from_iter(points.iter().filter(|point| point.summary.complete));
-    let (passed, failed) = bounds(search.axis.name(), &complete, Point::seems_to_pass);
-    let (low, high) = (passed.unwrap_or(0.0), failed.unwrap_or(f64::INFINITY));
-    let (precision, aim) =
-        if search.is_noisy { (NOISY_PRECISION, AIM) } else { (PRECISION, SHARP_AIM) };
-    if high <= low * precision || complete.iter().any(|point| point.setting == *usual) {
-        return None;
-    }
-    // A model that has seen only a light load knows nothing of the server's limits.
-    let limit = limit()?.min(passed.map_or(f64::INFINITY, |load| load * MAX_AIMED_GROWTH));
-    let is_integer = search.axis == Axis::Concurrency;
-    let loads = match is_integer {
-        true => [(limit / aim).round(), (limit * aim).round().max((limit / aim).round() + 1.0)],
-        false => [limit / aim, limit * aim].map(three_digits),
-    };
-    let is_new = |&load: &f64| {
-        low * SHARP_AIM < load
-            && load * SHARP_AIM < high
-            && (search.least..=search.most).contains(&load)
-    };
-    loads.into_iter().find(is_new).map(|load| setting_at(search, load))
+    load.or_else(|| {
+        // Each point of an aimed search is long, and the model is its second opinion.
+        let best = answer(search, points).filter(|_| plan.rechecks && !is_coarse)?;
+        let is_same =
+            |point: &&&Point| point.setting == best.setting && point.seems_to_pass().is_some();
+        best.load(axis).filter(|_| points.iter().filter(is_same).count() == 1)
+    })
 }
 
 fn setting_at(search: Search, load: f64) -> PointSetting {
@@ -147,7 +132,7 @@ impl NoisyRange {
         let (Some(low), Some(high)) = bounds(axis, points, Point::seems_to_pass) else {
             return None;
         };
-        if !search.is_noisy || high > low * MAX_INTERPOLATED_GAP {
+        if !search.is_noisy || search.aim.is_some() || high > low * MAX_INTERPOLATED_GAP {
             return None;
         }
         let most_requests = points.iter().map(|point| point.summary.requests.total).max()?;
@@ -195,22 +180,30 @@ fn three_digits(load: f64) -> f64 {
     format!("{load:.2e}").parse().unwrap_or(load)
 }
 
-fn next_load(search: Search, precision: f64, bounds: (Option<f64>, Option<f64>)) -> Option<f64> {
+/// `tried` counts the points so far.
+fn next_load(
+    search: Search,
+    precision: f64,
+    tried: usize,
+    bounds: (Option<f64>, Option<f64>),
+) -> Option<f64> {
     let is_integer = search.axis == Axis::Concurrency;
     let round = |load: f64| if is_integer { load.round() } else { three_digits(load) };
+    // Each time that the model proves wrong, the step is twice as long.
+    let doubled = |aim: Aim| aim.margin.powf(2f64.powi(tried as i32)).min(GROWTH_FACTOR);
+    let (growth, least_step) = (search.aim.map_or(GROWTH_FACTOR, doubled), f64::from(is_integer));
     match bounds {
-        (None, None) => Some(search.start),
-        (Some(passed), None) => {
-            (passed < search.most).then(|| round(passed * GROWTH_FACTOR).min(search.most))
-        }
-        (None, Some(failed)) => {
-            (failed > search.least).then(|| round(failed / GROWTH_FACTOR).max(search.least))
-        }
+        (None, None) => Some(search.aim.map_or(search.start, |aim| {
+            round(aim.limit / aim.margin).max(search.least).min(search.most)
+        })),
+        (Some(passed), None) => (passed < search.most)
+            .then(|| round(passed * growth).max(passed + least_step).min(search.most)),
+        (None, Some(failed)) => (failed > search.least)
+            .then(|| round(failed / growth).min(failed - least_step).max(search.least)),
         (Some(passed), Some(failed)) => {
             let could_pass = if is_integer { failed - 1.0 } else { failed };
-            (could_pass > passed * precision).then(|| {
-                round((passed * failed).sqrt()).max(passed + f64::from(is_integer)).min(could_pass)
-            })
+            (could_pass > passed * precision)
+                .then(|| round((passed * failed).sqrt()).max(passed + least_step).min(could_pass))
         }
     }
 }
@@ -224,8 +217,8 @@ fn any_sharp_limit_is_found_within_five_percent_in_twelve_points() {
         for limit in limits.map(|limit: f64| if axis == Axis::Rate { limit } else { limit.floor() })
         {
             let (mut bounds, mut points) = ((None, None), 0);
-            let search = Search { axis, start: 1.0, least, most, is_noisy: false };
-            while let Some(load) = next_load(search, PRECISION, bounds) {
+            let search = Search { axis, start: 1.0, least, most, is_noisy: false, aim: None };
+            while let Some(load) = next_load(search, PRECISION, points, bounds) {
                 if load <= limit {
                     bounds.0 = Some(load);
                 } else {

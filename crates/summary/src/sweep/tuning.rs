@@ -9,17 +9,23 @@ const TIE: f64 = 0.02;
 
 impl Point {
     /// The server's settings that set it apart.
-    fn tunables(&self) -> impl Iterator<Item = (Tunable, u64)> {
-        self.setting.iter().filter_map(|(name, value)| Tunable::named(name).zip(value.as_u64()))
+    fn tunables(&self) -> impl Iterator<Item = (Tunable, f64)> {
+        self.setting.iter().filter_map(|(name, value)| Tunable::named(name).zip(value.as_f64()))
     }
 
     pub(super) fn replicas(&self) -> Option<u64> {
-        self.summary.prediction.as_ref()?.changed.get(&Tunable::Replicas).copied()
+        self.summary.prediction.as_ref()?.changed.get(&Tunable::Replicas).map(|&count| count as u64)
     }
 
     fn throughput_per_replica(&self) -> f64 {
         self.summary.throughput.output_tokens_per_s.unwrap_or(0.0)
-            / self.replicas().unwrap_or(1) as f64
+            / self
+                .summary
+                .prediction
+                .as_ref()
+                .and_then(|own| own.engines)
+                .or(self.replicas())
+                .unwrap_or(1) as f64
     }
 }
 

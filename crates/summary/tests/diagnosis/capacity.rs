@@ -83,27 +83,37 @@ fn long_prompts(rate: f64) -> World {
     world
 }
 
-#[test]
-fn with_random_arrivals_the_range_holds_the_limit_of_a_typical_ten_minute_run() {
-    const SEARCHES: u64 = 20;
-    const RUNS: u64 = 41;
-    let p99_ttft =
-        Slo { statistic: Some(Statistic::Percentile(99.0)), ..slo(SloMetric::Ttft, 1500) };
-    let slos = vec![p99_ttft, slo(SloMetric::Tpot, 60)];
+/// The rate at which half of so many runs pass.
+fn limit_of_ten_minutes(
+    world: &dyn Fn(f64) -> World,
+    slos: &[Slo],
+    [mut low, mut high]: [f64; 2],
+    runs: u64,
+) -> f64 {
     let passes = |rate: f64, seed: u64| {
-        let lengths = vec![(3000, 250); (rate * 600.0) as usize];
-        let mut played = World { seed, lengths, ..long_prompts(rate) }.play();
-        played.manifest.slos = slos.clone();
+        let mut world = World { seed, ..world(rate) };
+        world.lengths =
+            world.lengths.iter().cycle().take((rate * 600.0) as usize).copied().collect();
+        let mut played = world.play();
+        played.manifest.slos = slos.to_vec();
         let result = played.analysis().summary.figures.slo.unwrap();
         result.attainment >= Some(0.99) && result.missed_statistics().count() == 0
     };
-    let (mut low, mut high) = (1.0f64, 1.6);
     for _ in 0..5 {
         let rate = (low * high).sqrt();
-        let passed = (0..RUNS).filter(|&seed| passes(rate, seed)).count() as u64;
-        if 2 * passed > RUNS { low = rate } else { high = rate }
+        let passed = (0..runs).filter(|&seed| passes(rate, seed)).count() as u64;
+        if 2 * passed > runs { low = rate } else { high = rate }
     }
-    let truth = (low * high).sqrt();
+    (low * high).sqrt()
+}
+
+#[test]
+fn with_random_arrivals_the_range_holds_the_limit_of_a_typical_ten_minute_run() {
+    const SEARCHES: u64 = 20;
+    let p99_ttft =
+        Slo { statistic: Some(Statistic::Percentile(99.0)), ..slo(SloMetric::Ttft, 1500) };
+    let slos = vec![p99_ttft, slo(SloMetric::Tpot, 60)];
+    let truth = limit_of_ten_minutes(&long_prompts, &slos, [1.0, 1.6], 41);
     let find = |seed| {
         let plan = search_plan(Axis::Rate, true, seed * 2);
         range(&Sweeper { plan, slos: slos.clone(), duration: None, world: &long_prompts }.sweep())
@@ -114,6 +124,41 @@ fn with_random_arrivals_the_range_holds_the_limit_of_a_typical_ten_minute_run() 
     // Points that contradict each other leave a wider range.
     let within = |factor| ranges.iter().filter(|[low, high]| high / low <= factor).count() as u64;
     assert!(held.min(within(1.15)) * 10 >= SEARCHES * 9 && within(1.2) == SEARCHES);
+}
+
+#[test]
+fn a_search_looks_below_a_load_that_was_too_short_to_judge() {
+    let world = |rate| open(4, rate, Arrival::Constant);
+    let plan = search_plan(Axis::Rate, false, 0);
+    let sweeper = Sweeper {
+        plan,
+        slos: vec![slo(SloMetric::Ttft, 150)],
+        duration: Some(MS(20_000)),
+        world: &world,
+    };
+    // From a rate of 4 up, so many requests are cut off that a point cannot pass.
+    let sweep = sweeper.sweep_with(|_, played| {
+        if matches!(played.manifest.workload.load, Load::Open { rate: 4.0.., .. }) {
+            for request in played.requests.iter_mut().step_by(10) {
+                request.status = Status::Unfinished;
+            }
+        }
+    });
+    let [low, high] = range(&sweep);
+    assert!(low >= 4.0 / 1.2 && low < 4.0 && high > 20.0, "{low} to {high}");
+}
+
+#[test]
+fn a_search_finds_the_limit_though_the_model_is_far_off() {
+    for limit in [2.0, 300.0] {
+        let mut plan = search_plan(Axis::Concurrency, false, 0);
+        plan.search.as_mut().unwrap().aim = Some(Aim { limit, margin: 1.02, requests: 0 });
+        let world = |load| closed(13, load);
+        let sweep =
+            Sweeper { plan, slos: vec![slo(SloMetric::Ttft, 150)], duration: None, world: &world }
+                .sweep();
+        assert_eq!(range(&sweep), [13.0, 14.0]);
+    }
 }
 
 /// A step takes 15 ms and 1 ms for each request. At 0.68 per second, 35 decode together and TPOT is 50 ms.

@@ -20,7 +20,8 @@ fn plain(requests: usize) -> World {
 fn speculating(requests: usize, reports: Reports) -> World {
     let mut world = World { reports, ..plain(requests) };
     world.engine.timing = Timing::Fixed { first: MS(100), gap: MS(25) };
-    world.engine.drafting = Some(Drafting { tokens: 1, acceptance: 1.0, cost: Nanos::ZERO });
+    world.engine.drafting =
+        Some(Drafting { tokens: 1, acceptance: 1.0, decay: 1.0, cost: Nanos::ZERO });
     world
 }
 

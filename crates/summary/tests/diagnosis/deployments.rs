@@ -51,6 +51,25 @@ fn a_delay_that_is_the_same_for_every_prompt_is_no_split() {
 }
 
 #[test]
+fn the_short_last_event_of_a_stream_interval_is_no_sign_of_a_split() {
+    for counts in [vec![1, 20, 3], vec![1, 104, 104, 14]] {
+        let got = Script::users(1, 50, |asked| {
+            let mut request =
+                Asked { output: counts.iter().sum(), ..asked }.decoded(asked.sent + STEP, STEP);
+            request.gaps =
+                counts[1..].iter().map(|&tokens| u64::from(tokens) * 20_000_000).collect();
+            Request { event_tokens: Some(counts.clone()), ..request }
+        })
+        .summary();
+        assert_eq!(
+            json!([got["deployment"]["kind"], got["deployment"]["stream_interval"]]),
+            json!(["single", counts[1]])
+        );
+        assert!(warnings(&got).is_empty() && !got["findings"].to_string().contains("held-tokens"));
+    }
+}
+
+#[test]
 fn a_context_that_was_transferred_is_no_cache_hit() {
     for (wait_ms, kind, want) in [(0.2, "split", &[][..]), (0.0, "single", &["warm-cache"])] {
         let got = Script::users(2, 500, |asked| {
@@ -77,6 +96,24 @@ fn a_link_that_is_always_busy_is_the_limit() {
     let got = script.summary();
     assert_eq!(limit(&got), json!(["split", "kv-transfer", "prefill"]));
     assert_says(&got, "server-queueing", "faster link");
+}
+
+#[test]
+fn a_wait_that_neither_pool_has_in_its_metrics_is_in_front_of_them() {
+    for (prefill_ms, want) in [
+        (1900.0, json!(["split", "prefill", "prefill"])),
+        (100.0, json!(["split", "front-end", null])),
+    ] {
+        let mut script = split(16, 0.15, 0.0, 99);
+        for (page, output_tokens, ms) in [(0, 1.0, prefill_ms), (1, 45.0, 20.0)] {
+            script.scrape(Some(page), |ended, _| {
+                let time = |name, ms: f64| format!("vllm:request_{name}_time_seconds_count {ended}\nvllm:request_{name}_time_seconds_sum {}\n", ended * ms / 1e3);
+                let counts = format!("vllm:request_success_total {ended}\nvllm:generation_tokens_total {}\n", (ended * output_tokens * 0.99).floor());
+                counts + &time("queue", 0.0) + &time("prefill", ms) + &gauges(0, 1, 0, 0.1)
+            });
+        }
+        assert_eq!(limit(&script.summary()), want);
+    }
 }
 
 #[test]

@@ -16,7 +16,8 @@ pub(crate) struct Sweeper<'a> {
 }
 
 pub(crate) fn search_plan(axis: Axis, is_noisy: bool, seed: u64) -> SweepPlan {
-    let search = Some(Search { axis, start: 1.0, least: 1.0 / 64.0, most: 1024.0, is_noisy });
+    let search =
+        Some(Search { axis, start: 1.0, least: 1.0 / 64.0, most: 1024.0, is_noisy, aim: None });
     SweepPlan { search, seed, ..list_plan("", &[]) }
 }
 

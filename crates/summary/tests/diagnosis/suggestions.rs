@@ -26,7 +26,8 @@ fn each_cause_suggests_the_setting_that_removes_it() {
     let mut cached = World { distinct_prompts: 1, ..one_at_a_time() };
     cached.engine.prefix_cache = true;
     let mut speculating = one_at_a_time();
-    speculating.engine.drafting = Some(Drafting { tokens: 1, acceptance: 1.0, cost: Nanos::ZERO });
+    speculating.engine.drafting =
+        Some(Drafting { tokens: 1, acceptance: 1.0, decay: 1.0, cost: Nanos::ZERO });
     let natural = Suggestion::NaturalReplies { use_builtin_prompts: true, allow_eos: true };
 
     for (world, code, want) in [

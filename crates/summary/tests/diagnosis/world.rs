@@ -252,6 +252,7 @@ impl World {
             blocks,
             shared_tokens: 0,
             context: None,
+            prefix: None,
         });
         Request {
             index: id,

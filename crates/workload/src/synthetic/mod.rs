@@ -105,7 +105,11 @@ impl Synthetic {
         let prefix = shape.prefixes.map(|prefixes| self.prefix(prefixes, first, number));
         let template = shape.template.as_ref().and_then(|known| known.get().copied()).unwrap_or(0);
         let prompt = self.turn(number, prefix.map(|(block, _)| block), template, shape)?;
-        Ok(Prompt { shared_tokens: prefix.map(|(_, shared)| shared), ..prompt })
+        Ok(Prompt {
+            shared_tokens: prefix.map(|(_, shared)| shared),
+            prefix: prefix.map(|(block, _)| (block.number, block.tokens)),
+            ..prompt
+        })
     }
 
     fn pause(&self, pauses: Pauses, number: u64) -> Nanos {

@@ -1,3 +1,5 @@
+mod deployments;
+
 use tokentime_record::Nanos;
 
 use super::*;
@@ -17,6 +19,7 @@ fn engine_with(config: &Config, jobs: &[(u64, u32, u32)]) -> Engine {
             blocks,
             shared_tokens: 0,
             context: None,
+            prefix: None,
         });
     }
     engine
@@ -120,7 +123,7 @@ fn a_long_prompt_gets_what_decoding_leaves_of_the_token_budget() {
 
 #[test]
 fn drafted_tokens_count_against_the_token_budget() {
-    let drafting = Some(Drafting { tokens: 3, acceptance: 0.0, cost: Nanos::ZERO });
+    let drafting = Some(Drafting { tokens: 3, acceptance: 0.0, decay: 1.0, cost: Nanos::ZERO });
     let config = Config { max_batched_tokens: Some(10), drafting, ..batching(8) };
     let (_, steps) = play(&config, &[(0, 4, 3), (1, 20, 1)]);
     assert_eq!(steps.iter().map(|step| step.prefill_tokens).collect::<Vec<_>>(), [4, 6, 6, 8]);
@@ -186,6 +189,7 @@ fn a_preempted_request_finds_the_blocks_that_were_not_needed_meanwhile() {
                 blocks,
                 shared_tokens: 0,
                 context: None,
+                prefix: None,
             });
         }
         let (tokens, steps) = play_until(&mut engine, 10_000);
