@@ -118,6 +118,8 @@ def main() -> None:
     command = case.command(args.out / "server", "{port}", *case.own)
     flags = [*case.load.split(), "--no-progress", "--out", args.out / "tune"]
     tuned = ask(args.tokentime, "tune", command, *flags)
+    if "tuning" not in tuned:
+        raise SystemExit(f"The profile failed: see tokentime predict {args.out}/tune/profile")
     minutes, best = (time.monotonic() - began) / 60, tuned["best"]
     print(f"tune took {minutes:.1f} minutes: {tuned['best_flags']}, gain {tuned['tuning']['gain']}")
     chosen = (

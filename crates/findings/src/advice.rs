@@ -49,7 +49,7 @@ pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
         }
         LimitKind::Prefill if limit.may_be_transfer => "The prefill side is the limit: first tokens left it at their own pace while the decode pool had room. Add prefill servers, or shorten the prompts. A slow transfer of the KV cache looks the same from outside; the metrics of both pools would tell (‹metrics_url›).".into(),
         LimitKind::Prefill if is_split => "The prefill pool is the limit: requests waited there while the decode pool had room. Add prefill servers, or shorten the prompts.".into(),
-        LimitKind::KvTransfer => "The transfer of the KV cache between the pools is the limit, so more servers would not help. Give it a faster link, or send less: shorter prompts, or a KV cache of lower precision.".into(),
+        LimitKind::KvTransfer => "The transfer of the KV cache between the pools is the limit, so more prefill servers would not help. Give it a faster link, or send less: shorter prompts, or a KV cache of lower precision.".into(),
         LimitKind::Adapters => format!(
             "The requests needed more LoRA adapters than a batch may have. Allow more{}, or route each adapter to a replica of its own.",
             case.setting(Knob::Adapters)

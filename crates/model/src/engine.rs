@@ -94,7 +94,8 @@ impl Model {
                 .limit()
                 .map(|most| most.try_into().unwrap_or(u32::MAX)),
             policy: if own.order == Order::Mixed { Policy::Mixed } else { Policy::PrefillFirst },
-            noise: costs.noise,
+            // The slowest of several noisy ranks would be slower than the steps that were measured.
+            noise: if own.ranks > Some(1) { 0.0 } else { costs.noise },
             replica_speeds: vec![1.0 / slowdown; own.replicas as usize],
             ranks: own.ranks.unwrap_or(1) as u32,
             split: own.prefill_replicas.map(|count| Split {

@@ -9,7 +9,7 @@ use crate::help::{Entry, entries};
 use crate::tool::files_under;
 
 const FRONT_ENDS: [&str; 3] = ["cli", "frontend", "python"];
-const MEASURING_COMMANDS: [&str; 5] = ["run", "sweep", "ab", "profile", "predict"];
+const MEASURING_COMMANDS: [&str; 6] = ["run", "sweep", "ab", "profile", "predict", "tune"];
 const OTHER_COMMANDS: [&str; 5] = ["report", "compare", "merge", "sim", "calibrate"];
 /// These take the flags of the tools whose files `formats` reads. Some have the same names as ours.
 const STAND_INS: [&str; 3] = ["bench serve", "bench latency", "bench throughput"];

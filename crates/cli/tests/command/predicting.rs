@@ -216,7 +216,7 @@ fn bad_questions_and_bad_models_name_the_cause() {
     let tool = with_model();
     let model = tool.read("model/model.json");
     tool.write("negative.json", &model.replace("\"overhead_ms\": 0", "\"overhead_ms\": -1"));
-    tool.write("later.json", &model.replace("\"format\": 1", "\"format\": 2"));
+    tool.write("later.json", &model.replace("\"format\": 1", "\"format\": 3"));
     for (line, want) in [
         ("", "name what to predict from"),
         ("model --set slots=4", "the names are max_num_seqs"),

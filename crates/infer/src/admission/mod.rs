@@ -145,7 +145,13 @@ impl Waits {
             parts.others_prefill = std::mem::take(&mut parts.admission_wait);
         }
         // What the servers report of the hand-over includes any wait in it.
-        let own = topology.hand_over_ms.map(|(ms, _)| ms - parts.admission_wait);
+        // That mean is of the requests that ended, so what the prefill pool did not take is a second bound.
+        let pool = figures
+            .prefill_server
+            .as_ref()
+            .and_then(|pool| Some(pool.own.queue_ms? + pool.own.prefill_ms?));
+        let rest = pool.map_or(f64::MIN, |ms| parts.step_under_way + parts.own_prefill - ms);
+        let own = topology.hand_over_ms.map(|(ms, _)| rest.max(ms - parts.admission_wait));
         parts.hand_over =
             own.filter(|ms| (0.0..=parts.step_under_way + parts.own_prefill).contains(ms));
         // So does the wait for a step of the decode engine.

@@ -16,7 +16,7 @@ use crate::setup::may_be_billed;
 use crate::{Event, Frontend, Outcome, Result, RunSpec};
 
 const PROFILE_TIME: Nanos = Nanos::from_secs(75);
-pub(crate) const WINDOW_S: f64 = 60.0;
+pub(crate) const WINDOW_S: f64 = 40.0;
 /// The two loads lie this far from the limit: with random arrivals, and where the limit is sharp.
 const MARGINS: [f64; 2] = [1.09, 1.02];
 /// A request takes at least about this long, so a cap on the rate allows that many more at once.

@@ -51,6 +51,7 @@ pub(super) fn candidates(model: &Model, limits: &Limits) -> Result<Vec<Predicted
             best = tied.take(2).last().cloned().unwrap_or(best);
         }
     }
+    let best = without_needless_changes(model, limits, best)?;
     tried.sort_by(|a, b| b.load().total_cmp(&a.load()));
     let mut chosen = vec![own];
     for one in [best].into_iter().chain(tried) {
@@ -65,6 +66,18 @@ pub(super) fn candidates(model: &Model, limits: &Limits) -> Result<Vec<Predicted
         one.limit = one.limit.map(|near| limits.typical(&one.changes, near)).transpose()?;
     }
     Ok(chosen)
+}
+
+/// One predicted search is a few percent off by chance, which must not add a flag.
+fn without_needless_changes(model: &Model, limits: &Limits, best: Predicted) -> Result<Predicted> {
+    let alone = best.changes.iter().map(|(&name, &value)| Changes::from([(name, value)]));
+    let parts = Vec::from_iter(
+        alone.filter(|own| *own != best.changes && model.workable(own).as_ref() == Ok(own)),
+    );
+    let found = limits.of(&parts, best.limit.map(|limit| limit.load))?;
+    let mut parts =
+        parts.into_iter().zip(found).map(|(changes, limit)| Predicted { changes, limit });
+    Ok(parts.find(|part| part.load() * MIN_GAIN > best.load()).unwrap_or(best))
 }
 
 /// `base` with each other value of one setting that can start, the nearest to the user's own first.

@@ -57,7 +57,7 @@ impl Replica {
     /// As vLLM's balancer counts it.
     pub(super) fn load(&self) -> usize {
         let stats = self.stats();
-        4 * stats.waiting + stats.running
+        stats.waiting + stats.running
     }
 
     pub(super) fn cancel(&mut self, id: u64, now: RunTime) {

@@ -326,9 +326,12 @@ impl Watcher {
         let most = self.most_requests(elapsed, started);
         self.targets.iter().zip(&self.misses).any(|(target, &misses)| {
             let (misses, allowance) = (misses as f64, target.allowance());
-            misses >= MIN_MISSES
-                && misses > allowance * most
-                && misses >= (allowance + HOPELESS_EXCESS).min(1.0) * self.judged as f64
+            // Where only the verdict is wanted, the longest replies need not be waited for.
+            let is_plain = self.length.cycle.is_some()
+                && !self.length.measures_misses
+                && misses > 2.0 * allowance * most.max(self.judged as f64);
+            let is_far = misses >= (allowance + HOPELESS_EXCESS).min(1.0) * self.judged as f64;
+            misses >= MIN_MISSES && misses > allowance * most && (is_plain || is_far)
         })
     }
 }

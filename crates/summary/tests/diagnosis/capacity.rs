@@ -145,7 +145,7 @@ fn a_search_looks_below_a_load_that_was_too_short_to_judge() {
         }
     });
     let [low, high] = range(&sweep);
-    assert!(low >= 4.0 / 1.2 && low < 4.0 && high > 20.0, "{low} to {high}");
+    assert!((4.0 / 1.2..4.0).contains(&low) && high > 20.0, "{low} to {high}");
 }
 
 #[test]
