@@ -87,7 +87,9 @@ def test_a_queue_shows_in_the_timeline(show, tokentime):
     with simulated("--ttft 100ms --itl 10ms --max-num-seqs 1") as url:
         tokentime(f"run {url} --batch 5 --requests 5 --output-tokens 11 --model {MARKUP} --out r")
     page = show("report r --slo ttft=200ms", "timeline ttft tpot itl e2e throughput requests")
-    assert page.locator(".finding.warning a").get_attribute("href") == "#timeline"
+    queueing = page.locator(".finding.warning", has_text="server-queueing")
+    assert queueing.locator("a").get_attribute("href") == "#timeline"
+    assert MARKUP in page.locator(".finding.warning", has_text="other-model").inner_text()
     assert "Queue" in page.locator("#timeline .legend").inner_text()
     assert MARKUP in page.locator("h1").inner_text() and page.locator("img").count() == 0
     assert page.locator("#ttft-by-length, #acceptance, #gpu-power").count() == 0

@@ -118,12 +118,12 @@ pub struct Costs {
     pub front_end_ms: f64,
     pub front_end_per_1k_tokens_ms: f64,
     /// What each drafted token adds to a step. It is assumed, since one draft length cannot show it.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub draft_ms: f64,
     /// From a prefill server to one that decodes: the link's time, and the steps that a busy engine lets pass.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub transfer_per_1k_tokens_ms: f64,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub hand_over_steps: f64,
     /// The standard deviation of a step, as a share of its mean.
     pub noise: f64,
@@ -286,4 +286,9 @@ impl Model {
             tpot: worse(self.error.tpot, self.check.map(|check| off(check.tpot_ms))),
         }
     }
+}
+
+/// A cost that the deployment does not have is left out, so that it cannot pass for a measured zero.
+fn is_zero(cost: &f64) -> bool {
+    *cost == 0.0
 }
