@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     config: StrPath
     out: StrPath
     save_text: bool
+    check_answers: bool
+    questions: StrPath
     progress: bool
     label: Mapping[str, str] | Sequence[str] | str
 

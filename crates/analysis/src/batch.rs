@@ -73,7 +73,11 @@ impl Batch {
             step_ms: scan.steps.medians(&scan.decoding),
             per_user_tokens_per_s: mean_tpot_ms.and_then(|tpot| ratio(1e3, tpot)),
             system_tokens_per_s: tokens_per_s,
-            waves: scan.measured().chunk_by(|a, b| a.wave == b.wave).filter_map(Wave::of).collect(),
+            waves: scan
+                .with_questions()
+                .chunk_by(|a, b| a.wave == b.wave)
+                .filter_map(Wave::of)
+                .collect(),
         }
     }
 }

@@ -11,9 +11,9 @@ use crate::distribution::ratio;
 use crate::imported::Totals;
 use crate::scan::{Scan, span};
 use crate::{
-    Batch, Caveat, Concurrency, Cost, ErrorGroup, Gpu, Group, Imported, JsonReplies, Latencies,
-    Requests, Row, RunOutcome, ServedBy, ServerView, SloResult, Stalls, Steady, Throughput, Timing,
-    Tokens, ToolUse, errors, groups, served_by, stalls,
+    Answers, Batch, Caveat, Concurrency, Cost, ErrorGroup, Gpu, Group, Imported, JsonReplies,
+    Latencies, Requests, Row, RunOutcome, ServedBy, ServerView, SloResult, Stalls, Steady,
+    Throughput, Timing, Tokens, ToolUse, errors, groups, served_by, stalls,
 };
 
 pub(crate) const SCHEMA: u32 = 1;
@@ -48,6 +48,7 @@ pub struct Figures {
     pub batch: Batch,
     pub tool_calls: Option<ToolUse>,
     pub json_replies: Option<JsonReplies>,
+    pub answers: Option<Answers>,
     pub groups: Vec<Group>,
     pub cost: Option<Cost>,
     pub steady: Option<Steady>,
@@ -101,7 +102,7 @@ impl Figures {
     ) -> Self {
         let rows = scan.measured();
         let origin = run.origin.as_ref();
-        let span = span(rows);
+        let span = span(scan.with_questions());
         let seconds = span.map(|(_, length)| length.secs()).or_else(|| origin?.stated.duration_s);
         let requests = Requests::of(rows, origin.map_or(Counts::All, |origin| origin.counts));
         let tokens = Tokens::of(rows, scan.audio_seconds_per_request());
@@ -111,12 +112,12 @@ impl Figures {
         let steady = Steady::of(&run.manifest.workload, scan);
         let throughput = match steady.as_ref().filter(|_| scan.window.is_some()) {
             Some(steady) => Throughput::of_steady(steady, &tokens, scan.timeline.peak_per_second()),
-            None => Throughput::of(scan, requests.ok, &tokens, seconds),
+            None => Throughput::of(scan, seconds),
         };
         // The time in which the load brought as many requests as were measured.
-        let rate_seconds = match scan.window {
-            Some(_) => throughput.requests_per_s.and_then(|rate| ratio(requests.ok as f64, rate)),
-            None => seconds,
+        let rate_seconds = match scan.window.is_some() || scan.apart_from_questions.is_some() {
+            true => throughput.requests_per_s.and_then(|rate| ratio(requests.ok as f64, rate)),
+            false => seconds,
         };
         let failures = rows.iter().filter_map(|row| row.error.as_deref());
         // A run that gave up during its warm-up has no failed row to show the cause.
@@ -143,6 +144,7 @@ impl Figures {
             rate_seconds,
             tool_calls: ToolUse::of(rows),
             json_replies: JsonReplies::of(rows),
+            answers: Answers::of(scan, &run.manifest.workload),
             cost: Cost::of(&run.manifest, &throughput),
             steady,
             stalls: Stalls::of(rows, scan.itl, stalls::pace(&run.manifest.slos)),

@@ -1,5 +1,6 @@
 //! A run's figures: what its record says, with no inference. docs/metrics.md gives the formulas.
 
+mod answers;
 mod audit;
 mod batch;
 mod client_error;
@@ -36,6 +37,9 @@ mod timeline;
 mod totals;
 mod withheld_tokens;
 
+pub use answers::{
+    Answers, AtLoad, Drift, Example, Flaw, Logprobs, Recheck, Start, Starts, Tally, Text,
+};
 pub use audit::{ClockSource, Timing};
 pub use batch::{Batch, Wave};
 pub use client_error::Figure;
@@ -83,6 +87,7 @@ pub fn read(
             served::attach(run, &mut scan.rows, servers[0].as_ref());
             let measured = scan.measured_positions();
             slo::judge(&mut scan.rows[measured], &run.manifest.slos, scan.itl);
+            scan.set_questions_apart();
             Figures::from_requests(run, &scan, servers)
         }
     };

@@ -66,7 +66,7 @@ impl RunOutcome {
             gave_up_on: run.ending().and_then(|(_, failure)| failure.cloned()),
             warmup_requests: scan.warmups,
             warmup_errors: errors::group(scan.warmup_failures.iter().map(|failure| &**failure)),
-            unmeasured_requests: (scan.rows.len() - scan.measured().len()) as u64,
+            unmeasured_requests: (scan.rows.len() - scan.with_questions().len()) as u64,
             unsent_requests,
             resends: scan.resends,
             retry_after,

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tokentime_record::{
-    CountSource, Facts, Failure, Finish, Nanos, Origin, Request, RunTime, Status, TextHash,
+    CountSource, Facts, Failure, Finish, Nanos, Origin, Request, RunTime, Stage, Status, TextHash,
     ToolCalls,
 };
 
+use crate::Text;
 use crate::distribution::ratio;
 use crate::drafts::StepCounts;
 use crate::gaps::GapStats;
@@ -80,6 +81,11 @@ pub struct Row {
     pub reply_hash: Option<TextHash>,
     /// It is among a closed loop's first requests, which are all sent together.
     pub is_in_opening: bool,
+    /// Absent if its reply was not scanned.
+    pub text: Option<Text>,
+    /// These two are of a question. It is load like any other request, but has no part in the latencies.
+    pub stage: Option<Stage>,
+    pub is_right: Option<bool>,
 }
 
 impl Row {
@@ -147,6 +153,9 @@ impl Row {
             prompt_hash: request.prompt_hash,
             reply_hash: request.reply_hash,
             is_in_opening: false,
+            text: None,
+            stage: request.question.as_ref().map(|question| question.stage),
+            is_right: request.question.as_ref().and_then(|question| question.is_right),
         };
         if !row.set_server_times(request.server.queue, request.server.prefill) {
             row.has_impossible_server_times = true;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use tokentime_record::{
     Damage, Entry, Failure, Load, Manifest, Nanos, ReadError, Request, Resends, Run, RunTime,
-    Status,
+    Stage, Status,
 };
 
+use crate::answers::{Exam, Text};
 use crate::audit::TimingSamples;
 
 use crate::delivery::Delivery;
@@ -33,6 +34,9 @@ pub struct Scan {
     pub rows: Vec<Row>,
     /// The positions of the rows that the figures are of, if the others only kept the load on.
     pub window: Option<Range<usize>>,
+    /// Those rows without the questions among them, if there are any.
+    pub apart_from_questions: Option<Vec<Row>>,
+    pub(crate) exam: Exam,
     /// The positions at which pooled rounds begin.
     round_starts: Vec<usize>,
     pub damage: Damage,
@@ -75,7 +79,24 @@ fn logged_window(run: &Run) -> Option<Range<u64>> {
 impl Scan {
     /// The rows that the figures are of.
     pub fn measured(&self) -> &[Row] {
+        self.apart_from_questions.as_deref().unwrap_or(self.with_questions())
+    }
+
+    /// The same with the questions among them, which are a part of the throughput and of each batch.
+    pub fn with_questions(&self) -> &[Row] {
         &self.rows[self.measured_positions()]
+    }
+
+    /// The share of the successes that count in a rate of requests: all but the extra questions.
+    pub(crate) fn share_in_rate(&self) -> f64 {
+        let successes = self.with_questions().iter().filter(|row| row.is_ok());
+        crate::share(successes.map(|row| row.stage != Some(Stage::Extra))).unwrap_or(1.0)
+    }
+
+    pub(crate) fn set_questions_apart(&mut self) {
+        let rows = self.with_questions();
+        let others = || rows.iter().filter(|row| row.stage.is_none()).cloned().collect();
+        self.apart_from_questions = rows.iter().any(|row| row.stage.is_some()).then(others);
     }
 
     /// Unknown unless every success had audio of a known length.
@@ -94,7 +115,7 @@ impl Scan {
         let mut seen = HashSet::new();
         let mut is_fresh = |row: &Row| {
             row.is_first_turn()
-                && row.shared_tokens.is_none()
+                && (row.shared_tokens.is_none() || row.stage.is_some())
                 && row.prompt_hash.is_none_or(|hash| seen.insert(hash))
         };
         run.repeats_run.is_none() && self.rows.iter().all(&mut is_fresh)
@@ -126,13 +147,18 @@ impl Scan {
             if is_out_of_memory {
                 return;
             }
+            scan.exam.add(request);
+            if request.warmup && request.question.is_some() {
+                return;
+            }
             let error = request.error.as_ref().map(|failure| intern(&mut failures, failure));
             let mut row = Row::new(request, error, pace, run.origin.as_ref());
             row.facts = facts.add(request);
+            row.text = Text::of(request, &run.manifest.workload);
             row.has_due &= run.manifest.workload.load != Load::Unknown;
             row.is_in_opening = row.is_first_turn() && request.index < opening_requests;
             if is_counted(request) {
-                if numbers.contains(&request.index) {
+                if numbers.contains(&request.index) && request.question.is_none() {
                     gaps.add(&request.gaps);
                 }
                 scan.add_events(request, &row);
@@ -144,6 +170,7 @@ impl Scan {
             return Err(ReadError::OutOfMemory(scan.rows.len()));
         }
         scan.rows.sort_unstable_by_key(|row| row.index);
+        scan.exam.sort();
         fill_in_cache_misses(&mut scan.rows);
         facts.mark_new_schemas(&mut scan.rows);
         let position = |number| scan.rows.partition_point(|row| row.index < number);
@@ -170,8 +197,13 @@ impl Scan {
         let percentiles = gaps.percentiles(GAP_PARTS).into_iter();
         self.gap_percentiles = percentiles.map(|nanos| Nanos::new(nanos).millis()).collect();
         if gaps.count() > MAX_EXACT_GAPS {
-            let longest =
-                self.measured().iter().filter_map(Row::longest_gap).max().unwrap_or_default();
+            let longest = self
+                .measured()
+                .iter()
+                .filter(|row| row.stage.is_none())
+                .filter_map(Row::longest_gap)
+                .max()
+                .unwrap_or_default();
             self.itl = gaps.estimate().map(|itl| Distribution { max: longest.millis(), ..itl });
             self.itl_error = Some(ESTIMATE_ERROR);
             return Ok(());
@@ -179,7 +211,10 @@ impl Scan {
         let long = gaps.at_most(ITL_SHARE).unwrap_or(u64::MAX);
         let mut exact = gaps.into_selection(&[]);
         run.for_each(|request| {
-            if !is_counted(request) || !numbers.contains(&request.index) {
+            if !is_counted(request)
+                || !numbers.contains(&request.index)
+                || request.question.is_some()
+            {
                 return;
             }
             exact.add(&request.gaps);

@@ -19,6 +19,8 @@ pub enum Unmet {
     Attainment,
     /// The limits held only because the run was short.
     QueueGrows,
+    /// Replies were degenerate, wrong or crossed, however quick they were.
+    BrokenAnswers,
     NotMeasured,
     Invalid,
     Partial,
@@ -28,7 +30,7 @@ pub enum Unmet {
 
 impl Unmet {
     pub fn is_miss(self) -> bool {
-        matches!(self, Self::Statistic | Self::Attainment | Self::QueueGrows)
+        matches!(self, Self::Statistic | Self::Attainment | Self::QueueGrows | Self::BrokenAnswers)
     }
 }
 
@@ -103,7 +105,11 @@ fn value_ms(slo: &Slo, rows: &[Row], reported: &Latencies<Statistics>) -> Option
     if slo.metric != SloMetric::Itl && !rows.is_empty() {
         // Requests that were cut off are the slow ones, but they say nothing until they are late.
         let is_known = |row: &&Row| row.status == Status::Ok || meets(row, *slo) == Some(false);
-        let values = rows.iter().filter(is_known).filter_map(|row| latency_ms(row, slo.metric));
+        let values = rows
+            .iter()
+            .filter(|row| row.stage.is_none())
+            .filter(is_known)
+            .filter_map(|row| latency_ms(row, slo.metric));
         let has_any = rows.iter().any(|row| row.is_ok() && latency_ms(row, slo.metric).is_some());
         return statistic_of(values, statistic).filter(|_| has_any || !rows.iter().any(Row::is_ok));
     }
@@ -175,7 +181,7 @@ pub(crate) fn judge(rows: &mut [Row], all: &[Slo], itl: Option<Distribution>) {
     }
     let reported = Latencies { itl: itl.map(Statistics::from), ..Latencies::default() };
     slos.extend(all.iter().filter(|slo| value_ms(slo, rows, &reported) > Some(slo.limit.millis())));
-    for row in rows {
+    for row in rows.iter_mut().filter(|row| row.stage.is_none()) {
         let verdicts = || slos.iter().map(|&slo| meets(row, slo));
         row.meets_slos = if verdicts().any(|met| met == Some(false)) {
             Some(false)

@@ -35,6 +35,7 @@ pub(crate) fn figures(run: &Run, origin: &Origin) -> Figures {
         concurrency: Concurrency { mean: stated.mean_concurrency, peak: None },
         latency_ms: Latencies::default(),
         itl_percentile_error: None,
+        answers: None,
         groups: Vec::new(),
         steady: None,
         stalls: None,

@@ -36,7 +36,7 @@ impl Steady {
 
     /// A sweep's point says which requests it measured. The load was on until they had ended.
     fn of_window(scan: &Scan) -> Option<Self> {
-        let measured = scan.measured();
+        let measured = scan.with_questions();
         let (from, length) = span(measured)?;
         let successes = || measured.iter().filter(|row| row.is_ok());
         let each = mean(successes().filter_map(|row| row.output_tokens).map(f64::from));
@@ -83,12 +83,12 @@ impl Steady {
         [requests_per_s, output_tokens_per_s]: [f64; 2],
     ) -> Option<Self> {
         let (start, _) = scan.span?;
-        let inside = || rows.clone().filter(|row| row.is_counted());
+        let inside = || rows.clone().filter(|row| row.is_counted() && row.stage.is_none());
         Some(Self {
             from_s: from.past(start).secs(),
             to_s: to.past(start).secs(),
             requests: inside().count() as u64,
-            requests_per_s,
+            requests_per_s: requests_per_s * scan.share_in_rate(),
             output_tokens_per_s: scan
                 .rows
                 .iter()

@@ -1,7 +1,7 @@
 //! A run's counts of requests and tokens, and their rates.
 
 use serde::Serialize;
-use tokentime_record::{CountSource, Counts, Nanos, RunTime, Status};
+use tokentime_record::{CountSource, Counts, Nanos, RunTime, Stage, Status};
 
 use crate::distribution::{mean, ratio};
 use crate::overlap::Overlap;
@@ -140,7 +140,11 @@ impl Throughput {
         }
     }
 
-    pub fn of(scan: &Scan, successes: u64, tokens: &Tokens, seconds: Option<f64>) -> Self {
+    pub(crate) fn of(scan: &Scan, seconds: Option<f64>) -> Self {
+        let rows = scan.with_questions();
+        let tokens = Tokens::of(rows, scan.audio_seconds_per_request());
+        let successes =
+            rows.iter().filter(|row| row.is_ok() && row.stage != Some(Stage::Extra)).count() as u64;
         let per_second = |amount: Option<u64>| ratio(amount? as f64, seconds?);
         let total_tokens = tokens.input.zip(tokens.output).map(|(input, output)| input + output);
         Self {

@@ -8,8 +8,8 @@ mod watch;
 
 pub use http::{Address, AddressError, Client, Proxy, Route, RouteError, check_header};
 pub use load::{
-    Endpoint, EngineError, Finished, Paced, Pacer, Phase, Plan, Progress, SessionHeader, Stop,
-    input_of, run,
+    Endpoint, EngineError, Finished, FollowUp, Paced, Pacer, Phase, Plan, Progress, SessionHeader,
+    Stop, input_of, run,
 };
 pub use probe::{
     Identity, ServerTokenizer, engine_setup, identify, router_workers, spread_connections,

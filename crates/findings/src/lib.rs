@@ -2,6 +2,7 @@
 //! rule, its message and its evidence. A rule reads the figures and the deployment, and infers nothing.
 
 mod advice;
+mod broken_answers;
 mod case;
 mod finding;
 #[cfg(test)]
@@ -13,7 +14,9 @@ mod cache_misses;
 pub mod client_limited;
 mod cold_start;
 mod common_property;
+mod crossed_answers;
 mod crowded_rank;
+mod degenerate_output;
 pub mod few_samples;
 mod held_tokens;
 mod hidden_reasoning;
@@ -47,9 +50,11 @@ mod synthetic_speculation;
 pub mod throughput_falls;
 mod uneven_replicas;
 mod warm_cache;
+mod wrong_answers;
 
 use serde::Serialize;
 
+pub use broken_answers::answers_beside;
 pub use case::Case;
 pub use finding::{Finding, Severity, Suggestion, TextKind};
 
@@ -75,6 +80,9 @@ findings! {
         MissingShard: missing_shard in Measured,
         ShardsApart: shards_apart in Measured,
         ImpossibleTiming: impossible_timing in ShardsToo,
+        CrossedAnswers: crossed_answers in ShardsToo,
+        DegenerateOutput: degenerate_output in ShardsToo,
+        WrongAnswers: wrong_answers in ShardsToo,
         ClientLimited: client_limited in ShardsToo,
         NagleDelay: nagle_delay in Measured,
         BufferedStream: buffered_stream in ShardsToo,

@@ -48,8 +48,9 @@ impl<'a> Measured<'a> {
     pub(crate) fn for_each_gaps(&self, visit: &mut dyn FnMut(&[u64])) -> Result<(), ReadError> {
         let Some((first, last)) = self.rows.first().zip(self.rows.last()) else { return Ok(()) };
         let read = self.run.for_each(|request| {
-            let is_measured =
-                !request.warmup && (first.index..=last.index).contains(&request.index);
+            let is_measured = !request.warmup
+                && request.question.is_none()
+                && (first.index..=last.index).contains(&request.index);
             if is_measured && request.status == Status::Ok {
                 visit(&request.gaps);
             }

@@ -192,7 +192,8 @@ fn attainment(arm: &ArmRun) -> String {
 fn gain_ends<'a>(series: &[&Point<'a>]) -> Option<&'a Value> {
     let gains = |comparison: &Comparison| {
         let tpot = comparison.metrics.get(&Metric::Tpot);
-        tpot.is_some_and(|tpot| tpot.ratio * (1.0 + comparison.threshold) < 1.0)
+        !comparison.broken_answers[1]
+            && tpot.is_some_and(|tpot| tpot.ratio * (1.0 + comparison.threshold) < 1.0)
     };
     lightest(series.iter().copied().filter(|point| !gains(&point.comparison)))
 }

@@ -68,10 +68,12 @@ impl Gate {
         let Condition::Is(verdict) = self.condition else {
             return (!judged.is_comparable).then(|| "the runs are not comparable".into());
         };
-        if self
-            .watched(judged)
-            .all(|(metric, _)| metric == Metric::Failures && self.metric.is_none())
-        {
+        if judged.has_broken_answers && verdict == Verdict::Worse {
+            return Some("the new run's answers are broken".into());
+        }
+        if self.watched(judged).all(|(metric, _)| {
+            matches!(metric, Metric::Failures | Metric::Answers) && self.metric.is_none()
+        }) {
             let missing = self.metric.map(|metric| format!("{metric} was not measured"));
             return Some(missing.unwrap_or("the runs have no figure in common".into()));
         }
@@ -116,6 +118,8 @@ impl Gate {
 pub struct Judged<'a> {
     changes: Vec<(Metric, &'a Change)>,
     is_comparable: bool,
+    /// Of the new run. No speed makes up for that.
+    has_broken_answers: bool,
     /// Why no gate can pass it.
     unusable: Option<&'static str>,
 }
@@ -128,16 +132,18 @@ impl<'a> Judged<'a> {
                 .findings
                 .iter()
                 .all(|found| found.code != Code::NotComparable),
+            has_broken_answers: comparison.broken_answers[1],
             unusable: (!comparison.is_sound)
                 .then_some("one of the runs is partial, or must not be quoted"),
         }
     }
 
     pub fn of_history(history: &'a History) -> Self {
-        let why = "the newest run is partial or invalid, or no sound run before it has its model and workload";
+        let why = "the newest run is partial or invalid, has broken answers, or no sound run before it has its model and workload";
         Self {
             changes: history.newest.iter().map(|one| (one.metric, &one.change)).collect(),
             is_comparable: true,
+            has_broken_answers: false,
             unusable: history.newest.is_empty().then_some(why),
         }
     }

@@ -77,7 +77,7 @@ impl LiveView {
 
     fn share_done(&self, progress: &Progress) -> f64 {
         let bound = self.workload.bound;
-        let by_count = bound.requests.map_or(0.0, |most| progress.ended as f64 / most as f64);
+        let by_count = progress.planned.map_or(0.0, |most| progress.ended as f64 / most as f64);
         let by_time = bound.duration.map_or(0.0, |most| progress.elapsed.secs() / most.secs());
         if progress.warmup { 0.0 } else { by_count.max(by_time).min(1.0) }
     }
@@ -93,6 +93,7 @@ impl LiveView {
         };
         let about = if self.may_end_early { "at most" } else { "about" };
         let left = match share {
+            _ if progress.is_following_up => Some("asking the idle server again".into()),
             _ if progress.warmup => Some("warming up".into()),
             1.0 => Some("finishing".into()),
             _ => {

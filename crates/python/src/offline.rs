@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::prelude::*;
 use serde_json::json;
 use tokentime_engine::{Paced, Pacer};
-use tokentime_record::Api;
+use tokentime_record::{Api, Stage};
 use tokentime_recorder::Submission;
 use tokentime_runner::settings::Settings as _;
 use tokentime_runner::{Offline, OwnEngine, RunSpec};
@@ -74,7 +74,7 @@ impl Workload {
                     recorder.inner.log(entry);
                 }
             }
-            state.pacer = state.offline.next_phase();
+            state.pacer = state.offline.next_phase(|| recorder.inner.take_graded());
             state.pacer.is_some()
         })
     }
@@ -93,10 +93,16 @@ impl Workload {
         };
         let workload = &offline.manifest.workload;
         let one_message = || json!([{"role": "user", "content": prompt.text}]);
+        let stage = prompt.question.as_ref().map(|question| question.stage);
+        let mut sampling = offline.body.clone();
+        if stage.is_some() {
+            sampling.entry("temperature").or_insert(0.into());
+        }
+        let ignore_eos = workload.ignore_eos && stage.is_none_or(Stage::is_under_load);
         let fields = json!({
             "text": prompt.text, "token_ids": prompt.token_ids,
             "messages": (workload.api == Api::Chat).then(|| prompt.messages.unwrap_or_else(one_message)),
-            "max_tokens": prompt.output_tokens, "ignore_eos": workload.ignore_eos, "sampling": offline.body,
+            "max_tokens": prompt.output_tokens, "ignore_eos": ignore_eos, "sampling": sampling,
         });
         *due = Some((plan, prompt.text));
         Ok(Some(Next::Send(fields.to_string())))

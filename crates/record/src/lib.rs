@@ -15,6 +15,7 @@ mod merge;
 mod origin;
 mod pool;
 mod prediction;
+mod question;
 mod refusal;
 mod request;
 mod run;
@@ -25,6 +26,7 @@ mod software;
 mod spec;
 mod store;
 mod sweep;
+mod text_scan;
 mod time;
 
 pub use damage::Damage;
@@ -44,6 +46,7 @@ pub use merge::{MergeError, merge};
 pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
 pub use prediction::{Changes, Checked, Outside, Pools, Prediction, Tunable, Verified};
+pub use question::{CodeWord, Question, Questions, Stage};
 pub use refusal::{MAX_RETRY_WAIT, Refusal};
 pub use request::{
     CountSource, Detail, ErrorKind, Failure, Reads, Request, Resends, ServerFigures, Status,
@@ -59,4 +62,5 @@ pub use software::{Exporter, Formula, Knob, Metric, RequestExtensions, Software}
 pub use spec::{SpecKind, StoredSpec};
 pub use store::{FolderLock, ReadError, RunWriter, WriteError, is_run_file, names_a_run};
 pub use sweep::{Aim, Axis, Candidate, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
+pub use text_scan::TextScan;
 pub use time::{Nanos, RunTime};

@@ -146,11 +146,20 @@ pub struct Workload {
     /// The header that names each request's session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_header: Option<String>,
+    /// Present if requests with known answers were mixed in. `bound` does not count them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub questions: Option<crate::Questions>,
 }
 
 impl Workload {
     pub fn unknown() -> Self {
         Self { load: Load::Unknown, stream: true, ..Self::default() }
+    }
+
+    /// Whether the model continues a prompt as it is, with no chat template around it.
+    pub fn sends_plain_text(&self) -> bool {
+        matches!(self.api, Api::Completions | Api::Sglang | Api::Flexflow)
+            && self.prompts.chat_template.is_none()
     }
 
     /// Whether a trace gives its arrival times.

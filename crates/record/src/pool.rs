@@ -16,14 +16,17 @@ pub fn pool(rounds: &[Run]) -> Result<Option<Run>, ReadError> {
     for round in rounds {
         pooled.add_round(round)?;
     }
-    let Pooled { requests, mut log, end, .. } = pooled;
+    let Pooled { requests, asked_alone, mut log, end, .. } = pooled;
     let (ending, error) = last.ending().unwrap_or((Ending::Interrupted, None));
     log.push(Entry::End { at: end, ending, error: error.cloned() });
     let mut manifest = first.manifest.clone();
     // The bound counts a session once.
-    let started = requests.iter().map(|request| request.conversation.unwrap_or(request.index));
+    let started = requests
+        .iter()
+        .filter(|request| request.question.is_none())
+        .map(|request| request.conversation.unwrap_or(request.index));
     manifest.workload.bound.requests = Some(HashSet::<u64>::from_iter(started).len() as u64);
-    Ok(Some(Run::new(manifest, log, requests)))
+    Ok(Some(Run::new(manifest, log, [requests, asked_alone].concat())))
 }
 
 /// The first scrape comes before the first request, so requests cannot start at zero.
@@ -33,6 +36,8 @@ const FIRST_START: RunTime = RunTime::from_millis(1);
 #[derive(Default)]
 struct Pooled {
     requests: Vec<Request>,
+    /// Questions to the idle server. Their times are those of their own rounds.
+    asked_alone: Vec<Request>,
     log: Vec<Entry>,
     /// When the last request ended, which is when the next round starts.
     end: RunTime,
@@ -46,6 +51,9 @@ impl Pooled {
         round.for_each(|request| {
             if !request.warmup {
                 measured.push(request.clone());
+            } else if request.question.is_some() {
+                let index = self.asked_alone.len() as u64;
+                self.asked_alone.push(Request { index, ..request.clone() });
             }
         })?;
         let start = measured.iter().map(|request| request.due).min().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Facts, Finish, Nanos, RunTime, TextHash};
+use crate::{CodeWord, Facts, Finish, Nanos, Question, RunTime, TextHash, TextScan};
 
 /// The instants and counts of one request. docs/run-format.md describes each field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,6 +85,14 @@ pub struct Request {
     pub facts: Facts,
     pub prompt_hash: Option<TextHash>,
     pub reply_hash: Option<TextHash>,
+    /// Absent unless the reply was whole, and was text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<TextScan>,
+    /// Those that the reply held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub code_words: Vec<CodeWord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Box<Question>>,
     #[serde(default)]
     pub resends: Resends,
     #[serde(default)]

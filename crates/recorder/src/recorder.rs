@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokentime_record::{
     Client, Ending, Entry, Manifest, RunWriter, Server, Software, TextHash, Workload, WriteError,
@@ -15,6 +15,8 @@ use tokentime_record::{
 use crate::request_state::RequestState;
 use crate::writer::{self, Shared, lock};
 use crate::{Options, Request, Submission};
+
+const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The run's folder is in use, or cannot be written.
 #[derive(Debug)]
@@ -126,6 +128,15 @@ impl Recorder {
     #[doc(hidden)]
     pub fn log(&self, entry: Entry) {
         lock(&self.shared.inbox).entries.push(entry);
+    }
+
+    /// The questions that have ended since the last call.
+    #[doc(hidden)]
+    pub fn take_graded(&self) -> Vec<tokentime_record::Question> {
+        let (taker, graded) = mpsc::channel();
+        lock(&self.shared.inbox).takers.push(taker);
+        // Only a writer that has failed does not answer, and `finish` reports that.
+        graded.recv_timeout(WRITER_PATIENCE).unwrap_or_default()
     }
 
     /// Stores the rest and marks the run as complete. Later events are not stored.

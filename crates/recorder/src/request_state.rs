@@ -26,6 +26,8 @@ pub(crate) struct RequestState {
     steps: Option<u32>,
     events: Vec<u32>,
     is_estimated: bool,
+    /// Held until the writer has scanned it.
+    reply: Option<String>,
     pub(crate) has_ended: bool,
     pub(crate) is_flagged: bool,
 }
@@ -124,6 +126,8 @@ impl RequestState {
         self.check_open()?;
         let request = &mut self.request;
         request.finish_reason = outcome.reason.map(String::from);
+        // An engine that was told not to detokenize gives an empty text.
+        self.reply = outcome.reply.filter(|text| !text.is_empty()).map(String::from);
         request.reply_hash = outcome.reply.map(TextHash::of);
         request.reply = outcome.reply.filter(|_| save_text).map(String::from);
         request.input_tokens = outcome.input_tokens.or(request.input_tokens);
@@ -176,6 +180,9 @@ impl RequestState {
             self.request.gaps = Vec::new();
         }
         self.count_tokens();
+        if let Some(text) = self.reply.take() {
+            self.request.read_reply(&text, &text, str::to_owned);
+        }
         let mut request = std::mem::take(&mut self.request);
         request.streamed = request.first_token.is_some();
         request.first_answer = request.first_token;

@@ -1,10 +1,10 @@
 //! Stores requests soon after they end, on a thread of its own.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tokentime_record::{Ending, Entry, Nanos, RunTime, RunWriter, WriteError};
+use tokentime_record::{Ending, Entry, Nanos, Question, RunTime, RunWriter, WriteError};
 
 use crate::request_state::RequestState;
 
@@ -23,6 +23,8 @@ pub(crate) struct Shared {
 pub(crate) struct Inbox {
     pub(crate) requests: Vec<Arc<Mutex<RequestState>>>,
     pub(crate) entries: Vec<Entry>,
+    /// Requests for the questions that have been graded since the last such request.
+    pub(crate) takers: Vec<Sender<Vec<Question>>>,
     measured_count: u64,
     warmup_count: u64,
 }
@@ -56,15 +58,21 @@ pub(crate) fn write(
     ending: &Receiver<Ending>,
 ) -> Result<(), WriteError> {
     let mut open = Vec::new();
+    let mut graded = Vec::new();
     let mut end = RunTime::START;
     loop {
         let received = ending.recv_timeout(STORE_INTERVAL);
         let is_last = received != Err(RecvTimeoutError::Timeout);
+        let takers = std::mem::take(&mut lock(&shared.inbox).takers);
         open.append(&mut lock(&shared.inbox).requests);
         for state in open.extract_if(.., |state| is_last || lock(state).has_ended) {
             let request = lock(&state).take();
             end = end.max(request.end);
             writer.request(&request)?;
+            graded.extend(request.question.map(|question| *question));
+        }
+        for taker in takers {
+            _ = taker.send(std::mem::take(&mut graded));
         }
         let entries = std::mem::take(&mut lock(&shared.inbox).entries);
         entries.iter().try_for_each(|entry| writer.log(entry))?;

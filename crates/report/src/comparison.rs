@@ -5,7 +5,7 @@ use tokentime_summary::{Change, Comparison, Gain, Metric, SloPair, Verdict};
 
 use crate::format::{counted, joined, percent, whole};
 use crate::page::Page;
-use crate::text::finding;
+use crate::text::{answers, finding};
 use crate::{number, slo};
 
 /// A tail that is this much higher is mentioned even if that may be chance.
@@ -25,6 +25,7 @@ pub(crate) fn label(metric: Metric) -> &'static str {
         Metric::E2eP99 => "End to end p99, ms",
         Metric::Attainment => "SLOs met, %",
         Metric::Failures => "Failed, %",
+        Metric::Answers => "Bad answers, %",
     }
 }
 
@@ -43,6 +44,7 @@ pub(crate) fn name(metric: Metric) -> &'static str {
         Metric::E2eP99 => "p99 end-to-end time",
         Metric::Attainment => "SLO attainment",
         Metric::Failures => "failed requests",
+        Metric::Answers => "bad answers",
     }
 }
 
@@ -109,7 +111,8 @@ impl Page {
             ]
         };
         let has_figures = |(metric, change): &(&Metric, &Change)| {
-            **metric != Metric::Failures || change.base.max(change.new) > 0.0
+            !matches!(metric, Metric::Failures | Metric::Answers)
+                || change.base.max(change.new) > 0.0
         };
         self.table(
             ["Mean, or tail", "base", "new", "ratio", "95% CI", "verdict"],
@@ -122,6 +125,9 @@ impl Page {
         self.sentence("Method", method(comparison));
         if let Some(gain) = &comparison.speculation {
             self.gain(gain);
+        }
+        if let Some(drift) = &comparison.logprobs {
+            self.sentence("Logprobs", answers::logprobs(drift));
         }
         if let Some(replies) = &comparison.replies {
             let caveat = if replies.identical < replies.compared {
@@ -268,6 +274,8 @@ pub(crate) fn verdict_on(subject: &str, comparison: &Comparison) -> String {
         joined(far_worse.map(|(&metric, change)| Some(describe_change(metric, change))), ", ");
     let sentences = [
         (!comparison.is_sound).then(|| "One of the runs is partial, or must not be quoted.".into()),
+        comparison.broken_answers[1].then(|| format!("{subject} has broken answers, so it is not better, however fast it is.")),
+        comparison.broken_answers[0].then(|| "The base has broken answers, so its speed is no standard.".into()),
         failed_requests(subject, comparison),
         comparison.slo.as_ref().and_then(|pair| crossed_slos(subject, pair)),
         group(Verdict::Worse, format!("{subject} is worse in")),
@@ -275,7 +283,7 @@ pub(crate) fn verdict_on(subject: &str, comparison: &Comparison) -> String {
             .then(|| format!("{subject} looks far worse in {far_worse}, though the runs are too short to be sure.")),
         group(Verdict::Better, better),
         group(Verdict::Same, "The same in".into()),
-        group(Verdict::Unclear, "Unclear in".into()),
+        group(Verdict::Unclear, if comparison.broken_answers == [false; 2] { "Unclear in" } else { "No verdict on" }.into()),
     ];
     Some(joined(sentences, " "))
         .filter(|text| !text.is_empty())
@@ -300,7 +308,9 @@ fn failed_requests(subject: &str, comparison: &Comparison) -> Option<String> {
 fn is_worth_naming(metric: Metric, change: &Change, comparison: &Comparison) -> bool {
     let mean = match metric {
         _ if change.is_far_worse => return false,
-        Metric::Failures => return matches!(change.verdict, Verdict::Better | Verdict::Worse),
+        Metric::Failures | Metric::Answers => {
+            return matches!(change.verdict, Verdict::Better | Verdict::Worse);
+        }
         Metric::TtftP50 | Metric::TtftP99 => Metric::Ttft,
         Metric::TpotP99 | Metric::ItlP99 => Metric::Tpot,
         Metric::E2eP99 => Metric::E2e,

@@ -55,6 +55,7 @@ pub fn why_unmet(result: &SloResult) -> Option<String> {
         Unmet::QueueGrows => {
             "the server does not keep up with this load, so a longer run would miss them".into()
         }
+        Unmet::BrokenAnswers => "the answers are broken, however quick they were".into(),
         Unmet::NotMeasured => "this run did not measure what the SLOs limit".into(),
         Unmet::Invalid => "this run must not be quoted".into(),
         Unmet::Partial => "this run is partial".into(),

@@ -177,10 +177,10 @@ fn replicas(sweep: &Sweep) -> Option<String> {
 fn limit(sweep: &Sweep) -> Option<String> {
     let point = sweep.lowest_failing_point()?;
     let Some(binding) = sweep.binding_slo else {
-        let what = if point.shortfall == Some(Shortfall::QueueGrows) {
-            "the queue keeps growing"
-        } else {
-            "requests fail"
+        let what = match point.shortfall {
+            Some(Shortfall::QueueGrows) => "the queue keeps growing",
+            Some(Shortfall::BrokenAnswers) => "the answers are broken",
+            _ => "requests fail",
         };
         return Some(format!("At {}, {what}.", point.label()));
     };
@@ -226,6 +226,7 @@ pub(crate) fn outcome(point: &Point) -> Option<&'static str> {
         _ if requests.ok == 0 && requests.failed > 0 => "all failed",
         Some(Shortfall::MissesSlos) => "fails",
         Some(Shortfall::QueueGrows) => "queue grows",
+        Some(Shortfall::BrokenAnswers) => "bad answers",
         Some(Shortfall::TooShort) => "too short",
         Some(Shortfall::TooClose) => "too close",
         Some(Shortfall::NotMeasured) => "not measured",

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tokentime_engine::{Pacer, Phase};
+use tokentime_engine::{FollowUp, Pacer, Phase};
 use tokentime_net::Clock;
-use tokentime_record::{Api, Client, Manifest, RunWriter, Server};
+use tokentime_record::{Api, Client, Manifest, Question, RunWriter, Server};
 use tokentime_workload::{LocalTokenizer, Replay};
 
 use crate::setup::sources::Sources;
@@ -28,6 +28,7 @@ pub struct Offline {
     /// Sampling options and extra fields, with any secret that the manifest hides.
     pub body: Map<String, Value>,
     phases: Vec<Phase>,
+    follow_up: Option<FollowUp>,
     burst: usize,
 }
 
@@ -61,11 +62,21 @@ impl Offline {
         // An engine in this process drops a request at once, so nothing is left after a cutoff.
         let is_needed = |phase: &Phase| !phase.bound.is_empty() && !phase.only_after_cutoff;
         let phases = phases.into_iter().filter(is_needed).rev().collect();
-        Ok(Self { folder, manifest, save_text: spec.save_text, body: workload.body, phases, burst })
+        Ok(Self {
+            folder,
+            manifest,
+            save_text: spec.save_text,
+            body: workload.body,
+            phases,
+            follow_up: None,
+            burst,
+        })
     }
 
-    /// The parts of the warm-up, if there is one, and then the measurement.
-    pub fn next_phase(&mut self) -> Option<Pacer> {
-        Some(Pacer::new(self.phases.pop()?, self.burst))
+    /// The parts of the warm-up, the measurement, and then what the `graded` questions call for.
+    pub fn next_phase(&mut self, graded: impl FnOnce() -> Vec<Question>) -> Option<Pacer> {
+        let mut phase = self.phases.pop().or_else(|| self.follow_up.as_mut()?(graded()))?;
+        self.follow_up = phase.follow_up.take().or(self.follow_up.take());
+        Some(Pacer::new(phase, self.burst))
     }
 }

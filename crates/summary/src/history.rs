@@ -50,7 +50,7 @@ pub struct Listed {
     pub workload: Workload,
     #[serde(skip)]
     slos: Vec<Slo>,
-    /// Empty if the run is partial or must not be quoted.
+    /// Empty if the run is partial, has broken answers or must not be quoted.
     #[serde(skip)]
     estimates: BTreeMap<Metric, Estimate>,
 }
@@ -70,7 +70,7 @@ impl Listed {
     /// It keeps little of `analysis`, so that a folder of large runs can be read one at a time.
     pub fn new(name: String, analysis: &Analysis) -> Self {
         let summary = &analysis.summary;
-        let is_sound = summary.is_sound();
+        let is_sound = summary.is_sound() && !summary.has_broken_answers();
         let estimate = |metric: Metric| Some((metric, metric.estimate_in(analysis)?.thinned()));
         Self {
             name,

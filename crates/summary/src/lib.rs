@@ -11,7 +11,8 @@ mod sweep;
 mod verdict;
 
 pub use compare::{
-    Change, Comparison, Gain, Ranked, Ranking, Replies, SloPair, Standing, Verdict, compare,
+    Change, Comparison, Gain, LogprobDrift, Ranked, Ranking, Replies, SloPair, Standing, Verdict,
+    compare,
 };
 pub use history::{History, Listed, Shifted};
 pub use metric::Metric;

@@ -36,6 +36,8 @@ pub enum Metric {
     Attainment,
     /// The share of requests that failed.
     Failures,
+    /// The share of replies that were broken or wrong. Only a comparison has it.
+    Answers,
 }
 
 /// A figure of one run.
@@ -71,7 +73,7 @@ impl Estimate {
 impl Metric {
     pub const MEANS: [Self; 5] =
         [Self::Ttft, Self::Tpot, Self::E2e, Self::PerToken, Self::OutputTokensPerS];
-    const OTHERS: [Self; 7] = [
+    const OTHERS: [Self; 8] = [
         Self::TtftP50,
         Self::TtftP99,
         Self::TpotP99,
@@ -79,6 +81,7 @@ impl Metric {
         Self::E2eP99,
         Self::Attainment,
         Self::Failures,
+        Self::Answers,
     ];
 
     pub fn all() -> impl Iterator<Item = Self> + Clone {
@@ -95,7 +98,7 @@ impl Metric {
 
     /// It is a share of requests, and changes by points and not by a factor.
     pub fn is_share(self) -> bool {
-        matches!(self, Self::Attainment | Self::Failures)
+        matches!(self, Self::Attainment | Self::Failures | Self::Answers)
     }
 
     pub fn is_higher_better(self) -> bool {
@@ -117,6 +120,7 @@ impl Metric {
             Self::TpotP99 => p99(all.tpot),
             Self::ItlP99 => p99(all.itl),
             Self::E2eP99 => p99(all.e2e),
+            Self::Answers => None,
             Self::Attainment => summary.slo.as_ref()?.attainment,
             Self::Failures => {
                 ratio(summary.requests.failures()? as f64, summary.requests.total as f64)
@@ -131,7 +135,11 @@ impl Metric {
             Self::Tpot | Self::TpotP99 => row.tpot_ms(),
             Self::E2e | Self::E2eP99 => row.e2e().map(Nanos::millis),
             Self::PerToken => row.per_token_ms(),
-            Self::OutputTokensPerS | Self::ItlP99 | Self::Attainment | Self::Failures => None,
+            Self::OutputTokensPerS
+            | Self::ItlP99
+            | Self::Attainment
+            | Self::Failures
+            | Self::Answers => None,
         }
     }
 

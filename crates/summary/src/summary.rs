@@ -65,6 +65,11 @@ impl Summary {
         self.complete && self.is_valid()
     }
 
+    /// Whether its replies were degenerate, wrong or crossed.
+    pub fn has_broken_answers(&self) -> bool {
+        self.findings.iter().any(Finding::is_about_broken_answers)
+    }
+
     /// Whether the client's own error may have changed `figure`.
     pub fn is_tainted(&self, figure: Figure) -> bool {
         let limited = self.findings.iter().filter(|own| own.code == Code::ClientLimited);
@@ -134,6 +139,7 @@ pub struct Analysis {
     pub queue_times: QueueTimes,
     /// The positions of the rows that the figures are of.
     pub(crate) measured: Range<usize>,
+    apart_from_questions: Option<Vec<Row>>,
     pub(crate) gap_percentiles: Vec<f64>,
 }
 
@@ -144,14 +150,15 @@ impl Analysis {
         if is_sample { &[] } else { &self.rows }
     }
 
-    /// The same, without those that only kept the load on in a sweep's point.
+    /// The same, without questions and those that only kept the load on in a sweep's point.
     pub fn measured_rows(&self) -> &[Row] {
-        self.rows_if_complete().get(self.measured.clone()).unwrap_or_default()
+        let with_questions = self.rows_if_complete().get(self.measured.clone());
+        self.apart_from_questions.as_deref().or(with_questions).unwrap_or_default()
     }
 
     /// Whether the row at `position` is more than one of those.
     pub fn is_measured(&self, position: usize) -> bool {
-        self.measured.contains(&position)
+        self.measured.contains(&position) && self.rows[position].stage.is_none()
     }
 }
 
@@ -170,6 +177,7 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
     Ok(Analysis {
         summary: Summary::new(figures, deployment, evidence),
         measured: scan.measured_positions(),
+        apart_from_questions: scan.apart_from_questions,
         rows: scan.rows,
         steps: detail.steps,
         queue_times: detail.queue_times,

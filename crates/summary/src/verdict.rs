@@ -2,7 +2,7 @@
 
 use tokentime_analysis::slo::meets;
 use tokentime_analysis::{Row, Scan, SloResult, Unmet, ratio};
-use tokentime_record::{Load, Status};
+use tokentime_record::{Load, Stage, Status};
 
 use crate::Summary;
 
@@ -27,6 +27,7 @@ fn reason(result: &SloResult, summary: &Summary, rows: &[Row]) -> Option<Unmet> 
     };
     let is_closed = matches!(summary.run.workload.load, Load::Closed { .. } | Load::Waves { .. });
     let reasons = [
+        (Unmet::BrokenAnswers, summary.has_broken_answers()),
         (Unmet::Invalid, !summary.is_valid()),
         (Unmet::Statistic, result.missed_statistics().next().is_some()),
         (Unmet::Attainment, result.falls_short(result.attainment) || result.falls_short(good)),
@@ -50,7 +51,9 @@ pub(crate) fn good_requests(rows: &[&Row]) -> f64 {
 
 /// The rate at which requests were sent, if the server took them all and the drain hides that.
 fn held_rate(summary: &Summary, scan: &Scan) -> Option<f64> {
-    let sends = || scan.rows.iter().filter_map(|row| row.sent);
+    let sends = || {
+        scan.rows.iter().filter(|row| row.stage != Some(Stage::Extra)).filter_map(|row| row.sent)
+    };
     let held = ratio((sends().count() as f64) - 1.0, sends().max()?.past(sends().min()?).secs())?;
     let took_all = !summary.queue_grows() && summary.requests.failed == 0 && scan.window.is_none();
     (took_all && summary.throughput.requests_per_s? < held * (1.0 - NOTABLE_DRAIN)).then_some(held)

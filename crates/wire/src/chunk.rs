@@ -21,6 +21,7 @@ pub(crate) struct Chunk<'a> {
     /// A whole part of the reply, which may be a tool call. Its tokens came in other events.
     pub(crate) finished_item: Raw<'a>,
     pub(crate) echo: Echo,
+    pub(crate) logprobs: Raw<'a>,
     pub(crate) input_tokens: Option<u32>,
     /// The server's count of the output so far.
     pub(crate) output_tokens: Option<u32>,
@@ -124,6 +125,7 @@ impl<'a> Chunk<'a> {
                 set(&mut whole, cursor, |message| message.0.starts_with('{').then_some(message))
             }
             "text" => keep(&mut choice.answer, cursor),
+            "logprobs" => keep(&mut self.logprobs, cursor),
             "finish_reason" => set(&mut choice.finish_reason, cursor, |reason| {
                 reason.string_content().filter(|text| !text.is_empty())
             }),

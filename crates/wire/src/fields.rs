@@ -27,10 +27,13 @@ pub enum Field {
     ToolChoice,
     /// Anthropic caches nothing without it.
     CacheControl,
+    /// Makes a question's answer repeatable. Some reasoning models refuse it.
+    Greedy,
+    Logprobs,
 }
 
 impl Field {
-    pub(crate) const OF_CHAT: [Self; 11] = [
+    pub(crate) const OF_CHAT: [Self; 13] = [
         Self::ContinuousUsage,
         Self::TimingsPerToken,
         Self::StreamOptions,
@@ -42,6 +45,8 @@ impl Field {
         Self::MaxTokens,
         Self::Tools,
         Self::ToolChoice,
+        Self::Greedy,
+        Self::Logprobs,
     ];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -62,6 +67,8 @@ impl Field {
             Self::Tools => "tools",
             Self::ToolChoice => "tool_choice",
             Self::CacheControl => "cache_control",
+            Self::Greedy => "temperature",
+            Self::Logprobs => "logprobs",
         }
     }
 

@@ -15,6 +15,7 @@ mod hidden;
 pub mod http;
 mod json;
 mod json_text;
+mod logprobs;
 mod metrics;
 mod prometheus;
 mod provider;

@@ -110,6 +110,10 @@ impl Reply {
         self.trace.answer = Some(String::new());
     }
 
+    pub fn keep_logprobs(&mut self) {
+        self.trace.logprobs = Some(Vec::new());
+    }
+
     /// Its record will say whether the answer is valid JSON.
     pub fn expect_json(&mut self) {
         self.keep_answer();

@@ -70,12 +70,19 @@ impl BodyTemplate {
                 Field::IgnoreEos | Field::MaxTokens | Field::DraftDetails | Field::CacheDetails => {
                     true
                 }
-                Field::CacheControl | Field::WorkerDetails => true,
+                Field::CacheControl | Field::WorkerDetails | Field::Greedy | Field::Logprobs => {
+                    true
+                }
                 Field::Tools | Field::ToolChoice => false,
                 Field::MetaInfo => !stream,
                 _ => stream,
             };
-            if extra.contains_key(field.name()) || !suits || !dialect.has_field(field) {
+            let nested = dialect.options_object.and_then(|name| extra.get(name)?.get(field.name()));
+            if extra.contains_key(field.name())
+                || nested.is_some()
+                || !suits
+                || !dialect.has_field(field)
+            {
                 fields.set(field, false);
             }
         }
@@ -139,6 +146,11 @@ impl BodyTemplate {
         let is_free = Structure::of(&own) == Structure::Free;
         fields.set(Field::IgnoreEos, is_free && !own.contains_key(Field::IgnoreEos.name()));
         fields.set(Field::CacheControl, self.asks_for_caching(input));
+        // Nothing is timed on the idle server, so a reply may end early there, and cost more.
+        let is_alone = input.stage.is_some_and(|stage| !stage.is_under_load());
+        fields.set(Field::IgnoreEos, fields.has(Field::IgnoreEos) && !is_alone);
+        fields.set(Field::Greedy, input.stage.is_some());
+        fields.set(Field::Logprobs, is_alone);
         fields
     }
 
@@ -181,8 +193,10 @@ impl BodyTemplate {
             let name = if is_renamed { "max_completion_tokens" } else { name };
             format!("\"{name}\":{output_tokens}{}", dialect.options_object.map_or(",", |_| ""))
         });
+        let logprobs =
+            if self.api == Api::Chat { r#""logprobs":true,"# } else { r#""logprobs":1,"# };
         format!(
-            "{{{}{}{}{}{}{}{}{}{}{}{}",
+            "{{{}{}{}{}{}{}{}{}{}{}{}{}{}",
             optional(Field::Tools, &self.tools[usize::from(!fields.has(Field::ToolChoice))]),
             self.fixed,
             optional(Field::StreamOptions, usage),
@@ -193,6 +207,8 @@ impl BodyTemplate {
             optional(Field::WorkerDetails, r#""nvext":{"extra_fields":["worker_id","timing"]},"#),
             optional(Field::IgnoreEos, r#""ignore_eos":true,"#),
             optional(Field::CacheControl, r#""cache_control":{"type":"ephemeral"},"#),
+            optional(Field::Greedy, r#""temperature":0,"#),
+            optional(Field::Logprobs, logprobs),
             limit.unwrap_or_default(),
         )
     }
@@ -239,7 +255,9 @@ mod tests {
         let template =
             BodyTemplate::new(api, Some("m"), stream, extra.as_object().unwrap(), Fields::all());
         let text = [
-            template.opening(template.fields, 9).into_bytes(),
+            template
+                .opening(template.fields.within(template.fields_for(Input::default())), 9)
+                .into_bytes(),
             template.closing(Input { text: "a \"b\"", ..Input::default() }),
         ];
         serde_json::from_slice(&text.concat()).unwrap()

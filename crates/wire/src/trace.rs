@@ -34,6 +34,9 @@ const BYTES_PER_TOKEN: u64 = 4;
 /// Events longer than this on average cannot be single tokens.
 const LONG_EVENT_BYTES: u64 = 16;
 
+/// Some 60,000 tokens.
+const MAX_SCANNED_BYTES: usize = 256 << 10;
+
 const THINK_START: &str = "<think>";
 const THINK_END: &str = "</think>";
 
@@ -70,6 +73,10 @@ pub struct Trace {
     hash: TextHash,
     text_bytes: u64,
     text: Option<String>,
+    /// The text is kept only to be scanned, so the start of a very long one will do.
+    is_text_capped: bool,
+    /// Collected if the request asked for them.
+    pub(crate) logprobs: Option<Vec<(TextHash, f32)>>,
     /// The text without its reasoning, where a conversation goes on.
     pub(crate) answer: Option<String>,
     /// The request asked for a reply in JSON.
@@ -89,8 +96,12 @@ pub struct Trace {
 impl Trace {
     pub(crate) fn new(expected_tokens: u32, keep_text: bool) -> Self {
         let capacity = expected_tokens.min(MAX_RESERVED_TOKENS) as usize * RESERVED_BYTES_PER_TOKEN;
-        let text = keep_text.then(|| String::with_capacity(capacity));
-        Self { events: Events::for_tokens(expected_tokens), text, ..Self::default() }
+        Self {
+            events: Events::for_tokens(expected_tokens),
+            text: Some(String::with_capacity(capacity)),
+            is_text_capped: !keep_text,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn add_chunk(
@@ -107,6 +118,11 @@ impl Trace {
         self.input_tokens = chunk.input_tokens.or(self.input_tokens);
         self.take_figures(&chunk.reported);
         self.calls.add(chunk.finished_item.0, at);
+        if !chunk.logprobs.0.is_empty()
+            && let Some(all) = &mut self.logprobs
+        {
+            crate::logprobs::add(chunk.logprobs.0, all);
+        }
         let kind = self.read_choice(chunk, at);
         let total = chunk.output_tokens.or_else(|| self.count_ids(chunk));
         let delta = total.map(|total| total.saturating_sub(self.reported_tokens));
@@ -234,7 +250,9 @@ impl Trace {
             self.hash.add(piece);
             self.text_bytes += piece.len() as u64;
             if let Some(text) = &mut self.text {
-                text.push_str(piece);
+                let room =
+                    if self.is_text_capped { MAX_SCANNED_BYTES - text.len() } else { piece.len() };
+                text.push_str(&piece[..piece.floor_char_boundary(room)]);
             }
         }
     }
@@ -311,6 +329,7 @@ impl Trace {
             finish_reason: None,
             histogram: None,
             text: None,
+            logprobs: None,
             answer: None,
             expects_json: false,
             calls: CallPieces::default(),
@@ -377,10 +396,29 @@ impl Trace {
         });
         request.server.accepted_tokens = self.server.accepted_tokens.or(implied_accepted);
         request.acceptance_histogram = self.histogram;
-        request.reply = self.text;
+        request.reply = self.text.filter(|_| !self.is_text_capped);
         if self.streamed {
             request.first_answer = self.first_answer;
             write_events(&counted, request);
+        }
+    }
+
+    /// Scans the reply, and grades it if it answers a question. A reply that is not text, or whose
+    /// text we cannot see, is left unscanned.
+    pub fn read_text(&mut self, request: &mut Request, hide: impl FnOnce(&str) -> String) {
+        let is_not_text = self.is_tokenless_result
+            || self.first_structured.is_some()
+            || self.token_ids > 0
+            || self.has_reasoning()
+            || self.has_uncountable_output;
+        let Some(text) =
+            self.text.as_deref().filter(|text| !(is_not_text && text.trim().is_empty()))
+        else {
+            return;
+        };
+        request.read_reply(text, self.answer(), hide);
+        if let Some(question) = &mut request.question {
+            question.logprobs = self.logprobs.take().unwrap_or_default();
         }
     }
 
@@ -427,7 +465,12 @@ impl Trace {
             (None, _) => {
                 let long = !self.streamed || self.text_bytes > LONG_EVENT_BYTES * u64::from(events);
                 let by_size = long.then_some(self.text_bytes.div_ceil(BYTES_PER_TOKEN) as u32);
-                let guess = self.text.as_deref().and_then(tokenize).or(by_size);
+                let guess = self
+                    .text
+                    .as_deref()
+                    .filter(|_| !self.is_text_capped)
+                    .and_then(tokenize)
+                    .or(by_size);
                 Some((guess.unwrap_or(0).max(events), CountSource::Estimated))
             }
         }

@@ -13,7 +13,11 @@ fn body(api: Api, input: Input) -> Value {
         Fields::all(),
     );
     serde_json::from_slice(
-        &[template.opening(template.fields, 9).into_bytes(), template.closing(input)].concat(),
+        &[
+            template.opening(template.fields.within(template.fields_for(input)), 9).into_bytes(),
+            template.closing(input),
+        ]
+        .concat(),
     )
     .unwrap()
 }

@@ -11,6 +11,7 @@ mod lengths;
 mod media;
 mod prefixes;
 mod prompt;
+mod questions;
 mod session;
 mod synthetic;
 mod tokenizer;
@@ -30,6 +31,7 @@ pub use extras::PromptExtras;
 pub use lengths::estimated_tokens;
 pub use media::{ImageSizes, Images, MediaPosition};
 pub use prompt::{Prompt, grouped};
+pub use questions::{Model, OwnQuestion, Quiz, is_question};
 pub use session::{Ended, Position, Reply, Session, SessionStream, first_turns, start_part_way};
 pub use synthetic::{Corpus, Pauses, Shape, Synthetic, rerank_query};
 pub use tokenizer::{LocalTokenizer, Tokenizer, TokenizerError};
@@ -57,6 +59,7 @@ enum RandomStream {
     Pause,
     ImageSize,
     Target,
+    Question,
 }
 
 fn random(seed: u64, stream: RandomStream, index: u64) -> ChaCha8Rng {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use tokentime_record::Nanos;
+use tokentime_record::{Nanos, Question};
 
 use crate::{Position, PromptStream, Session};
 
@@ -34,6 +34,7 @@ pub struct Prompt {
     pub session: Option<Box<Session>>,
     /// The number of the session that this prompt of the warm-up fills the cache for.
     pub primes: Option<u64>,
+    pub question: Option<Box<Question>>,
 }
 
 impl Prompt {

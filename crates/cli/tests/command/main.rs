@@ -3,6 +3,7 @@
 
 mod ab_loads;
 mod agents;
+mod answers;
 mod benches;
 mod comparing;
 mod deployments;

@@ -34,7 +34,7 @@ pub(super) enum Next<T> {
 
 pub(super) struct Dispatcher {
     load: Load,
-    bound: Bound,
+    pub(super) bound: Bound,
     workers: usize,
     earliest: RunTime,
     start: Option<RunTime>,

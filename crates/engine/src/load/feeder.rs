@@ -91,6 +91,7 @@ pub fn input_of(prompt: &Prompt) -> Input<'_> {
         ids: prompt.token_ids.as_deref(),
         texts: &prompt.texts,
         fields: prompt.fields.as_deref(),
+        stage: prompt.question.as_ref().map(|question| question.stage),
         ..Input::default()
     }
 }
@@ -110,6 +111,7 @@ pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
         audio: prompt.audio,
         position: prompt.position,
         primes: prompt.primes,
+        question: prompt.question,
         session: prompt.session.map(|session| Arc::new(Mutex::new(*session))),
         text: plan.save_text.then_some(prompt.text),
     }

@@ -21,7 +21,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use tokentime_record::{
-    Api, Bound, Cancel, Failure, Load, Nanos, Partition, Request, RunTime, TextHash, WriteError,
+    Api, Bound, Cancel, Failure, Load, Nanos, Partition, Question, Request, RunTime, TextHash,
+    WriteError,
 };
 use tokentime_wire::{BodyTemplate, MemoryBudget};
 use tokentime_workload::{PromptStream, Schedule, Tokenizer, TokenizerError};
@@ -114,7 +115,11 @@ pub struct Phase {
     pub schedule: Option<Schedule>,
     /// It starts no sooner than this.
     pub start_at: Option<RunTime>,
+    pub follow_up: Option<FollowUp>,
 }
+
+/// Is given the questions that have been graded since its last call, and gives the next phase, if any.
+pub type FollowUp = Box<dyn FnMut(Vec<Question>) -> Option<Phase> + Send>;
 
 impl Phase {
     /// A measured phase with no schedule, which starts at once.
@@ -129,6 +134,7 @@ impl Phase {
             prompts,
             schedule: None,
             start_at: None,
+            follow_up: None,
         }
     }
 }

@@ -73,6 +73,7 @@ impl Pacer {
             shared_tokens: prompt.shared_tokens,
             asked_input_tokens: Some(prompt.input_tokens),
             asked_output_tokens: Some(prompt.output_tokens),
+            question: prompt.question.clone(),
             prompt_hash: Some(TextHash::of(&prompt.text)),
             ..Request::default()
         };

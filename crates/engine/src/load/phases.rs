@@ -19,7 +19,7 @@ use super::progress::LiveTotals;
 use super::shared::Shared;
 use super::worker::{Pool, Sessions, Worker, WorkerPhase};
 use super::writer::{self, Message};
-use super::{EngineError, Finished, Phase, Plan, Progress, Stop, feeder, turn_maker};
+use super::{EngineError, Finished, FollowUp, Phase, Plan, Progress, Stop, feeder, turn_maker};
 use crate::Client;
 use crate::probe::{Switch, switch_profiler};
 
@@ -60,6 +60,9 @@ pub fn run(
             live_totals: &live_totals,
             fields: Fields::all(),
             fail_fast: FailFast::new(plan.endpoints[0].model.clone()),
+            waiting: Vec::new(),
+            was_cut_off: false,
+            is_following_up: false,
             stop: &stop,
             interrupt,
             show,
@@ -103,6 +106,11 @@ struct PhaseRunner<'a> {
     live_totals: &'a Mutex<LiveTotals>,
     fields: Fields,
     fail_fast: FailFast,
+    /// When each user that is waiting for a `Retry-After` may go on.
+    waiting: Vec<RunTime>,
+    /// The previous phase ran out of time.
+    was_cut_off: bool,
+    is_following_up: bool,
     stop: &'a dyn Fn() -> bool,
     interrupt: &'a Arc<AtomicBool>,
     show: &'a mut dyn FnMut(&Progress) -> ControlFlow<Stop>,
@@ -110,52 +118,69 @@ struct PhaseRunner<'a> {
 
 impl PhaseRunner<'_> {
     fn run(mut self, phases: Vec<Phase>) -> Result<Finished, EngineError> {
-        let mut waiting: Vec<RunTime> = Vec::new();
-        let mut was_cut_off = false;
         for mut phase in phases {
-            // A server that has asked us to wait gets no more of the warm-up.
-            let is_refused = phase.warmup && !waiting.is_empty();
-            if phase.bound.is_empty() || is_refused || (phase.only_after_cutoff && !was_cut_off) {
-                continue;
+            let follow_up = phase.follow_up.take();
+            let stopped = self.play(phase)?;
+            if let (Some(follow_up), None | Some(Finished::Done)) = (follow_up, &stopped) {
+                self.follow_up(follow_up)?;
             }
-            if let Some(template) = self.plan.template.as_ref().filter(|_| !phase.warmup) {
-                self.log(template_note(template));
-            }
-            if !self.wait_for(phase.start_at.unwrap_or_default().earlier_by(PREPARATION)) {
-                return Ok(Finished::Interrupted);
-            }
-            let mut dispatcher = Dispatcher::of(&mut phase, self.plan.workers);
-            dispatcher.waiting = waiting;
-            let buffer_size = feeder::buffer_size(phase.load, self.plan.burst);
-            let shared = Shared::new(
-                dispatcher,
-                self.fields,
-                self.fail_fast.clone(),
-                buffer_size,
-                self.wakers,
-            );
-            let warmup = phase.warmup;
-            if let Some(stopped) = self.run_profiled_phase(phase, &shared)? {
+            if let Some(stopped) = stopped {
                 return Ok(stopped);
             }
-            let mut state = shared.lock();
-            if let Some(failure) = state.gave_up.take().or_else(|| state.fail_fast.never_worked()) {
-                return Ok(Finished::GaveUp(Failure {
-                    message: self.plan.secrets.message(&failure.message),
-                    ..failure
-                }));
-            }
-            if !warmup {
-                for entry in state.dispatcher.entries() {
-                    self.log(entry);
-                }
-            }
-            was_cut_off = state.dispatcher.end().is_some_and(|end| self.clock.now() >= end);
-            waiting = std::mem::take(&mut state.dispatcher.waiting);
-            self.fields = state.fields;
-            self.fail_fast = state.fail_fast.clone();
         }
         Ok(Finished::Done)
+    }
+
+    /// The measurement is whole by now, so nothing that goes wrong here changes how the run ended.
+    fn follow_up(&mut self, mut next_phase: FollowUp) -> Result<(), EngineError> {
+        self.is_following_up = true;
+        loop {
+            let (answer, graded) = mpsc::channel();
+            _ = self.messages.send(Message::TakeGraded(answer));
+            let Some(phase) = graded.recv().ok().and_then(&mut next_phase) else { return Ok(()) };
+            if self.play(phase)?.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Says why no phase may follow this one, if none may.
+    fn play(&mut self, mut phase: Phase) -> Result<Option<Finished>, EngineError> {
+        // A server that has asked us to wait gets no more of the warm-up.
+        let is_refused = phase.warmup && !self.waiting.is_empty();
+        if phase.bound.is_empty() || is_refused || (phase.only_after_cutoff && !self.was_cut_off) {
+            return Ok(None);
+        }
+        if let Some(template) = self.plan.template.as_ref().filter(|_| !phase.warmup) {
+            self.log(template_note(template));
+        }
+        if !self.wait_for(phase.start_at.unwrap_or_default().earlier_by(PREPARATION)) {
+            return Ok(Some(Finished::Interrupted));
+        }
+        let mut dispatcher = Dispatcher::of(&mut phase, self.plan.workers);
+        dispatcher.waiting = std::mem::take(&mut self.waiting);
+        let buffer_size = feeder::buffer_size(phase.load, self.plan.burst);
+        let shared =
+            Shared::new(dispatcher, self.fields, self.fail_fast.clone(), buffer_size, self.wakers);
+        let warmup = phase.warmup;
+        if let Some(stopped) = self.run_profiled_phase(phase, &shared)? {
+            return Ok(Some(stopped));
+        }
+        let mut state = shared.lock();
+        if let Some(failure) = state.gave_up.take().or_else(|| state.fail_fast.never_worked()) {
+            let message = self.plan.secrets.message(&failure.message);
+            return Ok(Some(Finished::GaveUp(Failure { message, ..failure })));
+        }
+        if !warmup {
+            for entry in state.dispatcher.entries() {
+                self.log(entry);
+            }
+        }
+        self.was_cut_off = state.dispatcher.end().is_some_and(|end| self.clock.now() >= end);
+        self.waiting = std::mem::take(&mut state.dispatcher.waiting);
+        self.fields = state.fields;
+        self.fail_fast = state.fail_fast.clone();
+        Ok(None)
     }
 
     fn log(&self, entry: Entry) {
@@ -266,9 +291,10 @@ impl PhaseRunner<'_> {
             {
                 if (self.stop)() {
                     stopped = Some(Finished::Interrupted);
-                } else if let ControlFlow::Break(stop) =
-                    (self.show)(&progress(warmup, shared, self.live_totals, clock))
-                {
+                } else if let ControlFlow::Break(stop) = (self.show)(&Progress {
+                    is_following_up: self.is_following_up,
+                    ..progress(warmup, shared, self.live_totals, clock)
+                }) {
                     stopped = Some(finish(stop, shared, &self.messages));
                 }
             }
@@ -308,6 +334,7 @@ fn progress(
         in_flight: dispatcher.in_flight,
         ended: dispatcher.ended(),
         started: state.assigned,
+        planned: dispatcher.bound.requests,
         ..totals
     }
 }

@@ -10,6 +10,10 @@ const RECENT_REQUESTS: usize = 256;
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub warmup: bool,
+    /// The load is over, and the idle server is asked what it got wrong.
+    pub is_following_up: bool,
+    /// The most requests or conversations that the phase starts.
+    pub planned: Option<u64>,
     pub elapsed: Nanos,
     pub in_flight: u64,
     /// Requests, or whole conversations, that have ended in any way.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use tokentime_net::Waker;
-use tokentime_record::{Failure, Nanos, RunTime, TextHash};
+use tokentime_record::{Failure, Nanos, Question, RunTime, TextHash};
 use tokentime_wire::{Field, Fields};
 use tokentime_workload::Position;
 
@@ -45,6 +45,7 @@ pub(super) struct PreparedPrompt {
     pub(super) session: Option<SessionHandle>,
     /// The session whose cache it fills, in the warm-up.
     pub(super) primes: Option<u64>,
+    pub(super) question: Option<Box<Question>>,
 }
 
 /// A request that a worker is to send now.

@@ -1,10 +1,10 @@
 //! Turns what workers hand over into the stored record, on a thread of its own.
 
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use tokentime_record::{Entry, Request, RunWriter, WriteError};
+use tokentime_record::{Entry, Question, Request, RunWriter, WriteError};
 use tokentime_wire::Trace;
 
 use super::Plan;
@@ -19,6 +19,8 @@ pub(super) enum Message {
     /// What a running request has done since its previous checkpoint.
     Checkpoint(Box<(Request, Trace)>),
     Log(Entry),
+    /// Asks for the questions that have been graded since the last such message.
+    TakeGraded(Sender<Vec<Question>>),
 }
 
 /// Stores messages until every sender is gone, or the disk refuses.
@@ -30,6 +32,7 @@ pub(super) fn write(
 ) -> Result<(), WriteError> {
     tokentime_net::lower_thread_priority();
     let live_totals = || live_totals.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut graded = Vec::new();
     loop {
         match messages.try_recv() {
             Ok(Message::Ended(parts)) => {
@@ -41,7 +44,10 @@ pub(super) fn write(
                     }
                 }
                 writer.request(&request)?;
+                graded
+                    .extend(request.question.map(|question| Question { reply: None, ..*question }));
             }
+            Ok(Message::TakeGraded(answer)) => _ = answer.send(std::mem::take(&mut graded)),
             Ok(Message::Checkpoint(parts)) => {
                 let checkpoint = complete(*parts, plan);
                 if !checkpoint.warmup {
@@ -73,7 +79,8 @@ pub(super) fn write(
     }
 }
 
-fn complete((mut request, trace): (Request, Trace), plan: &Plan) -> Request {
+fn complete((mut request, mut trace): (Request, Trace), plan: &Plan) -> Request {
+    trace.read_text(&mut request, |text| plan.secrets.hide(text));
     trace.write_to(&mut request, |text| plan.tokenizer.as_ref()?.count(text).ok());
     request.reply = request.reply.filter(|_| plan.save_text);
     plan.secrets.hide_in(&mut request);

@@ -1,5 +1,6 @@
 //! One self-contained page for a run, a comparison or a sweep. It may not use the network.
 
+mod answers_chart;
 mod chart;
 mod comparison;
 mod history;
@@ -71,6 +72,7 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
         }
         Code::SlowSecondToken | Code::HeldTokens | Code::StreamInterval => &["itl"],
         Code::OpeningBurst | Code::ColdStart | Code::NagleDelay => &["timeline", "ttft"],
+        Code::CrossedAnswers | Code::DegenerateOutput | Code::WrongAnswers => &["answers"],
         Code::CacheMisses => &["sessions", "ttft"],
         Code::Preemption => &["kv-cache", "itl"],
         Code::WarmCache | Code::LengthMismatch => &["ttft-by-length", "ttft"],

@@ -4,17 +4,27 @@ use tokentime_record::{Slo, SloMetric};
 use tokentime_summary::{Analysis, Curve, Curves, OverTime, Plots, Summary, Timeline};
 
 use super::chart::{Band, Chart, Figure, Kind, Limit};
-use super::{session_charts, steps_chart};
+use super::{answers_chart, session_charts, steps_chart};
 use crate::format::whole;
 use crate::text::MIN_STEPS_TO_TIME;
 
 /// The charts, grouped under their headings.
-pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 6] {
+pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 7] {
     let summary = &analysis.summary;
     let figures = |charts: Vec<Chart>| Vec::from_iter(charts.into_iter().filter_map(Chart::figure));
     let time_series = plots.over_time.as_ref().map(|series| over_time(summary, series));
     [
         ("Each request", Vec::from_iter(plots.timeline.as_ref().map(timeline))),
+        (
+            "Answers",
+            figures(Vec::from_iter(
+                summary
+                    .answers
+                    .as_ref()
+                    .filter(|own| answers_chart::is_worth_drawing(own))
+                    .map(answers_chart::of_run),
+            )),
+        ),
         ("Each session", session_charts::figures(analysis, plots)),
         ("The engine's steps", steps_chart::figures(analysis)),
         ("Latency", figures(distributions(summary, plots))),

@@ -4,6 +4,7 @@ use tokentime_record::{PointSetting, Slo, SloMetric, Statistics};
 use tokentime_summary::{Analysis, Point, Shortfall, Summary, Sweep};
 
 use super::Document;
+use super::answers_chart;
 use super::chart::{Band, Chart, Figure, Kind, Limit, Pin};
 use super::run_charts::slo_limits;
 use crate::format::{joined, unquoted};
@@ -218,6 +219,22 @@ impl<'a> Charts<'a> {
                 [|run| e2e(run)?.p99, |run| e2e(run)?.p50],
             ),
         ];
+        let mut answers = self
+            .lines
+            .iter()
+            .flat_map(|line| &line.dots)
+            .filter_map(|dot| dot.summary.answers.as_ref());
+        if answers.any(answers_chart::is_worth_drawing) {
+            let shares: [(&str, Value); 3] = [
+                ("degenerate", |run| Some(100.0 * run.answers.as_ref()?.degenerate().share()?)),
+                ("wrong", |run| Some(100.0 * run.answers.as_ref()?.wrong().share()?)),
+                ("crossed", |run| Some(100.0 * run.answers.as_ref()?.crossed().share()?)),
+            ];
+            charts.push(
+                self.chart("answers", answers_chart::TITLE, answers_chart::AXIS, &shares)
+                    .caption(answers_chart::CAPTION),
+            );
+        }
         if self.load.is_some() {
             charts.push(self.chart(
                 "throughput",

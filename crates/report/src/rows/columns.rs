@@ -90,6 +90,8 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("valid_tool_calls", Count(|line| line.row.tool_calls.map(|calls| calls.valid.into()))),
     ("first_tool_call_ms", Number(|line| ms(line.row.time_to_tool_call()))),
     ("valid_json", Flag(|line| line.row.is_valid_json)),
+    ("flaw", Text(|line| json_name(line.row.text?.flaw()))),
+    ("is_right", Flag(|line| line.row.is_right)),
 ];
 
 fn ms(span: Option<Nanos>) -> Option<f64> {

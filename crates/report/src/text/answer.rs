@@ -39,7 +39,8 @@ pub(crate) fn without_finding(summary: &Summary) -> Option<(&'static str, String
         _ if summary.run.shard.is_some() => "Most checks need every shard.",
         _ if misses => return Some(("Cause", why_missed(summary))),
         _ if summary.prediction.is_some() => return None,
-        _ => "Nothing was found that distorts these figures.",
+        _ => super::answers::doubt(summary)
+            .unwrap_or("Nothing was found that distorts these figures."),
     };
     Some(("Checks", checks.into()))
 }

@@ -1,6 +1,7 @@
 //! The report for a person, with what matters most at the top. The HTML page shares its sections.
 
 pub(crate) mod answer;
+pub(crate) mod answers;
 mod deployment;
 mod explanation;
 mod figures;
@@ -37,6 +38,7 @@ pub(crate) const SETTING: Section = &[
     sessions::sessions,
     sessions::working_set,
     sessions::structured,
+    answers::full,
     figures::cost,
 ];
 pub(crate) const LATENCIES: Section = &[latencies::table, figures::groups];

@@ -4,8 +4,8 @@ use tokentime_findings::Severity;
 use tokentime_summary::{Analysis, Summary};
 
 use super::{
-    answer, deployment, explanation, figures, findings, imported, latencies, outcome, sessions,
-    timeline,
+    answer, answers, deployment, explanation, figures, findings, imported, latencies, outcome,
+    sessions, timeline,
 };
 use crate::format::joined;
 use crate::page::Page;
@@ -20,6 +20,8 @@ enum Part {
     Requests,
     Sessions,
     Structured,
+    Answers,
+    WrongReplies,
     Tokens,
     Cost,
     Latencies,
@@ -35,10 +37,12 @@ enum Part {
 }
 
 /// The order in which the parts get the lines that are left.
-const BY_IMPORTANCE: [Part; 18] = [
+const BY_IMPORTANCE: [Part; 20] = [
     Part::FirstError,
     Part::Latencies,
     Part::Requests,
+    Part::Answers,
+    Part::WrongReplies,
     Part::Deployment,
     Part::Sessions,
     Part::Structured,
@@ -90,6 +94,8 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
             (Part::Requests, figures::requests),
             (Part::Sessions, sessions::sessions),
             (Part::Structured, sessions::structured),
+            (Part::Answers, answers::short),
+            (Part::WrongReplies, answers::short_examples),
             (Part::Tokens, figures::tokens),
             (Part::Cost, figures::cost),
             (Part::Speculation, explanation::speculation),

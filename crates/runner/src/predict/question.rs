@@ -202,23 +202,24 @@ impl Question {
     }
 }
 
-/// An error cannot pass between threads, so only its text does.
 pub(super) fn side_by_side<A: Send, B: Send>(
     one: impl FnOnce() -> Result<A> + Send,
     other: impl FnOnce() -> Result<B> + Send,
 ) -> Result<(A, B)> {
-    let (one, other) = rayon::join(|| one().map_err(as_text), || other().map_err(as_text));
-    Ok((one?, other?))
+    let (one, other) = rayon::join(|| portable(one()), || portable(other()));
+    Ok((*one?, *other?))
 }
 
 pub(super) fn in_parallel<T: Sync, R: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let each = items.par_iter().with_max_len(1).map(|item| work(item).map_err(as_text));
-    Ok(each.collect::<std::result::Result<_, _>>()?)
+    let each = items.par_iter().with_max_len(1).map(|item| portable(work(item)));
+    Ok(each.collect::<std::result::Result<Vec<_>, _>>()?.into_iter().map(|own| *own).collect())
 }
 
-fn as_text(error: crate::Error) -> String {
-    error.to_string()
+/// An error cannot pass between threads, so only its text does. A summary is boxed, since rayon's
+/// many frames would each hold a copy, and overflow its threads' stacks.
+fn portable<R>(result: Result<R>) -> std::result::Result<Box<R>, String> {
+    result.map(Box::new).map_err(|error| error.to_string())
 }

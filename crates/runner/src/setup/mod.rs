@@ -10,6 +10,7 @@ pub(crate) mod earlier;
 pub(crate) mod for_model;
 pub(crate) mod prompts;
 mod providers;
+mod questions;
 mod ready;
 pub(crate) mod sameness;
 pub(crate) mod sessions;
@@ -154,7 +155,9 @@ fn body(spec: &RunSpec, workload: &Workload, target: &Target, server: &Server) -
         Fields::understood_by(server.software.as_ref(), server.simulated, workload.api);
     fields.set(Field::MaxTokens, spec.request.limit_field != Some(LimitField::MaxCompletionTokens));
     fields.set(Field::IgnoreEos, workload.ignore_eos);
-    fields.set(Field::StreamOptions, true);
+    for field in [Field::StreamOptions, Field::Greedy, Field::Logprobs] {
+        fields.set(field, true);
+    }
     // Writing to that cache costs more, and only a later turn reads it.
     fields.set(Field::CacheControl, workload.conversations.is_some());
     let body = BodyTemplate::new(

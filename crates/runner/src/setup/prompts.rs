@@ -6,9 +6,9 @@ use tokentime_engine::{Client, Phase, ServerTokenizer};
 use tokentime_record::{Api, Arrival, Lengths, Load, Manifest, Workload};
 use tokentime_wire::{Dialect, Takes};
 use tokentime_workload::{
-    Dataset, PromptStream, Schedule, SessionStream, Shape, Supply, Synthetic, Tokenizer, Trace,
-    Usage, arrival_times, estimated_tokens, grouped, openings, ramped, stretched, typical_arrivals,
-    with_number,
+    Dataset, PromptStream, Quiz, Schedule, SessionStream, Shape, Supply, Synthetic, Tokenizer,
+    Trace, Usage, arrival_times, estimated_tokens, grouped, openings, ramped, stretched,
+    typical_arrivals, with_number,
 };
 
 use super::sessions::{self, Finishing};
@@ -16,7 +16,7 @@ use super::sources::{Sources, limits, wanted};
 use super::target::Target;
 use super::warmup::{self, Warmup};
 use super::workload::{DEFAULT_TOKENS, request_ramp};
-use super::{capacity, chat_template, context};
+use super::{capacity, chat_template, context, questions};
 use crate::Result;
 use crate::spec::RunSpec;
 
@@ -54,7 +54,7 @@ pub(crate) fn phases(
     if let Some(tokenizer) = tokenizer.as_ref().filter(|_| spec.prompts.include_start_token) {
         shape.template = Some(Arc::new(OnceLock::from(i64::from(tokenizer.added_tokens()?))));
     }
-    let package = packaging(spec, manifest)?;
+    let package = Arc::new(packaging(spec, manifest)?);
     manifest.workload.prompts.tokenizer =
         tokenizer.as_ref().map(|tokenizer| match &spec.prompts.tokenizer {
             Some(name) if tokenizer.is_local() => name.clone(),
@@ -69,6 +69,9 @@ pub(crate) fn phases(
     // A file's prompts cannot be written anew, so they get a number.
     let label = manifest.workload.prompts.text_seed.filter(|_| sources.dataset.is_some());
     let extras = std::mem::take(&mut sources.extras);
+    let own_questions = sources.questions.clone();
+    // A model has no answers.
+    manifest.workload.questions.take_if(|_| sources.is_for_model);
     let measured = measured(sources, spec, (maker.clone(), tokenizer), shape.clone(), manifest)?;
 
     let workload = &mut manifest.workload;
@@ -90,6 +93,10 @@ pub(crate) fn phases(
         None => warmup.by_default(),
     };
     let schedule = recorded.or(schedule(spec, workload, seed)).map(pick);
+    let finish_question = {
+        let (extras, package) = (extras.clone(), package.clone());
+        move |prompts| package(extras.clone().add_to(prompts, seed))
+    };
     let change =
         move |prompt| extras.add_to_prompt(label.into_iter().fold(prompt, with_number), seed);
     match measured {
@@ -106,6 +113,8 @@ pub(crate) fn phases(
             phases.extend(finishing.phases(sessions, &own, partition, schedule)?);
         }
     }
+    let quiz = Quiz { maker, own: own_questions, is_plain_text: own.sends_plain_text() };
+    questions::add_to(&mut phases, quiz, Box::new(finish_question), &own, partition);
     Ok(phases)
 }
 
@@ -113,7 +122,7 @@ pub(crate) fn phases(
 fn packaging(
     spec: &RunSpec,
     run: &mut Manifest,
-) -> Result<impl Fn(PromptStream) -> PromptStream + use<>> {
+) -> Result<impl Fn(PromptStream) -> PromptStream + Send + Sync + use<>> {
     let template = chat_template::choose(spec, run)?;
     let Workload { api, prompts, body, .. } = &run.workload;
     let query = body.get("query").and_then(|query| query.as_str()).filter(|_| *api == Api::Rerank);

@@ -7,8 +7,8 @@ use tokentime_hub::Download;
 use tokentime_record::{Api, Nanos, TimeUnit, names_a_run};
 use tokentime_wire::Takes;
 use tokentime_workload::{
-    AGENT_SYSTEM_TOKENS, Columns, Corpus, Dataset, Images, Limits, LocalTokenizer, PromptExtras,
-    Replay, Selection, SessionTrace, Tokenizer, Trace, TraceFile, TraceOptions,
+    AGENT_SYSTEM_TOKENS, Columns, Corpus, Dataset, Images, Limits, LocalTokenizer, OwnQuestion,
+    PromptExtras, Replay, Selection, SessionTrace, Tokenizer, Trace, TraceFile, TraceOptions,
     agent_system_prompt, estimated_tokens, is_media_file,
 };
 
@@ -33,6 +33,7 @@ pub(crate) struct Sources {
     /// The lengths that synthetic prompts are drawn from.
     pub(super) pairs: Option<Arc<[(u32, u32)]>>,
     pub(super) corpus: Option<Corpus>,
+    pub(super) questions: Arc<[OwnQuestion]>,
     pub(crate) local: Option<Arc<dyn Tokenizer>>,
     pub(super) extras: PromptExtras,
     /// The length of the system prompt.
@@ -86,6 +87,13 @@ impl Sources {
             sessions,
             pairs,
             corpus,
+            questions: spec
+                .answers
+                .questions
+                .as_deref()
+                .map(open_questions)
+                .transpose()?
+                .unwrap_or_default(),
             local: local.map(|tokenizer| Arc::new(tokenizer) as _),
             extras,
             system_tokens,
@@ -232,6 +240,17 @@ fn open_lengths(path: &Path, spec: &RunSpec, notes: &mut Vec<String>) -> Result<
         trace.requests()
     ));
     Ok(trace.pairs())
+}
+
+fn open_questions(path: &Path) -> Result<Arc<[OwnQuestion]>> {
+    match OwnQuestion::read_all(path)? {
+        none if none.is_empty() => Err(format!(
+            "{} has no questions; give it rows with `question` and `expected`",
+            path.display()
+        )
+        .into()),
+        all => Ok(all.into()),
+    }
 }
 
 fn open_trace(

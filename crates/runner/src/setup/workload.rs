@@ -70,6 +70,7 @@ pub(crate) fn resolve(
         cancel: spec.load.cancel.map(|share| Cancel { share, after: spec.load.cancel_after() }),
         conversations: sessions::describe(spec, sources),
         session_header: spec.sessions.session_header.clone(),
+        questions: spec.answers.describe(),
         http2: spec.request.http2,
     };
     check_workload(spec, &workload)?;

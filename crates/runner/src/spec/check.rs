@@ -153,6 +153,8 @@ fn check_api(spec: &RunSpec, workload: &Workload) -> Result<()> {
         ("such prompts with a chat template in them", "leave out ‹chat_template›")
     } else if sends_replies_back && takes != Takes::Messages {
         ("conversations", "use ‹api=chat›")
+    } else if workload.questions.is_some() && (workload.api.is_pooling() || takes == Takes::Audio) {
+        ("questions", "leave out ‹check_answers› and ‹questions›")
     } else if prompts.output_tokens.is_some() && limit.is_none() {
         ("length for a reply", "leave out ‹output_tokens›")
     } else {

@@ -1,5 +1,6 @@
 //! `RunSpec`: all that describes a run. Each setting is declared in this folder, and only here.
 
+mod answers;
 mod check;
 mod engine;
 mod labels;
@@ -17,6 +18,7 @@ use tokentime_record::Api;
 use tokentime_wire::APIS;
 
 use crate::settings::{Content, choice, path, switch, text};
+pub use answers::AnswerSpec;
 pub(crate) use check::check_workload;
 pub use engine::EngineSpec;
 pub use labels::{Labels, parse_label};
@@ -52,6 +54,7 @@ crate::settings! {
         watch: WatchSpec;
         sharding: ShardSpec;
         objectives: Objectives;
+        answers: AnswerSpec;
         engine: EngineSpec;
     }
 }

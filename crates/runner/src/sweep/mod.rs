@@ -132,6 +132,7 @@ fn measure_points(
     frontend: &mut dyn Frontend,
 ) -> Result<Outcome> {
     let mut points = stored_points(folder, &spec.run.objectives)?;
+    Point::compare_answers(&mut points);
     if points.is_empty() {
         aim::aim_search(spec, folder, frontend)?;
     }
@@ -145,6 +146,7 @@ fn measure_points(
         let (point, outcome) =
             measure_point(folder, setting, planned, &spec.run.objectives, frontend)?;
         points.push(point);
+        Point::compare_answers(&mut points);
         if !matches!(outcome, Outcome::Done) {
             return Ok(outcome);
         }

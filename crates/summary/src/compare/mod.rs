@@ -1,5 +1,6 @@
 //! Says whether two runs differ, by how much and how surely.
 
+mod answers;
 mod gain;
 mod pairing;
 mod ranking;
@@ -14,6 +15,8 @@ use tokentime_record::TextHash;
 
 use crate::{Analysis, Metric};
 
+use answers::Faults;
+pub use answers::LogprobDrift;
 pub use gain::Gain;
 use pairing::Pairing;
 pub use ranking::{Ranked, Ranking, Standing};
@@ -36,6 +39,8 @@ pub struct Comparison {
     /// Both runs are whole, and may be quoted.
     #[serde(skip)]
     pub is_sound: bool,
+    /// Whether the answers of the base are broken, and whether those of the new run are.
+    pub broken_answers: [bool; 2],
     /// Those that both runs measured.
     pub metrics: BTreeMap<Metric, Change>,
     /// Present when both sides were judged by the same SLOs.
@@ -44,6 +49,8 @@ pub struct Comparison {
     pub speculation: Option<Gain>,
     /// Present when both sides sampled greedily from some of the same prompts.
     pub replies: Option<Replies>,
+    /// Present when both sides checked the same questions, and gave log-probabilities.
+    pub logprobs: Option<LogprobDrift>,
     pub findings: Vec<Finding>,
 }
 
@@ -67,8 +74,13 @@ pub struct Replies {
 
 pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
     let pairing = Pairing::of(base, new);
+    let faults = Faults::of([base, new]);
     let change = |metric: Metric| {
-        Some((metric, Change::between(metric, [base, new], pairing.as_ref(), threshold)?))
+        let change = match metric {
+            Metric::Answers => faults.change([base, new])?,
+            _ => faults.temper(Change::between(metric, [base, new], pairing.as_ref(), threshold)?),
+        };
+        Some((metric, change))
     };
     let slo = (base.summary.slo.clone().zip(new.summary.slo.clone()))
         .filter(|_| base.summary.run.slos == new.summary.run.slos)
@@ -79,9 +91,14 @@ pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
     let mut findings = Vec::from_iter(not_comparable::between(&base_case, &new_case));
     findings.extend(speculation.as_ref().and_then(|gain| gain.loss(threshold)));
     // What distorts one side distorts the comparison.
-    for (label, side) in [("Base run", base), ("New run", new)] {
-        findings.extend(side.summary.warnings().map(|finding| finding.labelled(label)));
+    for ((label, side), beside) in
+        [("Base run", base), ("New run", new)].into_iter().zip(&faults.beside)
+    {
+        findings.extend(
+            beside.iter().chain(side.summary.warnings()).map(|finding| finding.labelled(label)),
+        );
     }
+    findings.sort_by_key(|finding| !finding.is_about_broken_answers());
     Comparison {
         schema: 1,
         simulated: base.summary.simulated || new.summary.simulated,
@@ -92,6 +109,8 @@ pub fn compare(base: &Analysis, new: &Analysis, threshold: f64) -> Comparison {
         base_failed: base.summary.requests.failures(),
         new_failed: new.summary.requests.failures(),
         is_sound: [base, new].iter().all(|side| side.summary.is_sound()),
+        broken_answers: faults.are_broken(),
+        logprobs: LogprobDrift::of([base, new]),
         metrics: metrics.filter_map(change).collect(),
         slo,
         speculation,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tokentime_findings::Code;
 
-use super::Change;
 use super::pairing::Pairing;
+use super::{Change, Faults};
 use crate::{Analysis, Metric, Verdict};
 
 #[derive(Debug, Serialize)]
@@ -38,23 +38,32 @@ impl Ranking {
             warnings: run.summary.warnings().map(|finding| finding.code).collect(),
         };
         let mut ranked: Vec<Ranked> = runs.iter().map(named).collect();
+        let is_broken =
+            |run: &Analysis| runs.iter().any(|(_, other)| Faults::of([other, run]).are_broken()[1]);
+        let may_win = Vec::from_iter(runs.iter().map(|(_, run)| !is_broken(run)));
         let share_slos =
             runs.windows(2).all(|pair| pair[0].1.summary.run.slos == pair[1].1.summary.run.slos);
         for metric in Metric::all().filter(|&metric| metric != Metric::Attainment || share_slos) {
             let sign = if metric.is_higher_better() { -1.0 } else { 1.0 };
             let values = Vec::from_iter(runs.iter().map(|(_, run)| metric.value_in(&run.summary)));
             let measured =
-                values.iter().zip(runs).filter_map(|(value, run)| Some(((*value)?, run.1)));
-            let Some((top, best)) = measured.min_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))
-            else {
-                continue;
-            };
-            for ((own, (_, run)), value) in ranked.iter_mut().zip(runs).zip(values) {
-                let Some(value) = value else { continue };
-                let pairing = Pairing::of(best, run);
-                let change = Change::between(metric, [best, run], pairing.as_ref(), threshold);
-                let may_be_best = change.is_none_or(|change| change.verdict != Verdict::Worse);
-                own.metrics.insert(metric, Standing { value, is_best: value == top, may_be_best });
+                (0..runs.len()).filter_map(|position| Some((position, values[position]?)));
+            let contenders = measured.clone().filter(|&(position, _)| may_win[position]);
+            let best = contenders.min_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
+            for (position, value) in measured {
+                let best = best.filter(|_| may_win[position]);
+                let may_be_best = best.is_some_and(|(best, _)| {
+                    let sides = [runs[best].1, runs[position].1];
+                    let change = Change::between(
+                        metric,
+                        sides,
+                        Pairing::of(sides[0], sides[1]).as_ref(),
+                        threshold,
+                    );
+                    change.is_none_or(|change| change.verdict != Verdict::Worse)
+                });
+                let is_best = best.is_some_and(|(_, top)| value == top);
+                ranked[position].metrics.insert(metric, Standing { value, is_best, may_be_best });
             }
         }
         Self { runs: ranked }

@@ -131,6 +131,26 @@ impl Change {
         Self { verdict, is_far_worse: false, ..self }
     }
 
+    /// A change whose verdict was reached by another test.
+    pub(super) fn decided(base: f64, new: f64, verdict: Verdict) -> Self {
+        Self {
+            base,
+            new,
+            ratio: new / base,
+            interval: None,
+            verdict,
+            paired: false,
+            more_requests: None,
+            is_far_worse: false,
+            room: [false; 2],
+        }
+    }
+
+    /// For a change that no number of requests would give a meaning.
+    pub(super) fn without_verdict(self) -> Self {
+        Self { room: [false; 2], ..self.within_noise() }
+    }
+
     /// It is worse, or so much worse that a gate must not let it pass.
     pub fn is_regression(&self) -> bool {
         self.verdict == Verdict::Worse || self.is_far_worse

@@ -24,6 +24,7 @@ fn can_cause(code: Code, metric: Option<SloMetric>) -> bool {
     let is_after_first_token = matches!(metric, Some(SloMetric::Tpot | SloMetric::Itl));
     match code {
         Code::CacheMisses | Code::CommonProperty | Code::OtherModel | Code::StreamCut => true,
+        Code::CrossedAnswers | Code::DegenerateOutput | Code::WrongAnswers => true,
         Code::LargeBatch | Code::Preemption | Code::UnevenReplicas | Code::ServerPauses => true,
         Code::PrefillInterference => {
             !matches!(metric, Some(SloMetric::Ttft | SloMetric::FirstAnswer))

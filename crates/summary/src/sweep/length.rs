@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tokentime_analysis::slo::latency_ms;
-use tokentime_analysis::{Row, mean};
+use tokentime_analysis::{Answers, Row, mean};
 use tokentime_infer::{BUILD_UP_LATENCIES, Growth, Wait};
 use tokentime_record::{
     Arrival, Load, Manifest, Nanos, PointSetting, Request, RunTime, Slo, SweepPlan, Workload,
@@ -148,10 +148,12 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(run: &Manifest, length: PointLength) -> Self {
         let targets = Target::all(&run.slos, length.attainment);
+        let question_share = run.workload.questions.as_ref().map_or(0.0, |own| own.share);
+        let needed = PointLength::needed_requests(&run.slos, length.attainment) as f64;
         Self {
             length,
             workload: run.workload.clone(),
-            needed_requests: PointLength::needed_requests(&run.slos, length.attainment),
+            needed_requests: (needed / (1.0 - question_share)).ceil() as usize,
             in_order: Vec::new(),
             ahead: BTreeMap::new(),
             judged: 0,
@@ -169,9 +171,11 @@ impl Watcher {
 
     pub fn add(&mut self, request: &Request) {
         let row = Row::new(request, None, Nanos::new(u64::MAX), None);
-        let values =
-            Vec::from_iter(self.targets.iter().map(|own| latency_ms(&row, own.slo.metric)));
-        if row.index >= self.opening_requests() as u64 || !Self::keeps_load_on(&self.workload) {
+        let value = |own: &Target| latency_ms(&row, own.slo.metric).filter(|_| row.stage.is_none());
+        let values = Vec::from_iter(self.targets.iter().map(value));
+        let is_past_opening =
+            row.index >= self.opening_requests() as u64 || !Self::keeps_load_on(&self.workload);
+        if is_past_opening && row.stage.is_none() {
             self.judged += 1;
             for ((target, value), misses) in self.targets.iter().zip(&values).zip(&mut self.misses)
             {
@@ -279,7 +283,12 @@ impl Watcher {
         let needed = if is_scouting { SCOUTING_REQUESTS } else { self.needed_requests };
         let sessions = self.workload.load.slots().filter(|_| self.starts_part_way());
         let turns = self.turns().min(MAX_WINDOW_TURNS) as usize;
-        let needed = needed.max(turns * sessions.unwrap_or(0) as usize);
+        let for_questions = self
+            .workload
+            .questions
+            .as_ref()
+            .map_or(0.0, |own| Answers::ENOUGH_QUESTIONS as f64 / own.share);
+        let needed = needed.max(for_questions as usize).max(turns * sessions.unwrap_or(0) as usize);
         if window.len() < needed || seconds < least.secs().max(WINDOW_LATENCIES * self.latency_s())
         {
             return None;

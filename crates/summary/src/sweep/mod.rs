@@ -70,7 +70,8 @@ fn as_typed<S: serde::Serializer>(slo: &Option<Slo>, out: S) -> Result<S::Ok, S:
 }
 
 impl Sweep {
-    pub fn new(plan: &SweepPlan, points: Vec<Point>) -> Self {
+    pub fn new(plan: &SweepPlan, mut points: Vec<Point>) -> Self {
+        Point::compare_answers(&mut points);
         let complete = next_setting(plan, &points).is_none();
         let points = last_attempts(points);
         let varies = |name: &&str| {
@@ -144,7 +145,11 @@ impl Sweep {
         let Some((passed, failed)) = range.and_then(|range| range.passed.zip(range.failed)) else {
             return;
         };
-        for point in self.points.iter_mut().filter(|point| point.passes.is_some()) {
+        for point in self
+            .points
+            .iter_mut()
+            .filter(|point| point.passes.is_some() && !point.summary.has_broken_answers())
+        {
             if point.load(search.axis.name()).is_some_and(|load| passed < load && load < failed) {
                 point.set_shortfall(Some(Shortfall::TooClose));
             }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokentime_analysis::slo::latency_ms;
 use tokentime_analysis::{Cost, Figure, Row, Throughput, Unmet, median, ratio};
-use tokentime_findings::{Code, Severity};
+use tokentime_findings::{Code, Severity, answers_beside};
 use tokentime_infer::BUILD_UP_LATENCIES;
 use tokentime_record::{Arrival, Ending, Load, Nanos, PointSetting, Slo, StartedPoint};
 
@@ -38,6 +38,7 @@ pub struct Point {
 pub enum Shortfall {
     MissesSlos,
     QueueGrows,
+    BrokenAnswers,
     /// Too few requests were late to fail it, but it had no steady state or too few finished requests.
     TooShort,
     /// With random arrivals, a load this near the limit passes or fails by chance.
@@ -143,6 +144,8 @@ impl<'a> Judge<'a> {
             && matches!(self.summary.run.workload.load, Load::Open { .. });
         if self.summary.had_outage() {
             Some(Shortfall::ServerDown)
+        } else if self.summary.has_broken_answers() {
+            Some(Shortfall::BrokenAnswers)
         } else if self.is_spoiled(misses) {
             Some(Shortfall::ClientLimited)
         } else if misses {
@@ -187,12 +190,46 @@ impl Point {
         point
     }
 
+    /// Fails each point whose answers are clearly worse than at the lightest load with the same lengths
+    /// and settings. Call it whenever a point has been added.
+    pub fn compare_answers(points: &mut [Self]) {
+        for position in 0..points.len() {
+            let point = &points[position];
+            let in_flight = |point: &Self| point.summary.concurrency.mean.unwrap_or(f64::MAX);
+            let is_lighter = |other: &&Self| {
+                in_flight(other) < in_flight(point)
+                    && super::LOADS.iter().any(|axis| point.is_in_series_with(other, axis))
+            };
+            let lightest = points
+                .iter()
+                .filter(is_lighter)
+                .min_by(|a, b| in_flight(a).total_cmp(&in_flight(b)));
+            let beside = |other: &Self| {
+                answers_beside(
+                    &point.summary.case(&[]),
+                    &other.summary.case(&[]),
+                    &format!("at {}", other.label()),
+                )
+            };
+            for finding in lightest.map(beside).unwrap_or_default() {
+                let point = &mut points[position];
+                point.summary.findings.insert(0, finding);
+                if let Some(result) = &mut point.summary.slo {
+                    result.decide(Some(Unmet::BrokenAnswers));
+                }
+                point.set_shortfall(Some(Shortfall::BrokenAnswers));
+            }
+        }
+    }
+
     /// A sweep asks more of a point than the SLOs do, so this may withdraw its run's verdict.
     pub(super) fn set_shortfall(&mut self, shortfall: Option<Shortfall>) {
         let is_whole = self.summary.complete;
         self.shortfall = shortfall.filter(|_| is_whole);
-        let is_judged =
-            matches!(shortfall, None | Some(Shortfall::MissesSlos | Shortfall::QueueGrows));
+        let is_judged = matches!(
+            shortfall,
+            None | Some(Shortfall::MissesSlos | Shortfall::QueueGrows | Shortfall::BrokenAnswers)
+        );
         if let Some(result) = &mut self.summary.slo {
             if result.met.is_some() && !(is_judged && is_whole) {
                 result.decide(Some(if is_whole { Unmet::Inconclusive } else { Unmet::Partial }));
@@ -227,7 +264,7 @@ impl Point {
             .output_tokens_per_s
             .filter(|&rate| rate > 0.0)
             .or(throughput.requests_per_s)?;
-        ran_to_its_end.then(|| rate / latency.mean)
+        (ran_to_its_end && !self.summary.has_broken_answers()).then(|| rate / latency.mean)
     }
 
     pub fn load(&self, axis: &str) -> Option<f64> {

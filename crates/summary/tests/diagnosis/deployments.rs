@@ -14,7 +14,7 @@ const STEP: f64 = 20.0;
 
 /// Prompts of 500 to 1,500 tokens pass one prefill server and one link, at these times for a token.
 fn split(users: usize, prefill_ms: f64, link_ms: f64, slots: usize) -> Script {
-    let [mut prefill, mut link, mut decode] = [1, 1, slots].map(Stage::new);
+    let [mut prefill, mut link, mut decode] = [1, 1, slots].map(Servers::new);
     Script::users(users, 500, |asked| {
         let read = prefill.pass(asked.sent, prefill_ms * asked.input);
         decode.decode(asked, link.pass(read, link_ms * asked.input), STEP)
@@ -133,7 +133,7 @@ fn the_hand_over_is_what_ttft_has_beyond_the_prefill_pools_time() {
 #[test]
 fn a_rank_that_gets_most_requests_is_crowded() {
     for (is_even, want) in [(false, "crowded-rank"), (true, "server-queueing")] {
-        let mut ranks = [4; 4].map(Stage::new);
+        let mut ranks = [4; 4].map(Servers::new);
         let mut script = Script::users(if is_even { 32 } else { 12 }, 50, |asked| {
             let is_spread = is_even || asked.number % 5 == 4;
             ranks[if is_spread { asked.number % 4 } else { 0 }].decode(asked, asked.sent, STEP)
@@ -172,7 +172,7 @@ fn any_number_of_replicas_is_counted() {
 
 #[test]
 fn the_gauges_name_the_limit_of_a_server_with_other_clients() {
-    let mut slots = Stage::new(32);
+    let mut slots = Servers::new(32);
     let mut script = Script::users(69, 50, |asked| slots.decode(asked, asked.sent, STEP));
     script.scrape(None, |ended, _| {
         format!("vllm:request_success_total {ended}\n{}", gauges(0, 32, 37, 0.1))
@@ -187,7 +187,7 @@ fn the_gauges_name_the_limit_of_a_server_with_other_clients() {
 #[test]
 fn more_adapters_than_a_batch_may_have_are_the_limit() {
     for (most, want) in [(1, "adapters"), (3, "slots")] {
-        let mut slots = Stage::new(3);
+        let mut slots = Servers::new(3);
         let mut script = Script::users(9, 50, |asked| slots.decode(asked, asked.sent, STEP));
         let series = |running, waiting, time| {
             format!(

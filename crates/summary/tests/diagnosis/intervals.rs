@@ -87,7 +87,10 @@ fn identical(base: &[Analysis], new: &[Analysis]) -> ([usize; 3], Metric) {
     let held = |metric| {
         count(&|one| one.metrics[&metric].base == 0.0 || holds(one.metrics[&metric].interval, 1.0))
     };
-    let worst = Metric::all().min_by_key(|&metric| held(metric)).unwrap();
+    let worst = Metric::all()
+        .filter(|&metric| metric != Metric::Answers)
+        .min_by_key(|&metric| held(metric))
+        .unwrap();
     let counts = [
         count(&|one| Metric::MEANS.into_iter().any(|metric| differs(one, metric))),
         others.map(|metric| count(&|one| differs(one, metric))).max().unwrap(),

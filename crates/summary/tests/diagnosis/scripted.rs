@@ -42,9 +42,9 @@ pub(crate) fn ms(time: RunTime) -> f64 {
 }
 
 /// Does so many jobs at a time, in the order in which they come.
-pub(crate) struct Stage(Vec<f64>);
+pub(crate) struct Servers(Vec<f64>);
 
-impl Stage {
+impl Servers {
     pub(crate) fn new(places: usize) -> Self {
         Self(vec![0.0; places])
     }
@@ -77,7 +77,7 @@ impl Script {
         input: usize,
         mut serve: impl FnMut(Asked) -> Request,
     ) -> Self {
-        let mut free = Stage::new(users);
+        let mut free = Servers::new(users);
         let request = |number: usize| {
             let (input, output) = (input + number * 317 % (2 * input), 30 + number * 13 % 31);
             let sent = free.pass(0.0, 1.0);

@@ -60,7 +60,7 @@ fn a_property_that_makes_no_difference_is_not_named() {
 
 #[test]
 fn requests_with_a_new_schema_wait() {
-    let mut compiler = Stage::new(1);
+    let mut compiler = Servers::new(1);
     let script = Script::users(4, 50, |asked| {
         let schema = if asked.number % 2 == 1 { asked.number } else { 0 };
         let is_new = schema > 0 || asked.number == 0;

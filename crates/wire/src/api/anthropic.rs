@@ -12,7 +12,13 @@ use crate::provider::is_blank;
 
 pub(super) const DIALECT: Dialect = Dialect {
     path: "messages",
-    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice, Field::CacheControl],
+    fields: &[
+        Field::IgnoreEos,
+        Field::Tools,
+        Field::ToolChoice,
+        Field::CacheControl,
+        Field::Greedy,
+    ],
     prompt,
     translate,
     read,

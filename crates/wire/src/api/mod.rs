@@ -108,6 +108,8 @@ pub struct Input<'a> {
     pub texts: &'a [String],
     /// Its own tools, schema and sampling, in the form of OpenAI's chat API or in the API's own.
     pub fields: Option<&'a Map<String, Value>>,
+    /// When it is asked, if its answer is known.
+    pub stage: Option<tokentime_record::Stage>,
     /// These two are set by the body's template.
     pub provider: Provider,
     pub asks_for_caching: bool,

@@ -16,7 +16,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     framing: Framing::Lines,
     limit: Some("num_predict"),
     options_object: Some("options"),
-    fields: &[Field::Tools],
+    fields: &[Field::Tools, Field::Greedy],
     prompt,
     translate,
     read,

@@ -10,7 +10,7 @@ use crate::json::{Cursor, JsonResult, Raw};
 pub(super) const DIALECT: Dialect = Dialect {
     path: "responses",
     limit: Some("max_output_tokens"),
-    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice],
+    fields: &[Field::IgnoreEos, Field::Tools, Field::ToolChoice, Field::Greedy],
     prompt,
     translate,
     read,

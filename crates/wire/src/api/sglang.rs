@@ -13,7 +13,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     limit: Some("max_new_tokens"),
     options_object: Some("sampling_params"),
     has_model: false,
-    fields: &[Field::IgnoreEos],
+    fields: &[Field::IgnoreEos, Field::Greedy],
     prompt: |input| match input.ids {
         Some(ids) => json!({"input_ids": ids}),
         None => json!({"text": input.text}),

@@ -25,6 +25,7 @@ const PREFIX_NUMBERS: u64 = 1 << 32;
 pub(crate) const TRACE_NUMBERS: u64 = 1 << 33;
 const QUERY_NUMBER: u64 = PREFIX_NUMBERS - 1;
 const TURN_NUMBERS: u64 = 1 << 34;
+pub(crate) const QUESTION_NUMBERS: u64 = 1 << 62;
 /// Token ids that are safe to send: every vocabulary has these, and none keeps its special tokens among them.
 const PLAIN_IDS: std::ops::Range<u32> = 1_000..10_000;
 

@@ -37,7 +37,7 @@ const MAX_FITTED_TOKENS: u32 = 1 << 18;
 pub struct Synthetic {
     pub(super) seed: u64,
     /// Decides the text. It is `seed`, unless the same lengths are to get other text.
-    pub(super) text_seed: u64,
+    pub(crate) text_seed: u64,
     /// Each first word with its tokens.
     first_words: Vec<(&'static str, u32)>,
     classes: [Vec<&'static str>; WORD_CLASSES.len()],
@@ -87,7 +87,7 @@ impl Synthetic {
     }
 
     /// The blocks, one after another. Equal blocks at the start of two prompts give equal text.
-    pub(super) fn write(&self, blocks: &[Block]) -> Result<String, TokenizerError> {
+    pub(crate) fn write(&self, blocks: &[Block]) -> Result<String, TokenizerError> {
         match &self.fit_with {
             Some(tokenizer) => self.fit_to_length(blocks, &**tokenizer),
             None => Ok(self.join_blocks(blocks)),

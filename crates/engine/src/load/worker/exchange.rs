@@ -240,6 +240,7 @@ impl Worker<'_> {
     /// The first warm-up reply with a prompt count shows how long the chat template is.
     fn measure_template(&self, job: &Job) {
         if self.warmup
+            && job.request.question.is_none()
             && let Some(template) = &self.plan.template
             && let (Some(theirs), _) = job.reply.trace().counts()
             && let Some(ours) = job.request.asked_input_tokens

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use tokentime_net::{Clock, thread_time};
 use tokentime_record::{Failure, Nanos, Request, RunTime, Status, facts};
-use tokentime_wire::{Dialect, Fields, Reply, Takes, Trace};
+use tokentime_wire::{Dialect, Field, Fields, Reply, Takes, Trace};
 use tokentime_workload::{Position, is_cancelled, random_target};
 
 use crate::http::{Connection, Route, retry_after};
@@ -73,6 +73,7 @@ impl Job {
                 .map(|own| (facts::SCHEMA.into(), own.to_string()))
                 .collect(),
             prompt: prompt.text,
+            question: prompt.question,
             ..Request::default()
         };
         let cancel = plan.cancel.filter(|cancel| {
@@ -128,8 +129,13 @@ impl Job {
         self.reply = Reply::new(tokens, plan.save_text || plan.tokenizer.is_some())
             .for_api(plan.api, plan.stream)
             .within(&plan.memory, tokens);
-        if self.position.is_some_and(|position| position.needs_reply) {
+        if self.position.is_some_and(|position| position.needs_reply)
+            || self.request.question.is_some()
+        {
             self.reply.keep_answer();
+        }
+        if self.fields.has(Field::Logprobs) {
+            self.reply.keep_logprobs();
         }
         if self.expects_json {
             self.reply.expect_json();
