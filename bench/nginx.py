@@ -38,14 +38,13 @@ def free_port() -> int:
 
 
 @contextmanager
-def behind_nginx(itl: str, http2: bool) -> Iterator[Simulator]:
-    """The two share the simulator's core."""
+def behind_nginx(itl: str, http2: bool, core: int = SERVER_CORE) -> Iterator[Simulator]:
     with simulator(itl=itl) as server:
         address, port = server.url.removeprefix("http://"), free_port()
         config = CONFIG.format(address=address, port=port, protocol="http2" if http2 else "")
         (server.folder / "nginx.conf").write_text(config)
         line = f"nginx -e stderr -p {server.folder} -c nginx.conf"
-        nginx = subprocess.Popen(on_core(SERVER_CORE, [*line.split()]))
+        nginx = subprocess.Popen(on_core(core, [*line.split()]))
         try:
             while nginx.poll() is None and not (server.folder / "nginx.pid").exists():
                 time.sleep(0.01)

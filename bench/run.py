@@ -1,8 +1,10 @@
 """Measures tokentime's error and cost, beside vLLM's Rust client and a bare read loop.
 
 Usage: python3 bench/run.py [clients] [targets] [sessions] [report] [page] [recorder] [bound]
-With no name it runs them all.
-Needs Linux, two cores, GNU time and openssl; `clients` needs nginx, `page` Chromium and
+[proxy] [proxy-memory]
+With no name it runs them all; the last takes an hour.
+Needs Linux, two cores, GNU time and openssl; `clients` and `proxy` need nginx,
+ `page` Chromium and
 Playwright, and `recorder` the Python package. It prints Markdown tables; times are in ms.
 """
 
@@ -20,6 +22,8 @@ PARTS = {
     "page": ("page", "table"),
     "recorder": ("recorder", "table"),
     "bound": ("bound", "table"),
+    "proxy": ("proxy", "table"),
+    "proxy-memory": ("proxy", "memory_table"),
 }
 
 

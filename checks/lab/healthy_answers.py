@@ -18,7 +18,9 @@ TOPICS = ["a queue", "a stack", "a clock", "a map", "a cache", "a tree", "a list
 CHINESE_TOPICS = ["春天", "长城", "大海", "读书", "熊猫", "茶", "火车", "月亮"]
 DATASETS = {
     "code": [f"Write {t} in {lang}." for t in TOPICS for lang in ["Python", "C", "SQL"]],
-    "chinese": [f"{verb}{t}。" for t in CHINESE_TOPICS for verb in ["请介绍", "写一首诗：", "谈谈"]],
+    "chinese": [
+        f"{verb}{t}。" for t in CHINESE_TOPICS for verb in ["请介绍", "写一首诗：", "谈谈"]
+    ],
     "json": [f"Describe {t} in JSON, with {n} keys." for t in TOPICS for n in [2, 3, 5]],
     "reasoning": [f"What is {a} times {a + 6}? Think step by step." for a in range(11, 35)],
 }

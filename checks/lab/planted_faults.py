@@ -101,7 +101,9 @@ def main() -> None:
             for number in range(args.trials):
                 gateway.plant(fault, share=0.1, from_running=BUSY, seed=hash((args.seed, number)))
                 alone, beside = trial(tokentime, url, args.seed, out / "base")
-                caught.update([*alone, *(["alone"] if alone else []), *(["beside"] if beside else [])])
+                caught.update(
+                    [*alone, *(["alone"] if alone else []), *(["beside"] if beside else [])]
+                )
             print(f"{name}: in every reply {always}; in one of ten {dict(caught)}", flush=True)
 
 

@@ -93,8 +93,20 @@ def test_a_file_of_several_runs():
 
 def test_the_options_are_the_runners_settings():
     # The URL is `target`, and `fail_under` sets only the command's exit status.
-    names = set(_native.setting_names()) - {"url", "fail_under"}
-    assert names == tokentime.Options.__optional_keys__ - {"config", "progress"}
+    names = set(_native.setting_names()) - {"url", "fail_under", "class"}
+    assert names == tokentime.Options.__optional_keys__ - {"config", "progress", "classes"}
+
+
+def test_classes_run_at_once(simulator):
+    classes = {"a": {"requests": 2, "extra_body": {"priority": 1}}, "b": {"no_stream": True}}
+    summary = tokentime.run(simulator, requests=3, output_tokens=2, classes=classes).summary
+    assert [summary["classes"][name]["requests"]["ok"] for name in "ab"] == [2, 3]
+    assert summary["classes"]["b"]["latency_ms"]["ttft"] is None
+
+
+def test_answers_are_checked(simulator):
+    summary = tokentime.run(simulator, requests=12, output_tokens=2, check_answers=True).summary
+    assert summary["answers"]["checked"] >= 3 and summary["answers"]["leaked"] == 0
 
 
 def test_extra_body_can_be_a_file(simulator):

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
     save_text: bool
     check_answers: bool
     questions: StrPath
+    classes: Mapping[str, "Options"]
+    swept_class: str
     progress: bool
     label: Mapping[str, str] | Sequence[str] | str
 
@@ -146,11 +148,22 @@ def keywords(options: Mapping[str, Any]) -> Keywords:
     """`None`, `False` and an empty list leave a setting out."""
     given: Keywords = []
     for name, value in options.items():
-        if value is True:
+        if name == "classes" and value:
+            given.append(("class", _class_texts(value)))
+        elif value is True:
             given.append((name, []))
         elif texts := _texts(name, value):
             given.append((name, texts))
     return given
+
+
+def _class_texts(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    return [
+        f"{name}.{key}={text}"
+        for name, options in classes.items()
+        for key, texts in keywords(options)
+        for text in texts or ["true"]
+    ]
 
 
 def urls(target: str | Sequence[str] | None) -> list[str]:

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tokentime_record::{
-    Counts, Ending, Entry, ErrorKind, Finish, Manifest, Prediction, Run, Statistics,
+    Conversations, Counts, Ending, Entry, ErrorKind, Finish, Manifest, Nanos, Prediction, Run,
+    SessionKind, SloMetric, Statistics,
 };
 
 use crate::distribution::ratio;
 use crate::imported::Totals;
 use crate::scan::{Scan, span};
 use crate::{
-    Answers, Batch, Caveat, Concurrency, Cost, ErrorGroup, Gpu, Group, Imported, JsonReplies,
-    Latencies, Requests, Row, RunOutcome, ServedBy, ServerView, SloResult, Stalls, Steady,
-    Throughput, Timing, Tokens, ToolUse, errors, groups, served_by, stalls,
+    Answers, Batch, Bucketed, Caveat, Concurrency, Cost, ErrorGroup, Gpu, Group, Imported,
+    JsonReplies, Latencies, Requests, Row, RunOutcome, ServedBy, ServerView, SloResult, Stalls,
+    Steady, Throughput, Timing, Tokens, ToolUse, errors, groups, served_by, stalls,
 };
 
 pub(crate) const SCHEMA: u32 = 1;
@@ -45,6 +46,8 @@ pub struct Figures {
     pub latency_stats: Latencies<Statistics>,
     /// The relative error of `itl`'s percentiles in a very large run; absent when they are exact.
     pub itl_percentile_error: Option<f64>,
+    /// Of a watched server: the bounds that its own histograms put on each percentile.
+    pub histograms: Option<BTreeMap<SloMetric, Bucketed>>,
     pub batch: Batch,
     pub tool_calls: Option<ToolUse>,
     pub json_replies: Option<JsonReplies>,
@@ -76,6 +79,12 @@ fn null_if_imported<S: serde::Serializer>(run: &Manifest, out: S) -> Result<S::O
 }
 
 impl Figures {
+    /// Other clients may simply have sent nothing.
+    pub fn has_only_failed(&self) -> bool {
+        self.requests.successes() == Some(0)
+            && (self.run.observed.is_none() || self.requests.failed > 0)
+    }
+
     /// Whether the server was down or restarted for a part of the run.
     pub fn had_outage(&self) -> bool {
         // A gateway answers 502 for a server that it cannot reach.
@@ -139,6 +148,7 @@ impl Figures {
             served_by: served_by::of(rows, &latency_ms),
             latency_ms,
             itl_percentile_error: scan.itl_error,
+            histograms: None,
 
             groups: groups::all(&run.manifest, scan, rate_seconds),
             rate_seconds,
@@ -163,7 +173,7 @@ impl Figures {
             }),
             timing: Timing::of(run, &scan.timing),
             imported: None,
-            run: run.manifest.clone(),
+            run: with_sessions_seen(&run.manifest, rows),
 
             requests,
             tokens,
@@ -172,7 +182,7 @@ impl Figures {
     }
 }
 
-fn is_complete(run: &Run, outcome: &RunOutcome) -> bool {
+pub(crate) fn is_complete(run: &Run, outcome: &RunOutcome) -> bool {
     if let Some(origin) = &run.origin {
         return origin.skipped.is_empty();
     }
@@ -180,6 +190,23 @@ fn is_complete(run: &Run, outcome: &RunOutcome) -> bool {
     let merged = run.manifest.merged.as_ref();
     let has_every_shard = merged.is_none_or(|all| all.missing.is_empty() && all.partial.is_empty());
     ended_as_planned && outcome.is_intact() && has_every_shard
+}
+
+/// A run with no single workload has sessions if its requests show some.
+fn with_sessions_seen(run: &Manifest, rows: &[Row]) -> Manifest {
+    let mut run = run.clone();
+    if let Some(turns @ 2..) =
+        rows.iter().filter(|_| !run.has_one_workload()).filter_map(|row| row.turn).max()
+    {
+        run.workload.conversations = Some(Conversations {
+            turns: turns.into(),
+            think: Nanos::ZERO,
+            kind: SessionKind::Traced,
+            start_part_way: false,
+            cut_at_tokens: None,
+        });
+    }
+    run
 }
 
 fn finish_reasons(rows: &[Row]) -> Option<BTreeMap<Finish, u64>> {

@@ -38,7 +38,7 @@ pub(crate) fn all(run: &Manifest, scan: &Scan, seconds: Option<f64>) -> Vec<Grou
     };
     split("target", &|row| row.target.map(u64::from), &|number| target_name(run, number as usize));
     let kind = run.workload.conversations.map(|each| each.kind);
-    if kind.is_none_or(|kind| kind == SessionKind::Chat) {
+    if run.has_one_workload() && kind.is_none_or(|kind| kind == SessionKind::Chat) {
         split("turn", &|row| row.turn.map(u64::from), &|turn| turn.to_string());
         let is_miss =
             |row: &Row| row.shared_tokens.filter(|_| row.is_first_turn()).map(|tokens| tokens == 0);

@@ -35,6 +35,7 @@ mod structured;
 pub mod thresholds;
 mod timeline;
 mod totals;
+mod watched;
 mod withheld_tokens;
 
 pub use answers::{
@@ -69,6 +70,7 @@ pub use stalls::Stalls;
 pub use steady::Steady;
 pub use structured::{JsonReplies, ToolUse};
 pub use totals::{Concurrency, Requests, Throughput, Tokens};
+pub use watched::Bucketed;
 
 use tokentime_record::{ReadError, Request, Run};
 
@@ -81,12 +83,13 @@ pub fn read(
     let mut scan = Scan::of(run, on_request)?;
     let mut figures = match &run.origin {
         // Such a file may list a sample of its requests, but their figures are not the run's.
-        Some(origin) if !origin.covers_run => stated::figures(run, origin),
+        Some(origin) if !origin.covers_run => stated::of_file(run, origin),
+        _ if run.manifest.is_watched() => watched::figures(run, ServerView::of_pools(run, &scan)),
         _ => {
             let servers = ServerView::of_pools(run, &scan);
             served::attach(run, &mut scan.rows, servers[0].as_ref());
             let measured = scan.measured_positions();
-            slo::judge(&mut scan.rows[measured], &run.manifest.slos, scan.itl);
+            slo::judge(&mut scan.rows[measured], &run.manifest, scan.itl);
             scan.set_questions_apart();
             Figures::from_requests(run, &scan, servers)
         }

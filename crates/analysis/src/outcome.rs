@@ -1,6 +1,6 @@
 //! How a run went, apart from its figures.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 use tokentime_record::{Damage, Ending, Entry, Failure, Resends, Run};
@@ -20,6 +20,8 @@ pub struct RunOutcome {
     pub unmeasured_requests: u64,
     /// Requests that came due but found no free slot before the duration ended.
     pub unsent_requests: u64,
+    /// Requests that the proxy passed on and could not record.
+    pub unrecorded_requests: u64,
     pub resends: Resends,
     pub retry_after: Option<RetryAfter>,
     pub dropped_fields: Vec<String>,
@@ -37,6 +39,7 @@ pub struct RunOutcome {
 impl RunOutcome {
     pub fn of(run: &Run, scan: &Scan) -> Self {
         let mut unsent_requests = 0u64;
+        let mut unrecorded = BTreeMap::<&str, u64>::new();
         let mut dropped_fields = Vec::new();
         let mut notes = run.manifest.notes.clone();
         let mut out_of_order = Vec::new();
@@ -46,6 +49,10 @@ impl RunOutcome {
             match entry {
                 Entry::Unsent { count, .. } => {
                     unsent_requests = unsent_requests.saturating_add(*count)
+                }
+                Entry::Unrecorded { count, cause } => {
+                    let total = unrecorded.entry(cause).or_default();
+                    *total = total.saturating_add(*count);
                 }
                 Entry::OutOfOrder { index, message } => {
                     out_of_order.push((*index, message.clone()))
@@ -59,6 +66,9 @@ impl RunOutcome {
                 _ => {}
             }
         }
+        notes.extend(unrecorded.iter().map(|(cause, count)| {
+            format!("Requests that passed and are not in these figures: {count}, because {cause}.")
+        }));
         let retry_after = scan.retry_after.if_any();
         notes.extend(retry_after.map(|waits| waits.note(run.manifest.workload.load)));
         Self {
@@ -68,6 +78,7 @@ impl RunOutcome {
             warmup_errors: errors::group(scan.warmup_failures.iter().map(|failure| &**failure)),
             unmeasured_requests: (scan.rows.len() - scan.with_questions().len()) as u64,
             unsent_requests,
+            unrecorded_requests: unrecorded.into_values().fold(0, u64::saturating_add),
             resends: scan.resends,
             retry_after,
             dropped_fields,

@@ -154,8 +154,9 @@ impl Scan {
             let error = request.error.as_ref().map(|failure| intern(&mut failures, failure));
             let mut row = Row::new(request, error, pace, run.origin.as_ref());
             row.facts = facts.add(request);
-            row.text = Text::of(request, &run.manifest.workload);
-            row.has_due &= run.manifest.workload.load != Load::Unknown;
+            let workload = run.manifest.workload_of(request);
+            row.text = Text::of(request, workload);
+            row.has_due &= workload.load != Load::Unknown;
             row.is_in_opening = row.is_first_turn() && request.index < opening_requests;
             if is_counted(request) {
                 if numbers.contains(&request.index) && request.question.is_none() {

@@ -1,7 +1,9 @@
 //! Attainment and goodput. Latencies count from when a request was due.
 
 use serde::Serialize;
-use tokentime_record::{Entry, Nanos, Run, RunTime, Slo, SloMetric, Statistic, Statistics, Status};
+use tokentime_record::{
+    Entry, Manifest, Nanos, Run, RunTime, Slo, SloMetric, Statistic, Statistics, Status,
+};
 
 use crate::distribution::{linear_percentile, mean, ratio};
 use crate::{Distribution, Latencies, Row};
@@ -174,14 +176,22 @@ fn per_request(slos: &[Slo]) -> Vec<Slo> {
 /// Sets `meets_slos` in each row. One miss decides it, even if another objective was not measured.
 ///
 /// Once a limit on a statistic is missed, the requests over it are no longer good ones.
-pub(crate) fn judge(rows: &mut [Row], all: &[Slo], itl: Option<Distribution>) {
-    let mut slos = per_request(all);
-    if slos.is_empty() {
+pub(crate) fn judge(rows: &mut [Row], run: &Manifest, itl: Option<Distribution>) {
+    for class in (0..=u8::MAX).take(run.classes.len()).map(Some) {
+        let of_class = rows.iter_mut().filter(|row| row.class == class);
+        judge_each(of_class, &per_request(run.slos_of(class)));
+    }
+    let (all, mut slos) = (&run.slos, per_request(&run.slos));
+    if slos.is_empty() || !run.classes.is_empty() {
         return;
     }
     let reported = Latencies { itl: itl.map(Statistics::from), ..Latencies::default() };
     slos.extend(all.iter().filter(|slo| value_ms(slo, rows, &reported) > Some(slo.limit.millis())));
-    for row in rows.iter_mut().filter(|row| row.stage.is_none()) {
+    judge_each(rows.iter_mut(), &slos);
+}
+
+fn judge_each<'a>(rows: impl Iterator<Item = &'a mut Row>, slos: &[Slo]) {
+    for row in rows.filter(|row| row.stage.is_none() && !slos.is_empty()) {
         let verdicts = || slos.iter().map(|&slo| meets(row, slo));
         row.meets_slos = if verdicts().any(|met| met == Some(false)) {
             Some(false)
@@ -197,7 +207,7 @@ pub(crate) fn judge(rows: &mut [Row], all: &[Slo], itl: Option<Distribution>) {
 fn unsent(run: &Run, limit: Option<Nanos>) -> (f64, f64) {
     let (mut all, mut late) = (0.0, 0.0);
     for entry in &run.log {
-        let Entry::Unsent { count, first_due, until } = *entry else { continue };
+        let Entry::Unsent { count, first_due, until, .. } = *entry else { continue };
         // Their due times are taken to be evenly spread.
         let longest_wait = until.past(first_due);
         let late_share = limit.and_then(|limit| {

@@ -1,6 +1,6 @@
-//! Translates the summary in another tool's file into ours, for a file without all its requests.
+//! Makes figures of totals, where there are no requests to count: another tool's summary, or a server's counters.
 
-use tokentime_record::{CountSource, Origin, Run, Stated, Statistics};
+use tokentime_record::{CountSource, Counts, Origin, Run, Stated, Statistics};
 
 use crate::distribution::ratio;
 use crate::figures::SCHEMA;
@@ -10,20 +10,28 @@ use crate::{
     Tokens,
 };
 
-/// Every figure that the file does not state, or imply, is absent.
-pub(crate) fn figures(run: &Run, origin: &Origin) -> Figures {
-    let stated = &origin.stated;
+pub(crate) fn of_file(run: &Run, origin: &Origin) -> Figures {
+    // If replies came all at once, the times between their tokens are not the engine's.
+    let of_streams = |all: Option<Statistics>| all.filter(|_| !origin.came_whole);
+    let (tpot_ms, itl_ms) = (of_streams(origin.stated.tpot_ms), of_streams(origin.stated.itl_ms));
+    let stated = Stated { tpot_ms, itl_ms, ..origin.stated.clone() };
+    Figures { complete: origin.skipped.is_empty(), ..figures(run, &stated, origin.counts) }
+}
+
+/// Every figure that is not stated, or implied, is absent.
+pub(crate) fn figures(run: &Run, stated: &Stated, counts: Counts) -> Figures {
     let throughput = throughput(stated);
-    let latency_stats = latencies(origin);
+    let latency_stats = latencies(stated);
     let mean_tpot_ms = latency_stats.tpot.and_then(|tpot| tpot.mean);
     Figures {
         schema: SCHEMA,
-        complete: origin.skipped.is_empty(),
+        complete: true,
         simulated: run.manifest.server.simulated,
         prediction: None,
         duration_s: stated.duration_s,
         rate_seconds: None,
-        requests: requests(origin),
+        requests: requests(stated, counts),
+        histograms: None,
         errors: Vec::new(),
         finish_reasons: None,
         tokens: tokens(stated),
@@ -54,12 +62,12 @@ pub(crate) fn figures(run: &Run, origin: &Origin) -> Figures {
     }
 }
 
-fn requests(Origin { stated, counts, .. }: &Origin) -> Requests {
+fn requests(stated: &Stated, known: Counts) -> Requests {
     let ok = stated.ok.unwrap_or(0);
     let failed = stated.failed.unwrap_or(0);
     let unfinished = stated.unfinished.unwrap_or(0);
     let total = ok.saturating_add(failed).saturating_add(unfinished);
-    Requests { total, ok, failed, cancelled: 0, unfinished, known: *counts }
+    Requests { total, ok, failed, cancelled: 0, unfinished, known }
 }
 
 fn tokens(stated: &Stated) -> Tokens {
@@ -93,13 +101,11 @@ fn throughput(stated: &Stated) -> Throughput {
     }
 }
 
-fn latencies(Origin { stated, came_whole, .. }: &Origin) -> Latencies<Statistics> {
-    // If replies came all at once, the times between their tokens are not the engine's.
-    let was_streamed = !came_whole;
+fn latencies(stated: &Stated) -> Latencies<Statistics> {
     Latencies {
         ttft: stated.ttft_ms,
-        tpot: stated.tpot_ms.filter(|_| was_streamed),
-        itl: stated.itl_ms.filter(|_| was_streamed),
+        tpot: stated.tpot_ms,
+        itl: stated.itl_ms,
         e2e: stated.e2e_ms,
         per_token: stated.per_token_ms,
         client_wait: stated.client_wait_ms,

@@ -6,6 +6,7 @@ mod bench;
 mod calibrate;
 mod compare;
 mod merge;
+mod observe;
 mod predict;
 mod profile;
 mod report;
@@ -22,6 +23,7 @@ use tokentime_frontend::exit::Exit;
 use tokentime_frontend::tables::Measuring;
 use tokentime_frontend::{flags, output, signals};
 use tokentime_runner::Result;
+use tokentime_runner::observe::Way;
 use tokentime_workload::{SANDBOX_COMMAND, serve_sandbox, set_sandbox_program};
 
 /// Measures how fast an LLM inference server or engine is, and explains the numbers.
@@ -66,6 +68,12 @@ enum Command {
     /// Find the server's settings that serve the most within the SLOs, and prove them
     #[command(after_help = tune::EXAMPLES)]
     Tune,
+    /// Explain a server's present traffic from its metrics, and send it no load
+    #[command(after_help = observe::WATCH_EXAMPLES)]
+    Watch,
+    /// Pass other clients' requests on to a server, and record them as a run
+    #[command(after_help = observe::PROXY_EXAMPLES)]
+    Proxy,
     /// Stand in for `vllm bench` and `trtllm-bench`, with their flags and their output
     Bench(Box<bench::Args>),
     /// Join the shards of one run
@@ -125,6 +133,8 @@ fn execute(arguments: Vec<OsString>, program: &[OsString]) -> Result<Exit> {
         Command::Profile => profile::main(&given(Measuring::Profile)?),
         Command::Predict => predict::main(&given(Measuring::Predict)?),
         Command::Tune => tune::main(&given(Measuring::Tune)?),
+        Command::Watch => observe::main(Way::Watch, &given(Measuring::Watch)?),
+        Command::Proxy => observe::main(Way::Proxy, &given(Measuring::Proxy)?),
         Command::Bench(args) => bench::main(&args),
         Command::Merge(args) => merge::main(&args),
         Command::Sim(args) => sim::main(&args),

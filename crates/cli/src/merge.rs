@@ -34,7 +34,12 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     let folder = args.out.clone().unwrap_or_else(dated_folder);
     args.output.check(Some(&folder))?;
     tokentime_record::merge(&args.shards, &folder)?;
-    let reported = crate::report::print(vec![Run::open(&folder)?], &args.objectives, &args.output);
+    let reported = crate::report::print(
+        vec![Run::open(&folder)?],
+        &args.objectives,
+        &args.output,
+        &Default::default(),
+    );
     say_stored(&folder);
     reported
 }

@@ -6,9 +6,11 @@ use tokentime_frontend::exit::Exit;
 use tokentime_frontend::explain;
 use tokentime_frontend::flags::Flags;
 use tokentime_frontend::gate::{Gates, Judged};
-use tokentime_frontend::output::{OutputOptions, SWEEP_FORMATS, say};
+use tokentime_frontend::output::{OutputOptions, SWEEP_FORMATS, export, say};
 use tokentime_record::{Run, SweepFolder};
 use tokentime_report::write_history;
+use tokentime_runner::export::Export;
+use tokentime_runner::observe::{is_saved_scrape, saved_scrapes};
 use tokentime_runner::predict::stored_model;
 use tokentime_runner::settings::value;
 use tokentime_runner::spec::{EngineSpec, Objectives, parse_label};
@@ -19,7 +21,7 @@ use tokentime_summary::Analysis;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The folder of a run or a sweep, or another tool's result, log or console output; FILE#2 is its second run. Several sweeps are shown together. A folder of runs is listed
+    /// The folder of a run or a sweep, or another tool's result, log or console output, or one or two saved pages of metrics; FILE#2 is its second run. Several sweeps are shown together. A folder of runs is listed
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -32,6 +34,8 @@ pub(crate) struct Args {
     objectives: Flags<Objectives>,
     #[command(flatten)]
     output: Flags<OutputOptions>,
+    #[command(flatten)]
+    export: Flags<Export>,
     #[command(flatten)]
     engine: Flags<EngineSpec>,
 }
@@ -61,6 +65,12 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
         return Err("‹target_rate› needs a sweep, which finds what one replica can serve".into());
     }
     let model = if let [only] = &args.paths[..] { stored_model(only)? } else { None };
+    let is_one_run = model.is_none()
+        && !are_sweeps
+        && !args.paths.iter().any(|path| history::is_folder_of_runs(path));
+    if args.export.collector()?.is_some() && !is_one_run {
+        return Err("‹otlp_endpoint› sends one run; name its folder".into());
+    }
     let mut runs = match &args.paths[..] {
         [only] if model.is_none() && history::is_folder_of_runs(only) => return list(only, args),
         _ if *args.gates != Gates::default() => {
@@ -74,6 +84,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
             return crate::sweep::print(all, &args.objectives, &args.sizing, &args.output);
         }
         [only] => tokentime_runner::open::runs(only)?,
+        all if all.iter().all(|path| is_saved_scrape(path)) => vec![saved_scrapes(all)?],
         _ => {
             return Err(
                 "only sweeps are reported together; for two runs, use `tokentime compare`".into()
@@ -83,7 +94,7 @@ pub(crate) fn main(args: &Args) -> Result<Exit> {
     for server in runs.iter_mut().map(|run| &mut run.manifest.server) {
         server.engine = server.engine.or(&args.engine.given());
     }
-    print(runs, &args.objectives, &args.output)
+    print(runs, &args.objectives, &args.output, &args.export)
 }
 
 fn list(folder: &Path, args: &Args) -> Result<Exit> {
@@ -112,12 +123,14 @@ pub(crate) fn print(
     mut runs: Vec<Run>,
     objectives: &Objectives,
     output: &OutputOptions,
+    to: &Export,
 ) -> Result<Exit> {
     for run in &mut runs {
         objectives.apply(&mut run.manifest)?;
     }
     let analyses = runs.iter().map(explain::analysed).collect::<Result<Vec<_>>>()?;
-    print_analysed(&runs, &analyses, objectives, output)
+    let exit = print_analysed(&runs, &analyses, objectives, output);
+    export(to, &runs, &analyses).and(exit)
 }
 
 pub(crate) fn print_analysed(

@@ -10,6 +10,7 @@ use tokentime_frontend::tables::DryRun;
 use tokentime_frontend::terminal::Terminal;
 use tokentime_record::Run;
 use tokentime_report::Format;
+use tokentime_runner::export::Export;
 use tokentime_runner::settings::Settings;
 use tokentime_runner::{Outcome, Result, RunSpec};
 
@@ -36,7 +37,9 @@ pub(crate) fn main(given: &Given) -> Result<Exit> {
     let folder = spec.folder();
     output.check(Some(&folder))?;
     spec.save_text |= output.needs_text();
-    let print = |run| report::print(vec![run], &spec.objectives, &output);
+    let export = Export::read(&given.values)?;
+    export.collector()?;
+    let print = |run| report::print(vec![run], &spec.objectives, &output, &export);
     measure_and_report(&spec, &folder, &mut terminal, &print)
 }
 

@@ -16,4 +16,4 @@ pub use probe::{
 };
 pub use secrets::{HIDDEN, Secrets};
 pub use tokentime_net::Trust;
-pub use watch::Watch;
+pub use watch::{Watch, while_watching};

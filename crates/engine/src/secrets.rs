@@ -32,7 +32,7 @@ impl Secrets {
     }
 
     /// Hides keys in every text that is stored with a request.
-    pub(crate) fn hide_in(&self, request: &mut Request) {
+    pub fn hide_in(&self, request: &mut Request) {
         let texts = [
             &mut request.prompt,
             &mut request.reply,

@@ -71,6 +71,7 @@ pub(crate) fn for_limit(case: &Case, limit: &Limit) -> String {
             "The engine's own queue was empty, so they waited in front of it: in the HTTP server, the tokenizer or a proxy. Add workers there{}.",
             case.setting(Knob::FrontEnd)
         ),
+        LimitKind::Unknown if case.figures.run.is_watched() => "Its metrics do not show what they wait for. A longer watch may, and the token times that `tokentime proxy` records would.".into(),
         LimitKind::Unknown if limit.slots.is_some() => format!(
             "{at_a_time}. With such equal lengths, that fits both a limit on running requests{slots} and a full KV cache{cache}. A run with mixed ‹input_tokens› tells them apart."
         ),

@@ -11,6 +11,7 @@ mod words;
 
 mod buffered_stream;
 mod cache_misses;
+mod class_interference;
 pub mod client_limited;
 mod cold_start;
 mod common_property;
@@ -34,6 +35,7 @@ mod overload;
 mod partly_on_cpu;
 mod preemption;
 mod prefill_interference;
+mod priority_ignored;
 mod rate_not_met;
 pub mod search_capped;
 mod server_pauses;
@@ -70,7 +72,7 @@ macro_rules! findings {
             const ALL: &[Self] = &[$(Self::$code,)* $(Self::$other,)*];
         }
 
-        const RULES: &[(Rule, Scope)] = &[$(($rule::check, Scope::$scope),)*];
+        const RULES: &[(Code, Rule, Scope)] = &[$((Code::$code, $rule::check, Scope::$scope),)*];
     };
 }
 
@@ -95,6 +97,8 @@ findings! {
         CacheMisses: cache_misses in PredictionsToo,
         CrowdedRank: crowded_rank in Measured,
         CommonProperty: common_property in Measured,
+        PriorityIgnored: priority_ignored in Measured,
+        ClassInterference: class_interference in PredictionsToo,
         Overload: overload in PredictionsToo,
         SlowSecondToken: slow_second_token in Measured,
         OpeningBurst: opening_burst in PredictionsToo,
@@ -142,16 +146,27 @@ enum Scope {
     PredictionsToo,
 }
 
+const FROM_METRICS_ALONE: [Code; 4] =
+    [Code::CrowdedRank, Code::Overload, Code::ServerQueueing, Code::Preemption];
+/// These say that a load was not what was meant. Other clients' traffic is what it is.
+const ABOUT_OUR_WORKLOAD: [Code; 4] =
+    [Code::WarmCache, Code::ShortOutputs, Code::LengthMismatch, Code::NotSteady];
+
 /// Every finding of a run, the most severe first.
 pub fn of_run(case: Case) -> Vec<Finding> {
     let is_prediction = case.figures.prediction.is_some();
     let mut found = Vec::new();
-    for (check, scope) in RULES {
-        let applies = match case.figures.run.shard {
+    let run = &case.figures.run;
+    for (code, check, scope) in RULES {
+        let applies = match run.shard {
+            _ if run.is_watched() => FROM_METRICS_ALONE.contains(code),
+            _ if run.observed.is_some() && ABOUT_OUR_WORKLOAD.contains(code) => false,
             Some(_) => *scope == Scope::ShardsToo,
             None => !is_prediction || *scope == Scope::PredictionsToo,
         };
         if applies && let Some(finding) = check(&Case { found: &found, ..case }) {
+            let suggestion = finding.suggestion.filter(|_| run.has_one_workload());
+            let finding = finding.with_suggestion(suggestion);
             found.push(if is_prediction { finding.starting_with("Predicted") } else { finding });
         }
     }

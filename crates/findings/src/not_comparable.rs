@@ -48,7 +48,15 @@ fn differences(base: &Case, new: &Case) -> Vec<&'static str> {
     let failures_differ =
         failed_share(a).zip(failed_share(b)).is_some_and(|(a, b)| (a - b).abs() > TOLERANCE);
 
-    let mut checks = vec![("load", loads_differ)];
+    let classes = |side: &Figures| {
+        Vec::from_iter(
+            side.run
+                .classes
+                .iter()
+                .map(|own| (own.name.clone(), own.workload.load, own.workload.body.clone())),
+        )
+    };
+    let mut checks = vec![("load", loads_differ), ("classes", classes(a) != classes(b))];
     if has_settings(a) && has_settings(b) {
         checks.extend(settings(base, new));
     } else {

@@ -17,13 +17,23 @@ use tokentime_record::Manifest;
 
 use crate::words::{duration, requests};
 use crate::{Case, Code, Finding};
+use std::collections::BTreeSet;
+use tokentime_record::facts;
 
 /// The message names no more models than this.
 const MAX_NAMED: usize = 3;
 
 pub(crate) fn check(case: &Case) -> Option<Finding> {
     let served = case.figures.served_by.as_ref()?;
-    let named = asked_models(&case.figures.run);
+    let named = match case.figures.run.observed {
+        Some(_) => Vec::from_iter(BTreeSet::from_iter(
+            case.rows.iter().filter_map(|row| row.fact(facts::ASKED_MODEL)),
+        )),
+        None if case.figures.run.classes.is_empty() => asked_models(&case.figures.run),
+        None => Vec::from_iter(BTreeSet::from_iter(
+            case.figures.run.classes.iter().filter_map(|class| class.model.as_deref()),
+        )),
+    };
     let asked = if named.is_empty() { vec![served.first()?.model.as_str()] } else { named.clone() };
     let is_other = |one: &&ServedBy| !asked.iter().any(|name| is_same_model(name, &one.model));
     let others: u64 = served.iter().filter(is_other).map(|one| one.requests).sum();
@@ -34,7 +44,7 @@ pub(crate) fn check(case: &Case) -> Option<Finding> {
         [] => "The replies named more than one model".into(),
         names => format!(
             "You asked for {}, and {others} of {all} replies named another model",
-            names.join(" and ")
+            names[..names.len().min(MAX_NAMED)].join(" and ")
         ),
     };
     let message = format!(
@@ -53,7 +63,7 @@ fn asked_models(run: &Manifest) -> Vec<&str> {
     let servers = [&run.server].into_iter().chain(&run.targets);
     let is_azure = |url: &str| url.contains(".azure.com") || url.contains("/deployments/");
     let named = servers.filter(|own| !is_azure(&own.url)).filter_map(|own| own.model.as_deref());
-    Vec::from_iter(std::collections::BTreeSet::from_iter(named))
+    Vec::from_iter(BTreeSet::from_iter(named))
 }
 
 fn describe(one: &ServedBy) -> String {

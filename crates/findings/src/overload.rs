@@ -15,6 +15,7 @@
 //!   waits longer than the first quarter's median.
 //! - The gap between the first and the second token grows in the same way, and is [slow](#slow-second-token) in half of
 //!   the last quarter. The queue is then after the first token, and TTFT does not show it.
+//! - The same holds for one class, for proxied traffic, or for the wait that a watched server's queue implies.
 //! - Another tool's file shows it [by its totals](#files-with-no-due-times).
 
 use std::collections::BTreeSet;
@@ -62,11 +63,15 @@ fn refusals(case: &Case) -> Option<Finding> {
 
 fn growing_queue(case: &Case) -> Option<Finding> {
     let workload = &case.figures.run.workload;
-    let Load::Open { rate, .. } = workload.load else { return None };
     let (growth, token, key, remedy) = match case.deployment.trend.queue? {
         Queue::BeforeFirstToken(growth) => {
             let cause = case.deployment.limit.map(|limit| advice::for_limit(case, &limit));
-            (growth, "a first token", "ttft_ms_by_quarter", cause)
+            let token = if case.figures.run.is_watched() {
+                "a first token (inferred from the queue's length)"
+            } else {
+                "a first token"
+            };
+            (growth, token, "ttft_ms_by_quarter", cause)
         }
         Queue::BeforeSecondToken(growth) => {
             let cause = "The queue is after the first token, so TTFT does not show it: add capacity for decoding.";
@@ -74,8 +79,14 @@ fn growing_queue(case: &Case) -> Option<Finding> {
         }
         Queue::Elsewhere => return None,
     };
-    let asked = if workload.replays_times() { round_rate(rate) } else { rate };
     let served = served_per_s(case, growth)?;
+    let (asked, remedy_for_load) = match workload.load {
+        Load::Open { rate, .. } => (
+            if workload.replays_times() { round_rate(rate) } else { rate },
+            "so these latencies depend on how long the run was. Lower ‹rate›.",
+        ),
+        _ => ((growth.arrived_per_s * 10.0).ceil() / 10.0, "for as long as this traffic lasts."),
+    };
     // By chance, more can arrive than were asked for.
     let arrived = if round_rate(served) < asked {
         asked
@@ -84,7 +95,7 @@ fn growing_queue(case: &Case) -> Option<Finding> {
     };
     let [first, .., last] = growth.ms_by_quarter.map(duration);
     let message = format!(
-        "The server did not keep up: {}{arrived} requests/s arrived and it served about {}. The wait for {token} grew from {first} to {last}, and would go on growing, so these latencies depend on how long the run was. Lower ‹rate›.{}",
+        "The server did not keep up: {}{arrived} requests/s arrived and it served about {}. The wait for {token} grew from {first} to {last}, and would go on growing, {remedy_for_load}{}",
         if workload.ramp.is_some() { "a ramp up to " } else { "" },
         round_rate(served),
         remedy.map_or(String::new(), |text| format!(" {text}")),

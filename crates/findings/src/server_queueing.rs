@@ -12,14 +12,15 @@
 //! - No limit on slots was found, and the mean queue time is at least 40% of the mean TTFT and at least three mean token gaps.
 //! - The queue time is unknown, but the server's gauges show a queue in two or more scrapes. On average, at least one
 //!   request waits, and at least a quarter as many wait as run.
+//! - A watched server had a request waiting on average, or its queue time was at least 100 ms and a quarter of TTFT.
 //!
 //! If there is no TTFT, the end-to-end latency is used instead. Beside a growing queue, which is `overload`, this is only `info`.
 
 use serde_json::json;
 use tokentime_analysis::Source;
-use tokentime_analysis::thresholds::{JOINING_STEPS, LARGE, NOISE_MS};
+use tokentime_analysis::thresholds::{JOINING_STEPS, LARGE, MIN_CASES, NOISE_MS};
 use tokentime_infer::{Effect, Limit, LimitKind, Queue};
-use tokentime_record::{Knob, Lengths};
+use tokentime_record::{Knob, Lengths, Pool};
 
 use crate::words::{duration, percent};
 use crate::{Case, Code, Finding, Suggestion, TextKind, advice};
@@ -40,7 +41,8 @@ pub(crate) fn check(case: &Case) -> Option<Finding> {
     }
     let in_engine = case.deployment.breakdown.queue.map(|queue| (queue.ms, queue.source));
     let finding = match limit.filter(|own| own.kind == LimitKind::FrontEnd || in_engine.is_none()) {
-        Some(limit) => long_queue_time(case, limit.wait_ms, Source::Inferred),
+        _ if case.figures.run.is_watched() => in_watched(case),
+        Some(limit) => long_queue_time(case, limit.wait_ms?, Source::Inferred),
         None => match in_engine {
             Some((queue_ms, source)) => long_queue_time(case, queue_ms, source),
             None => waiting_in_gauges(case),
@@ -72,7 +74,8 @@ fn long_queue_time(case: &Case, queue_ms: f64, source: Source) -> Option<Finding
     // vLLM's queue time misses the wait for the step under way, which the token times show.
     let waited_ms = queue_ms.max(case.deployment.breakdown.inferred_queue_ms.unwrap_or(0.0));
     let rest = duration((total.mean - waited_ms).max(0.0));
-    let has_others = case.figures.server.as_ref().is_some_and(|own| own.other_traffic);
+    let has_others = case.figures.server.as_ref().is_some_and(|own| own.other_traffic)
+        || !case.figures.run.has_one_workload();
     let (account, suggestion) = match case.deployment.limit {
         Some(limit) if limit.kind == LimitKind::Slots && limit.pool.is_none() && !has_others => {
             (out_of_slots(case, slots?, sent, &rest), concurrency(slots?))
@@ -84,8 +87,9 @@ fn long_queue_time(case: &Case, queue_ms: f64, source: Source) -> Option<Finding
         }
         None => {
             let account = format!(
-                "Requests spent {} in the server's queue, with up to {sent} sent at a time. The rest is {rest}: see a request alone with ‹concurrency=1›.",
-                duration(queue_ms)
+                "Requests spent {} in the server's queue, with up to {sent} sent at a time. The rest is {rest}.{}",
+                duration(queue_ms),
+                alone(case)
             );
             (account, concurrency(1))
         }
@@ -100,6 +104,14 @@ fn long_queue_time(case: &Case, queue_ms: f64, source: Source) -> Option<Finding
         "concurrency": sent,
     });
     Some(Finding::warning(Code::ServerQueueing, message, evidence).with_suggestion(suggestion))
+}
+
+fn alone(case: &Case) -> &'static str {
+    if case.figures.run.has_one_workload() {
+        " See a request alone with ‹concurrency=1›."
+    } else {
+        ""
+    }
 }
 
 fn concurrency(count: u64) -> Option<Suggestion> {
@@ -120,6 +132,30 @@ fn out_of_slots(case: &Case, slots: u64, sent: u64, rest: &str) -> String {
     )
 }
 
+fn in_watched(case: &Case) -> Option<Finding> {
+    let Some(limit) = case.deployment.limit else { return waiting_in_gauges(case) };
+    let is_prefill = limit.pool == Some(Pool::Prefill) && limit.kind == LimitKind::Prefill;
+    let server =
+        if is_prefill { &case.figures.prefill_server } else { &case.figures.server }.as_ref()?;
+    let (waiting, running) = server.mean_waiting.zip(server.mean_running)?;
+    let time = limit
+        .wait_ms
+        .filter(|&ms| ms >= NOISE_MS && server.seconds().is_some())
+        .map(|ms| format!(", for {} each", duration(ms)));
+    let doubt = if server.scrapes < MIN_CASES as u64 {
+        " That is inferred from a glance; `tokentime watch` would make it sure."
+    } else {
+        ""
+    };
+    let message = format!(
+        "On average {running:.1} requests were running and {waiting:.1} waiting{}. {}{doubt}",
+        time.unwrap_or_default(),
+        advice::for_limit(case, &limit)
+    );
+    let evidence = json!({"mean_waiting": waiting, "mean_running": running, "queue_ms": limit.wait_ms, "slots": limit.slots, "source": Source::Prometheus});
+    Some(Finding::warning(Code::ServerQueueing, message, evidence))
+}
+
 /// The server's gauge shows a queue, though nothing tells how long requests were in it.
 fn waiting_in_gauges(case: &Case) -> Option<Finding> {
     let server = case.figures.server.as_ref()?;
@@ -132,7 +168,8 @@ fn waiting_in_gauges(case: &Case) -> Option<Finding> {
     }
     let subject = if server.has_several_servers() { "A replica" } else { "The server" };
     let message = format!(
-        "{subject} had {waiting:.1} requests waiting and {running:.1} running on average, so TTFT includes a queue. See a request alone with ‹concurrency=1›."
+        "{subject} had {waiting:.1} requests waiting and {running:.1} running on average, so TTFT includes a queue.{}",
+        alone(case)
     );
     let evidence = json!({
         "mean_waiting": waiting,

@@ -1,11 +1,12 @@
 //! Joins what the user gave with the settings of a TOML file, or of a stored run or sweep.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use tokentime_record::{SweepFolder, names_a_run};
 use tokentime_runner::Result;
 use tokentime_runner::settings::{Settings, Values, remove_displaced};
-use tokentime_runner::spec::remove_displaced_by_trace;
+use tokentime_runner::spec::{ClassValue, remove_displaced_by_trace};
 use tokentime_runner::stored::{Recalled, Stored};
 
 use crate::tables::{Measuring, Resume, Source, is_source};
@@ -36,6 +37,7 @@ impl Given {
             }
             typed.add("out", [folder]);
         }
+        let typed_for_classes = source.as_ref().and_then(|_| typed.remove("class"));
         let Recalled { mut values, missing } = match &source {
             None => return Ok(Self { command, values: typed, notes: Vec::new() }),
             Some(path) if names_a_run(path) => from_stored(command, path, &typed)?,
@@ -43,6 +45,7 @@ impl Given {
         };
         remove_displaced_by_trace(command.table(), &mut values, &typed);
         values.extend(typed);
+        typed_for_classes.into_iter().for_each(|texts| override_in_classes(&mut values, texts));
         let note = format!(
             "Secrets are never stored, so this goes without {}. Give that again if the server needs it.",
             missing.join(", ")
@@ -53,6 +56,14 @@ impl Given {
             notes: if missing.is_empty() { Vec::new() } else { vec![note] },
         })
     }
+}
+
+/// What is typed for a class replaces only that setting of that class.
+fn override_in_classes(values: &mut Values, typed: Vec<OsString>) {
+    let key = |text: &OsString| Some(ClassValue::parse(text.to_str()?).ok()?.key());
+    let mut kept = values.remove("class").unwrap_or_default();
+    kept.retain(|old| typed.iter().all(|new| key(new) != key(old)));
+    values.add("class", kept.into_iter().chain(typed));
 }
 
 fn from_toml(command: Measuring, path: &Path, typed: &Values) -> Result<Recalled> {

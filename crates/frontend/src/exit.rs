@@ -15,7 +15,7 @@ pub enum Exit {
 
 impl Exit {
     pub fn of_runs<'a>(mut runs: impl Iterator<Item = &'a Summary> + Clone) -> Self {
-        let all_failed = runs.clone().all(|run| run.requests.successes() == Some(0));
+        let all_failed = runs.clone().all(|run| run.has_only_failed());
         if all_failed || !runs.all(Summary::is_valid) { Self::Failed } else { Self::Done }
     }
 

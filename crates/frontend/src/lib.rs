@@ -9,6 +9,7 @@ pub mod exit;
 pub mod explain;
 pub mod flags;
 pub mod gate;
+mod lately;
 pub mod output;
 mod progress;
 pub mod result_file;

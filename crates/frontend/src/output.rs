@@ -9,6 +9,7 @@ use tokentime_record::{ReadError, Run};
 use tokentime_report::{Format, Layout, printable};
 use tokentime_summary::Analysis;
 
+use tokentime_runner::export::Export;
 use tokentime_runner::settings::{Content, choice, path, switch, text};
 use tokentime_runner::{Result, settings};
 
@@ -26,6 +27,17 @@ pub fn say_error(message: &str) {
     say(&format!("error: {}", spell(message)));
 }
 
+/// A collector that is down costs a message, and never the run.
+pub fn export(to: &Export, runs: &[Run], analyses: &[Analysis]) -> Result<()> {
+    let Some(mut collector) = to.collector()? else { return Ok(()) };
+    if let Err(message) =
+        runs.iter().zip(analyses).try_for_each(|(run, own)| collector.send_run(run, &own.summary))
+    {
+        say(&message);
+    }
+    Ok(())
+}
+
 pub fn quoted(path: &Path) -> String {
     quote(&path.display().to_string())
 }
@@ -39,6 +51,7 @@ pub fn say_stored(folder: &Path) {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReportFormat {
     Own(Format),
+    Prometheus,
     Foreign(ForeignFormat),
 }
 
@@ -56,7 +69,7 @@ pub const PROFILE_FORMATS: [Format; 3] = [Format::Text, Format::Json, Format::Ma
 
 pub const SWEEP_FORMATS: [Format; 6] =
     [Format::Text, Format::Html, Format::Json, Format::Jsonl, Format::Csv, Format::Markdown];
-pub const REPORT_FORMATS: [(ReportFormat, &str, &str); 14] = {
+pub const REPORT_FORMATS: [(ReportFormat, &str, &str); 15] = {
     use ForeignFormat::*;
     use ReportFormat::{Foreign, Own};
     [
@@ -74,6 +87,7 @@ pub const REPORT_FORMATS: [(ReportFormat, &str, &str); 14] = {
         (Foreign(TrtllmRequests), "trtllm-requests", "trtllm-bench's --request_json"),
         (Foreign(TrtllmOutputs), "trtllm-outputs", "trtllm-bench's --output_json"),
         (Own(Format::Markdown), "markdown", "The summary, for a pull request or a wiki"),
+        (ReportFormat::Prometheus, "prometheus", "The figures and findings, as gauges"),
     ]
 };
 const TEXT: ReportFormat = ReportFormat::Own(Format::Text);
@@ -158,11 +172,24 @@ pub fn render(
         ReportFormat::Own(format) => {
             return tokentime_report::write(runs, analyses, format, layout, out);
         }
+        ReportFormat::Prometheus => {
+            let [only] = analyses else {
+                return Err(io::Error::other(
+                    "that format is for one run; choose it, as in FILE#1",
+                ));
+            };
+            return out.write_all(tokentime_export::prometheus_text(&only.summary).as_bytes());
+        }
         ReportFormat::Foreign(format) => format,
     };
     if runs.iter().any(|run| run.manifest.prediction.is_some()) {
         return Err(io::Error::other(
             "another tool's format cannot say that its figures are predicted; use json or csv",
+        ));
+    }
+    if runs.iter().any(|run| run.manifest.is_watched()) {
+        return Err(io::Error::other(
+            "a watched server has no requests for another tool's format; use json or prometheus",
         ));
     }
     let mut each = runs.iter().zip(analyses);

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use tokentime_runner::ab::AbSpec;
+use tokentime_runner::export::Export;
+use tokentime_runner::observe::Way;
 use tokentime_runner::predict::PredictSpec;
 use tokentime_runner::profile::ProfileSpec;
 use tokentime_runner::settings::{Content, Setting, Settings, find, path, switch};
@@ -51,11 +53,21 @@ pub enum Measuring {
     Profile,
     Predict,
     Tune,
+    Watch,
+    Proxy,
 }
 
 impl Measuring {
-    pub const ALL: [Self; 6] =
-        [Self::Run, Self::Sweep, Self::Ab, Self::Profile, Self::Predict, Self::Tune];
+    pub const ALL: [Self; 8] = [
+        Self::Run,
+        Self::Sweep,
+        Self::Ab,
+        Self::Profile,
+        Self::Predict,
+        Self::Tune,
+        Self::Watch,
+        Self::Proxy,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -65,6 +77,8 @@ impl Measuring {
             Self::Profile => "profile",
             Self::Predict => "predict",
             Self::Tune => "tune",
+            Self::Watch => "watch",
+            Self::Proxy => "proxy",
         }
     }
 
@@ -73,7 +87,7 @@ impl Measuring {
     }
 
     pub fn table(self) -> &'static [Setting] {
-        static TABLES: LazyLock<[Vec<Setting>; 6]> = LazyLock::new(|| {
+        static TABLES: LazyLock<[Vec<Setting>; 8]> = LazyLock::new(|| {
             let shared = [Source::table(), DryRun::table(), Quiet::table(), OutputOptions::table()];
             let shared = shared.concat();
             let file_only = |setting: &Setting| Setting {
@@ -83,8 +97,10 @@ impl Measuring {
                 ..setting.clone()
             };
             let config: Vec<Setting> = Source::table().iter().map(file_only).collect();
+            let observing =
+                |way: Way| [way.table(), &config, Quiet::table(), OutputOptions::table()].concat();
             [
-                [RunSpec::table(), &shared].concat(),
+                [RunSpec::table(), &shared, Export::table()].concat(),
                 [SweepSpec::table(), &shared, Resume::table()].concat(),
                 [AbSpec::table(), &config, Quiet::table(), Judging::table()].concat(),
                 [
@@ -105,6 +121,8 @@ impl Measuring {
                     Resume::table(),
                 ]
                 .concat(),
+                observing(Way::Watch),
+                observing(Way::Proxy),
             ]
         });
         &TABLES[self as usize]

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tokentime_record::{Load, Manifest, Nanos, RunTime};
+use tokentime_record::{Class, Load, Manifest, Nanos, RunTime, Workload};
 use tokentime_report::{
     describe_bound, describe_caps, describe_extent, describe_point, describe_probe,
     describe_prompts, describe_traffic,
 };
 use tokentime_runner::ab::Round;
+use tokentime_runner::observe::Listening;
 use tokentime_runner::sweep::Estimate;
 use tokentime_runner::{Event, Frontend};
 
 use crate::config::Given;
+use crate::lately::LatelyView;
 use crate::output::say;
 use crate::progress::LiveView;
 use crate::signals::Signals;
@@ -26,12 +28,20 @@ pub struct Terminal {
     /// Those of the first of several runs. The others have much the same.
     has_said_notes: bool,
     view: Option<LiveView>,
+    lately: Option<LatelyView>,
 }
 
 impl Terminal {
     pub fn new(given: &Given, signals: Signals) -> Self {
         let shows_progress = !given.values.contains("no_progress");
-        Self { command: given.command, signals, shows_progress, has_said_notes: false, view: None }
+        Self {
+            command: given.command,
+            signals,
+            shows_progress,
+            has_said_notes: false,
+            view: None,
+            lately: None,
+        }
     }
 
     /// Shows or removes the live view, and prints nothing else.
@@ -39,12 +49,14 @@ impl Terminal {
         match event {
             Event::RunStarts { manifest, .. } if self.shows_progress => {
                 self.view = Some(LiveView::new(
-                    manifest.partition().of_workload(&manifest.workload),
+                    manifest.partition().of_workload(longest_workload(manifest)),
                     matches!(self.command, Measuring::Sweep | Measuring::Tune),
                 ));
             }
             Event::Progress(progress) if let Some(view) = &mut self.view => view.show(progress),
-            Event::RunEnded => self.view = None,
+            Event::Observing { .. } if self.shows_progress => self.lately = Some(LatelyView::new()),
+            Event::Lately(summary) if let Some(view) = &mut self.lately => view.show(summary),
+            Event::RunEnded => (self.view, self.lately) = (None, None),
             _ => {}
         }
     }
@@ -59,8 +71,14 @@ impl Frontend for Terminal {
         self.signals.defer().clone()
     }
 
+    fn shows_progress(&self) -> bool {
+        self.shows_progress
+    }
+
     fn notify(&mut self, event: Event) {
         match &event {
+            Event::Observing { manifest, listening } => announce_observing(manifest, *listening),
+            Event::Note(text) if let Some(view) = &self.lately => view.say(&self.spell(text)),
             Event::RunStarts { manifest, start_at } if self.command == Measuring::Run => {
                 announce(manifest, *start_at);
             }
@@ -96,12 +114,49 @@ impl Frontend for Terminal {
     }
 }
 
-fn announce(Manifest { server, workload, notes, shard, .. }: &Manifest, start_at: Option<RunTime>) {
+fn longest_workload(run: &Manifest) -> &Workload {
+    run.classes
+        .iter()
+        .map(|class| &class.workload)
+        .max_by_key(|own| own.bound.duration)
+        .unwrap_or(&run.workload)
+}
+
+fn announce_observing(Manifest { server, notes, .. }: &Manifest, listening: Listening) {
+    match listening.proxy {
+        Some(address) => say(&format!(
+            "Listening on http://{address}, and passing requests to {}. No text or key is stored; Ctrl-C stops.",
+            server.url
+        )),
+        None => say(&format!("Watching {}, and sending it no load. Ctrl-C stops.", server.url)),
+    }
+    listening
+        .metrics
+        .into_iter()
+        .for_each(|address| say(&format!("Prometheus can scrape http://{address}/metrics.")));
+    notes.iter().for_each(|note| say(note));
+}
+
+fn announce(
+    Manifest { server, workload, notes, shard, classes, .. }: &Manifest,
+    start_at: Option<RunTime>,
+) {
     let subject = match (server.simulated, &server.model) {
         (true, _) => "the simulator".into(),
         (false, Some(model)) => format!("{model} at {}", server.url),
         (false, None) => server.url.clone(),
     };
+    if !classes.is_empty() {
+        say(&format!("Measuring {subject}, with these classes at once; Ctrl-C stops early."));
+        for Class { name, workload, .. } in classes {
+            say(&format!(
+                "  {name}: {}, for {}.",
+                describe_traffic(workload),
+                describe_extent(workload)
+            ));
+        }
+        return notes.iter().for_each(|note| say(note));
+    }
     let (traffic, bound) = (describe_traffic(workload), describe_extent(workload));
     say(&format!("Measuring {subject}: {traffic}, for {bound}."));
     if let (true, Load::Open { rate, .. }, Some(requests)) =

@@ -57,6 +57,9 @@ fn line_of(key: &str, text: &str) -> Option<usize> {
 
 fn add(command: Measuring, key: &str, value: &Value, values: &mut Values) -> Result<()> {
     let setting = setting_for(command, key)?;
+    if let (Content::OfClass, Value::Object(classes)) = (setting.content, value) {
+        return classes.iter().try_for_each(|(name, members)| add_class(name, members, values));
+    }
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let texts: Vec<String> = match (value, setting.arity) {
         (Value::Bool(false), Arity::Switch) => return Ok(()),
@@ -70,6 +73,24 @@ fn add(command: Measuring, key: &str, value: &Value, values: &mut Values) -> Res
     };
     if setting.arity == Arity::Switch || !texts.is_empty() {
         values.add(setting.name, texts);
+    }
+    Ok(())
+}
+
+fn add_class(name: &str, members: &Value, values: &mut Values) -> Result<()> {
+    let members = members.as_object().filter(|all| !all.is_empty());
+    let mut own = Values::default();
+    for (key, value) in
+        members.ok_or(format!("give [class.{name}] some settings, such as its rate"))?
+    {
+        add(Measuring::Run, key, value, &mut own)?;
+    }
+    for (key, texts) in own.iter() {
+        let texts = texts
+            .iter()
+            .map(|text| text.to_string_lossy())
+            .chain(texts.is_empty().then_some("true".into()));
+        values.add("class", texts.map(|text| format!("{name}.{key}={text}")));
     }
     Ok(())
 }

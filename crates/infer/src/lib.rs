@@ -8,6 +8,7 @@
 //! | `topology` | How many engines are there, and how do they work together? |
 //! | `admission` | What did requests wait for? |
 //! | `common` | What do the slow or failed requests have in common? |
+//! | `classes` | Did one class of traffic delay another, and was priority honoured? |
 //! | `cache` | What did the prefix cache give, and why did it miss? |
 //! | `trend` | What grew or changed during the run? |
 //!
@@ -16,6 +17,7 @@
 mod admission;
 mod breakdown;
 mod cache;
+mod classes;
 mod clocks;
 mod common;
 mod cost;
@@ -32,6 +34,7 @@ use tokentime_analysis::{Figures, Scan};
 pub use admission::{Crowding, Limit, LimitKind, Opening};
 pub use breakdown::{Breakdown, QueueTimes, RequestParts, Share};
 pub use cache::{MissCause, Misses, Reuse, Turn, common_tokens, turn_of};
+pub use classes::{Interference, Priority, Resource};
 pub use clocks::{Step, Tracker, Unseen};
 pub use common::{Contrast, Effect, Property, StreamCut};
 pub use cost::{Pauses, Replica, Steps, TpotParts, TtftParts};
@@ -58,6 +61,10 @@ pub struct Deployment {
     pub breakdown: Breakdown,
     pub speculation: Option<Speculation>,
     pub sessions: Option<Sessions>,
+    /// Present if classes with different priorities met in the queue.
+    pub priority: Option<Priority>,
+    #[serde(skip)]
+    pub interference: Option<Interference>,
     #[serde(skip)]
     pub events: Events,
     #[serde(skip)]
@@ -94,15 +101,21 @@ pub fn infer(scan: &Scan, figures: &Figures, tracker: Tracker) -> (Deployment, D
     let waits = admission::Waits::of(scan, figures, &engines, &topology);
     let queue_times = QueueTimes::new(&scan.rows, waits.in_engine(), topology.is_split());
     let mut breakdown = Breakdown::of(scan, figures, &queue_times);
-    let limit = waits.limit(breakdown.queue_part);
+    let limit = match figures.run.is_watched() {
+        true => admission::watched::limit(figures),
+        false => waits.limit(breakdown.queue_part),
+    };
     let parts = waits.mean_parts(scan, figures, &topology);
     let ttft_parts_ms = parts.filter(|_| engines.has_costs() || topology.is_split());
     breakdown.set_hand_over(ttft_parts_ms, &topology);
     let cache = PrefixCache::of(scan, figures, &engines, &queue_times, &topology, limit.is_some());
+    let tpot_parts_ms = figures.latency_ms.tpot.and_then(|tpot| engines.tpot_parts(tpot.mean));
     let deployment = Deployment {
         steps: Steps::of(&engines),
         steps_unseen: engines.unseen,
-        tpot_parts_ms: figures.latency_ms.tpot.and_then(|tpot| engines.tpot_parts(tpot.mean)),
+        tpot_parts_ms,
+        priority: Priority::of(&scan.rows, &figures.run),
+        interference: Interference::of(&scan.rows, figures, limit, &queue_times, tpot_parts_ms),
         opening: Opening::of(&scan.rows, figures, ttft_parts_ms),
         crowding: figures.server.as_ref().and_then(Crowding::of),
         contrast: Contrast::of(&scan.rows),

@@ -5,6 +5,7 @@ mod clock;
 mod limits;
 mod poller;
 mod prefetch;
+mod stamped;
 mod stream;
 mod sys;
 mod tls;
@@ -13,6 +14,7 @@ pub use clock::Clock;
 pub use limits::{LimitError, Limits, make_room_for_files};
 pub use poller::{Poller, Ready, Waker};
 pub use prefetch::prefetch;
+pub use stamped::{read_stamped, request_stamps};
 pub use stream::{Buffers, Listener, Received, Stream};
 pub use sys::{
     HAS_KERNEL_STAMPS, KernelStamps, clock_error, clock_id, lower_thread_priority,

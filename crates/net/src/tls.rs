@@ -95,6 +95,11 @@ impl TlsClient {
         Ok(Self { config: config.into(), name })
     }
 
+    /// For another event loop's own use of rustls.
+    pub fn parts(&self) -> (Arc<ClientConfig>, ServerName<'static>) {
+        (self.config.clone(), self.name.clone())
+    }
+
     pub(crate) fn connection(&self) -> io::Result<Connection> {
         unbuffered(ClientConnection::new(self.config.clone(), self.name.clone()))
     }

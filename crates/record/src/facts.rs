@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 pub type Facts = BTreeMap<String, String>;
 
 pub const MODEL: &str = "model";
+/// These two are what another client asked for, through the proxy.
+pub const ASKED_MODEL: &str = "asked_model";
+pub const API: &str = "api";
 pub const PROVIDER: &str = "provider";
 pub const SERVICE_TIER: &str = "service_tier";
 /// The engines that read its prompt and wrote its reply.

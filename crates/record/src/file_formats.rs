@@ -37,6 +37,9 @@ pub struct TraceFormat {
     pub time_column: Option<String>,
     pub input_column: Option<String>,
     pub output_column: Option<String>,
+    /// The column of a log whose prompts are sent as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_column: Option<String>,
     /// Absent for dates.
     pub time_unit: Option<TimeUnit>,
     pub time_unit_evidence: Option<String>,

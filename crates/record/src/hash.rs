@@ -32,6 +32,12 @@ impl TextHash {
     }
 }
 
+impl From<u64> for TextHash {
+    fn from(hash: u64) -> Self {
+        Self(hash)
+    }
+}
+
 impl Default for TextHash {
     fn default() -> Self {
         Self(FNV_OFFSET_BASIS)

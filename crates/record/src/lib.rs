@@ -1,5 +1,7 @@
 //! What happened in a run, and its folder on disk. Figures are derived elsewhere.
 
+mod buckets;
+mod classes;
 mod damage;
 mod engine;
 pub mod facts;
@@ -15,6 +17,7 @@ mod merge;
 mod origin;
 mod pool;
 mod prediction;
+mod prefix;
 mod question;
 mod refusal;
 mod request;
@@ -28,7 +31,10 @@ mod store;
 mod sweep;
 mod text_scan;
 mod time;
+mod traffic;
 
+pub use buckets::{Buckets, Histograms};
+pub use classes::join_classes;
 pub use damage::Damage;
 pub use engine::{Engine, Worker};
 pub use facts::Facts;
@@ -46,6 +52,7 @@ pub use merge::{MergeError, merge};
 pub use origin::{Counts, Origin, PercentileRule, Stated, Statistics};
 pub use pool::pool;
 pub use prediction::{Changes, Checked, Outside, Pools, Prediction, Tunable, Verified};
+pub use prefix::{PrefixHashes, Recent, SeenPrefixes, Shared, salted_hasher};
 pub use question::{CodeWord, Question, Questions, Stage};
 pub use refusal::{MAX_RETRY_WAIT, Refusal};
 pub use request::{
@@ -64,3 +71,4 @@ pub use store::{FolderLock, ReadError, RunWriter, WriteError, is_run_file, names
 pub use sweep::{Aim, Axis, Candidate, PointSetting, Search, StartedPoint, SweepFolder, SweepPlan};
 pub use text_scan::TextScan;
 pub use time::{Nanos, RunTime};
+pub use traffic::{Class, Observed};

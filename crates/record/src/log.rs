@@ -29,6 +29,13 @@ pub enum Entry {
         first_due: RunTime,
         #[serde(rename = "until_ns")]
         until: RunTime,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        class: Option<u8>,
+    },
+    /// The proxy passed so many requests on without recording them.
+    Unrecorded {
+        count: u64,
+        cause: String,
     },
     /// The figures are of the requests numbered from `first`, up to but not with `end`. Those
     /// before and after them only kept the load on.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{DatasetFormat, TraceFormat};
+use crate::{Class, DatasetFormat, Observed, Request, TraceFormat};
 use crate::{
     Engine, Lengths, Merged, Nanos, Partition, Prediction, Shard, Slo, Software, StoredSpec,
     TextHash,
@@ -59,6 +59,12 @@ pub struct Manifest {
     /// Present if nothing was measured: a model of the server played the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prediction: Option<Prediction>,
+    /// Present if other clients made the load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
+    /// With these, `workload` is unknown, and `slos` are for the classes that have none of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<Class>,
 }
 
 impl Manifest {
@@ -74,6 +80,39 @@ impl Manifest {
 
     pub fn required_attainment(&self) -> f64 {
         self.attainment.unwrap_or(USUAL_ATTAINMENT)
+    }
+
+    /// Whether only the server's metrics were read.
+    pub fn is_watched(&self) -> bool {
+        matches!(self.observed, Some(Observed::Metrics { .. } | Observed::SavedMetrics { .. }))
+    }
+
+    /// Whether its requests come when their users want, whatever the server does, as far as is known.
+    pub fn may_be_open_loop(&self) -> bool {
+        let is_open = |workload: &Workload| matches!(workload.load, Load::Open { .. });
+        is_open(&self.workload)
+            || self.observed.is_some()
+            || self.classes.iter().any(|class| is_open(&class.workload))
+    }
+
+    /// Its own, or those of all its classes.
+    pub fn all_slos(&self) -> Vec<Slo> {
+        self.slos.iter().chain(self.classes.iter().flat_map(|class| &class.slos)).copied().collect()
+    }
+
+    pub fn slos_of(&self, class: Option<u8>) -> &[Slo] {
+        let own = class.and_then(|class| self.classes.get(usize::from(class)));
+        own.map(|class| &class.slos).filter(|own| !own.is_empty()).unwrap_or(&self.slos)
+    }
+
+    /// Whether all its requests came from one workload of ours, which a setting can change.
+    pub fn has_one_workload(&self) -> bool {
+        self.observed.is_none() && self.classes.is_empty()
+    }
+
+    pub fn workload_of(&self, request: &Request) -> &Workload {
+        let class = request.class.and_then(|class| self.classes.get(usize::from(class)));
+        class.map_or(&self.workload, |class| &class.workload)
     }
 
     pub fn partition(&self) -> Partition {
@@ -383,6 +422,13 @@ pub struct Prompts {
 }
 
 impl Prompts {
+    pub fn may_begin_alike(&self) -> bool {
+        self.dataset.is_some()
+            || self.trace.is_some()
+            || self.prefixes.is_some()
+            || self.system_hash.is_some()
+    }
+
     /// Whether the server reads more than text, which costs tokens and time that we do not count.
     pub fn has_media(&self) -> bool {
         self.images > 0 || self.has_dataset_media

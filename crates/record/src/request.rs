@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeWord, Facts, Finish, Nanos, Question, RunTime, TextHash, TextScan};
+use crate::{CodeWord, Facts, Finish, Nanos, PrefixHashes, Question, RunTime, TextHash, TextScan};
 
 /// The instants and counts of one request. docs/run-format.md describes each field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Request {
     /// Its index among the manifest's `targets`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<u16>,
+    /// Its index among the manifest's `classes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<u64>,
     /// From 1.
@@ -84,6 +87,9 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Facts::is_empty")]
     pub facts: Facts,
     pub prompt_hash: Option<TextHash>,
+    /// Present where prompts may begin alike.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<PrefixHashes>,
     pub reply_hash: Option<TextHash>,
     /// Absent unless the reply was whole, and was text.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -179,7 +185,7 @@ impl Request {
     }
 
     /// Joins two checkpoints of a running request: `self`, and the one that followed it.
-    pub(crate) fn followed_by(self, mut later: Self) -> Self {
+    pub fn followed_by(self, mut later: Self) -> Self {
         if self.event_tokens.is_some() || later.event_tokens.is_some() {
             let counts = |r: &Self| r.event_tokens.clone().unwrap_or(vec![1; r.event_count()]);
             later.event_tokens = Some([counts(&self), counts(&later)].concat());

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Nanos, RunTime};
+use crate::{Histograms, Nanos, RunTime};
 
 /// The servers with one job, where prefill and decode are apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,21 +82,37 @@ pub struct ServerSample {
     /// For each position, the increase in drafts that were accepted at least that far.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub accepted_by_position: Vec<f64>,
+    /// How far its histograms of latency have risen, where nothing else gives the latencies.
+    #[serde(skip_serializing_if = "Histograms::is_empty")]
+    pub histograms: Histograms,
 }
 
 impl ServerSample {
     /// Adds what another server has counted, or this one before this sample's own first scrape.
     pub fn add_counts(&mut self, other: &Self) {
-        let mut earlier = other.counts;
-        for (count, earlier) in self.counts.all().into_iter().zip(earlier.all()) {
-            *count = count.iter().chain(earlier.iter()).copied().reduce(|a, b| a + b);
-        }
+        self.combine(other, 1.0);
         self.resets += other.resets;
         self.replicas = self.replicas.max(other.replicas);
-        for (count, earlier) in
-            self.accepted_by_position.iter_mut().zip(&other.accepted_by_position)
+    }
+
+    /// The same scrape, with its counts from an `earlier` one of its page.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        self.combine(earlier, -1.0);
+        Self { resets: self.resets.saturating_sub(earlier.resets), ..self }
+    }
+
+    fn combine(&mut self, other: &Self, times: f64) {
+        let mut others = other.counts;
+        for (count, other) in self.counts.all().into_iter().zip(others.all()) {
+            *count =
+                count.iter().copied().chain(other.map(|other| times * other)).reduce(|a, b| a + b);
+        }
+        for (count, other) in self.accepted_by_position.iter_mut().zip(&other.accepted_by_position)
         {
-            *count += earlier;
+            *count += times * other;
+        }
+        for (latency, other) in &other.histograms {
+            self.histograms.entry(*latency).or_default().add(other, times);
         }
     }
 }
@@ -129,10 +145,17 @@ pub struct ServerCounts {
     pub transfer_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transfer_count: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<f64>,
+    /// The engine's steps, and the tokens that it read and made in them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_tokens: Option<f64>,
 }
 
 impl ServerCounts {
-    fn all(&mut self) -> [&mut Option<f64>; 16] {
+    fn all(&mut self) -> [&mut Option<f64>; 19] {
         let Self {
             requests,
             output_tokens,
@@ -150,6 +173,9 @@ impl ServerCounts {
             transferred_tokens,
             transfer_s,
             transfer_count,
+            input_tokens,
+            steps,
+            step_tokens,
         } = self;
         [
             requests,
@@ -168,6 +194,9 @@ impl ServerCounts {
             transferred_tokens,
             transfer_s,
             transfer_count,
+            input_tokens,
+            steps,
+            step_tokens,
         ]
     }
 }

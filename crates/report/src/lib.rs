@@ -36,7 +36,7 @@ pub use profile::{describe_caps, describe_probe, write_profile};
 pub use rows::{Values, columns};
 pub use slo::why_unmet;
 pub use sweep::{describe_point, write_sweeps};
-pub use text::explanation_only;
+pub use text::{explanation_only, live_view};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

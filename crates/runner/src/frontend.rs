@@ -6,9 +6,10 @@ use std::sync::atomic::AtomicBool;
 use tokentime_engine::Progress;
 use tokentime_model::{Caps, Probe};
 use tokentime_record::{Manifest, RunTime};
-use tokentime_summary::Point;
+use tokentime_summary::{Point, Summary};
 
 use crate::ab::Round;
+use crate::observe::Listening;
 use crate::sweep::Estimate;
 
 pub trait Frontend {
@@ -19,6 +20,11 @@ pub trait Frontend {
     fn stop_flag(&self) -> Arc<AtomicBool>;
 
     fn notify(&mut self, event: Event);
+
+    /// Whether `Event::Lately` is worth its cost.
+    fn shows_progress(&self) -> bool {
+        false
+    }
 }
 
 pub enum Event<'a> {
@@ -30,6 +36,13 @@ pub enum Event<'a> {
     /// Comes about ten times a second.
     Progress(&'a Progress),
     RunEnded,
+    /// A watch or a proxy has begun.
+    Observing {
+        manifest: &'a Manifest,
+        listening: Listening,
+    },
+    /// Its last minute, every few seconds.
+    Lately(&'a Summary),
     SweepStarts(Estimate),
     PointEnded(&'a Point),
     RoundStarts(Round<'a>),

@@ -4,8 +4,11 @@
 //! happens through `Frontend`.
 
 pub mod ab;
+mod classes;
+pub mod export;
 mod frontend;
 pub mod history;
+pub mod observe;
 mod offline;
 pub mod open;
 pub mod predict;

@@ -5,6 +5,7 @@ use std::path::Path;
 use tokentime_record::{Run, SweepFolder, names_a_run};
 
 use crate::Result;
+use crate::observe::{is_saved_scrape, saved_scrapes};
 
 /// `FILE#2` is the second run in a file of several.
 pub fn runs(path: &Path) -> Result<Vec<Run>> {
@@ -17,6 +18,9 @@ pub fn runs(path: &Path) -> Result<Vec<Run>> {
         return Ok(vec![
             chosen.ok_or(format!("{file} has runs 1 to {count}, and no run {number}"))?.0,
         ]);
+    }
+    if is_saved_scrape(path) {
+        return Ok(vec![saved_scrapes(&[path])?]);
     }
     Ok(if names_a_run(path) { vec![Run::open(path)?] } else { tokentime_formats::read(path)? })
 }

@@ -19,6 +19,7 @@ const MAX_SHOWN: u64 = 20_000;
 const MAX_BYTES_MADE: usize = 1 << 30;
 
 pub fn preview(spec: &RunSpec, frontend: &dyn Frontend) -> Result<Preview> {
+    spec.refuse_classes("a dry run")?;
     let Setup { mut manifest, plan, mut phases, obstacle, simulator: _simulator, .. } =
         Setup::new(spec, None, Clock::start(), frontend)?;
     let phase = phases.pop().ok_or("there is nothing to measure")?;

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use tokentime_engine::{Finished, Phase, Plan, Progress, Stop};
+use tokentime_engine::{EngineError, Finished, Phase, Plan, Progress, Stop};
 use tokentime_net::{Clock, KernelStamps};
 use tokentime_record::{Ending, Entry, Manifest, Nanos, RunWriter, inputs};
 use tokentime_summary::{Decision, PointLength, Watcher};
 
 use crate::setup::{Setup, earlier, sameness, wait_for_servers};
-use crate::{Error, Event, Frontend, Result, RunSpec, stored, waiting};
+use crate::{Error, Event, Frontend, Result, RunSpec, classes, stored, waiting};
 
 /// How a run, a sweep or an `ab` ended. In each case, what was measured has been stored.
 pub enum Outcome {
@@ -70,10 +70,12 @@ pub(crate) fn measure_with(
     let mut bounded = spec.clone();
     bounded.load.duration = options.duration.or(spec.load.duration);
     bounded.load.grace = options.grace.or(spec.load.grace);
-    let (setup, files) =
-        inputs::opened_by(|| Setup::new(&bounded, options.warmup_limit, clock, frontend));
-    let Setup { mut manifest, mut plan, mut phases, obstacle, adviser, simulator: _simulator } =
-        setup?;
+    let (set_up, files) = inputs::opened_by(|| match spec.has_classes() {
+        true => classes::set_up(&bounded, options.warmup_limit, clock, frontend),
+        false => Setup::new(&bounded, options.warmup_limit, clock, frontend)
+            .map(|own| (own.manifest.clone(), vec![own])),
+    });
+    let (mut manifest, mut setups) = set_up?;
     manifest.spec = Some(stored::store_run(spec));
     if !matches!(options.series, Series::Alone) {
         manifest.files_hash = sameness::files_hash(&files);
@@ -90,17 +92,25 @@ pub(crate) fn measure_with(
     if spec.load.seed.is_some() {
         manifest.repeats_run = earlier::with_same_prompts(folder, &manifest);
     }
-    if let Some(failure) = obstacle {
+    if let Some((failure, setup)) =
+        setups.iter().find_map(|setup| Some((setup.obstacle.as_ref()?, setup)))
+    {
         let error = Some(failure.clone());
         let end = Entry::End { at: clock.now(), ending: Ending::GaveUp, error };
         RunWriter::create(folder, &manifest)?.finish(&end)?;
-        return Ok(Outcome::GaveUp(adviser.explain(&failure)));
+        return Ok(Outcome::GaveUp(setup.adviser.explain(failure)));
     }
     let stop = frontend.stop_flag();
     if let Some(limit) = options.drain_limit {
-        manifest.notes.extend(waiting::drain(&plan, limit, &stop));
+        manifest.notes.extend(waiting::drain(&setups[0].plan, limit, &stop));
     }
-    let watcher = options.length.map(|length| watch(length, &manifest, &mut plan, &mut phases));
+    if spec.has_classes() {
+        return classes::measure(manifest, setups, folder, clock, frontend);
+    }
+    let setup = &mut setups[0];
+    let mut phases = std::mem::take(&mut setup.phases);
+    let watcher =
+        options.length.map(|length| watch(length, &manifest, &mut setup.plan, &mut phases));
     let writer = RunWriter::create(folder, &manifest)?;
     let start_at = phases.last().and_then(|measured| measured.start_at);
     frontend.notify(Event::RunStarts { manifest: &manifest, start_at });
@@ -111,14 +121,22 @@ pub(crate) fn measure_with(
             None => ControlFlow::Continue(()),
         }
     };
-    let finished = tokentime_engine::run(&plan, phases, writer, clock, &stop, &mut on_progress);
+    let finished =
+        tokentime_engine::run(&setup.plan, phases, writer, clock, &stop, &mut on_progress);
     frontend.notify(Event::RunEnded);
-    Ok(match finished {
+    Ok(outcome(finished, setup))
+}
+
+pub(crate) fn outcome(
+    finished: std::result::Result<Finished, EngineError>,
+    Setup { plan, adviser, .. }: &Setup,
+) -> Outcome {
+    match finished {
         Ok(Finished::Done | Finished::SloUnreachable) => Outcome::Done,
         Ok(Finished::Interrupted) => Outcome::Interrupted,
         Ok(Finished::GaveUp(failure)) => Outcome::GaveUp(adviser.explain(&failure)),
         Err(error) => Outcome::Broken(plan.secrets.message(&error.to_string()).into()),
-    })
+    }
 }
 
 /// Leaves the end of a sweep's point to a watcher.

@@ -7,6 +7,7 @@ use tokentime_record::{Manifest, Server};
 use crate::RunSpec;
 use crate::settings::{Content, Setting, Settings, find};
 use crate::setup::KEY_VARIABLES;
+use crate::spec::ClassValue;
 
 /// A shorter key is a placeholder such as `EMPTY`, and may well be part of a model's name.
 const LEAST_KEY_CHARS: usize = 6;
@@ -45,15 +46,19 @@ pub(crate) fn keys(spec: &RunSpec) -> Secrets {
     let mut found: Vec<String> =
         KEY_VARIABLES.iter().filter_map(|name| std::env::var(name).ok()).collect();
     for (name, texts) in spec.values().iter() {
-        let content = content_of(RunSpec::table(), name);
         for text in texts.iter().map(|text| text.to_string_lossy()) {
+            let (content, text) =
+                match (content_of(RunSpec::table(), name), ClassValue::parse(&text)) {
+                    (Content::OfClass, Ok(own)) => (own.content(), own.value),
+                    (content, _) => (content, &*text),
+                };
             match (content, text.split_once([':', '='])) {
-                (Content::Secret, _) => found.push(text.into_owned()),
+                (Content::Secret, _) => found.push(text.into()),
                 (Content::Header, Some((name, value))) if is_secret(name) => {
                     found.push(value.into())
                 }
                 (Content::Url, _) => found.extend(
-                    crate::settings::split_pool(&text).1.parse().iter().flat_map(Address::secrets),
+                    crate::settings::split_pool(text).1.parse().iter().flat_map(Address::secrets),
                 ),
                 _ => {}
             }
@@ -80,7 +85,11 @@ pub(crate) fn redact_manifest(manifest: &mut Manifest, keys: &Secrets) {
     for text in manifest.notes.iter_mut().chain(manifest.labels.values_mut()) {
         *text = keys.hide(text);
     }
-    manifest.workload.body = hide_keys(redact_body(&manifest.workload.body), keys);
+    for workload in
+        manifest.classes.iter_mut().map(|class| &mut class.workload).chain([&mut manifest.workload])
+    {
+        workload.body = hide_keys(redact_body(&workload.body), keys);
+    }
 }
 
 fn redact_server(server: &mut Server, keys: &Secrets) {

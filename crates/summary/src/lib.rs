@@ -1,6 +1,7 @@
 //! A run's figures, deployment and findings as one summary, and what is concluded from several:
 //! comparisons, sweeps and histories. Everything here is a pure function of the runs' records.
 
+mod classes;
 mod compare;
 mod history;
 mod interval;
@@ -10,6 +11,7 @@ mod summary;
 mod sweep;
 mod verdict;
 
+pub use classes::ClassFigures;
 pub use compare::{
     Change, Comparison, Gain, LogprobDrift, Ranked, Ranking, Replies, SloPair, Standing, Verdict,
     compare,

@@ -9,7 +9,7 @@ use tokentime_findings::{Case, Code, Finding, Severity};
 use tokentime_infer::{Deployment, QueueTimes, Sessions, Step, Tracker, infer};
 use tokentime_record::{ReadError, Run, SessionKind};
 
-use crate::{Metric, verdict};
+use crate::{ClassFigures, Metric, classes, verdict};
 
 /// An agent's turns are grouped by the tokens that the server had not seen.
 const NEW_TOKEN_LIMITS: [(f64, &str); 5] = [
@@ -26,6 +26,7 @@ pub struct Summary {
     pub figures: Figures,
     #[serde(flatten)]
     pub deployment: Deployment,
+    pub classes: Option<BTreeMap<String, ClassFigures>>,
     pub findings: Vec<Finding>,
     /// 95% intervals of means; absent with too little data.
     pub intervals: BTreeMap<Metric, Option<[f64; 2]>>,
@@ -89,7 +90,8 @@ impl Summary {
 
     fn new(figures: Figures, deployment: Deployment, scan: &Scan) -> Self {
         let (findings, intervals) = Default::default();
-        let mut summary = Self { figures, deployment, findings, intervals, repeat_command: None };
+        let mut summary =
+            Self { figures, deployment, classes: None, findings, intervals, repeat_command: None };
         summary.add_inferred_figures(scan);
         let interval = |metric: Metric| (metric, metric.interval(&summary, scan.measured()));
         summary.intervals = Metric::MEANS.map(interval).into();
@@ -174,8 +176,10 @@ pub fn analyse(run: &Run) -> Result<Analysis, ReadError> {
     // A sample of a run's requests says nothing about the server.
     let evidence = if is_sample { &Scan::default() } else { &scan };
     let (deployment, detail) = infer(evidence, &figures, tracker);
+    let mut summary = Summary::new(figures, deployment, evidence);
+    classes::add_to(&mut summary, run)?;
     Ok(Analysis {
-        summary: Summary::new(figures, deployment, evidence),
+        summary,
         measured: scan.measured_positions(),
         apart_from_questions: scan.apart_from_questions,
         rows: scan.rows,

@@ -1,5 +1,8 @@
 //! Follows one generation response from its first byte to its outcome.
 
+use std::io::Write;
+
+use flate2::write::GzDecoder;
 use tokentime_record::{Api, ErrorKind, Failure, Nanos, RunTime};
 
 use crate::budget::Lease;
@@ -87,6 +90,9 @@ pub struct Reply {
     last: Stamp,
     trace: Trace,
     mark: Mark,
+    /// Another client may have asked for compression.
+    accepts_gzip: bool,
+    gzip: Option<Box<GzDecoder<Vec<u8>>>>,
 }
 
 impl Reply {
@@ -104,6 +110,10 @@ impl Reply {
     pub fn within(mut self, budget: &MemoryBudget, expected_tokens: u32) -> Self {
         self.trace.lease = Some(Lease::new(budget, expected_tokens));
         self
+    }
+
+    pub fn accepting_gzip(self) -> Self {
+        Self { accepts_gzip: true, ..self }
     }
 
     pub fn keep_answer(&mut self) {
@@ -202,6 +212,9 @@ impl Reply {
         while let Some(part) = self.http.next(&mut input)? {
             match part {
                 Part::Head(head) => self.begin(head)?,
+                Part::Body(bytes) if self.gzip.is_some() => {
+                    self.add_compressed(bytes, input.len())?
+                }
                 Part::Body(bytes) => self.add(bytes, input.len())?,
                 Part::End => {
                     let reusable = self.keeps_alive && input.is_empty();
@@ -234,11 +247,25 @@ impl Reply {
         }
         self.trace.add_figures(server_timing::of_items(head.items(server_timing::HEADER)));
         match head.header("content-encoding") {
+            Some(coding) if self.accepts_gzip && coding.eq_ignore_ascii_case("gzip") => {
+                self.gzip = Some(GzDecoder::new(Vec::new()).into());
+                Ok(())
+            }
             Some(coding) if !coding.eq_ignore_ascii_case("identity") => Err(protocol(format!(
                 "the reply is compressed ({coding}) though we asked for none; turn that off in the server or proxy"
             ))),
             _ => Ok(()),
         }
+    }
+
+    fn add_compressed(&mut self, bytes: &[u8], following: usize) -> Result<(), Failure> {
+        let Some(gzip) = &mut self.gzip else { return Ok(()) };
+        gzip.write_all(bytes)
+            .and_then(|()| gzip.flush())
+            .map_err(|error| protocol(format!("bad gzip: {error}")))?;
+        let plain = std::mem::take(gzip.get_mut());
+        self.bytes += plain.len() as u64;
+        self.add(&plain, following)
     }
 
     /// Takes part of the body, which has `following` more bytes after it in the same read.

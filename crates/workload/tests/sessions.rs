@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokentime_record::{Lengths, Nanos, Partition, RunTime};
+use tokentime_record::{Lengths, Nanos, RunTime};
 use tokentime_workload::*;
 
 const REPLY: Nanos = Nanos::from_secs(1);
@@ -32,7 +32,7 @@ fn open(text: impl AsRef<[u8]>) -> Result<SessionTrace, TraceError> {
 }
 
 fn sessions(trace: SessionTrace) -> impl Iterator<Item = Session> {
-    trace.stream(maker(), 0, false, Partition::WHOLE).map(Result::unwrap)
+    trace.stream(maker(), 0, Shape::default(), true).map(Result::unwrap)
 }
 
 /// Each turn with the second at which it is due, in the order of their numbers.

@@ -1,7 +1,7 @@
 //! The columns, time unit and block size that a trace is read with.
 
 use serde_json::json;
-use tokentime_record::{Nanos, Partition, TimeUnit};
+use tokentime_record::{Nanos, TimeUnit};
 use tokentime_workload::*;
 
 fn open_until(
@@ -84,6 +84,7 @@ fn options_overrule_the_file_and_other_columns_are_named() {
         output_column: Some("out".into()),
         time_unit: Some(TimeUnit::Microseconds),
         block_size: Some(4),
+        ..TraceOptions::default()
     };
     let text = "t,in,out,hash_ids,images\n0,10,1,[7],\n5000,10,2,[7],3\n";
     let trace = open_until(text, None, options).unwrap();
@@ -93,8 +94,7 @@ fn options_overrule_the_file_and_other_columns_are_named() {
 }
 
 fn shared_tokens(trace: Trace) -> Vec<u32> {
-    let prompts =
-        trace.prompts(Synthetic::new(1, None).unwrap().into(), 0, false, Partition::WHOLE);
+    let prompts = trace.prompts(Synthetic::new(1, None).unwrap().into(), 0, Shape::default());
     prompts.map(|prompt| prompt.unwrap().shared_tokens.unwrap()).collect()
 }
 

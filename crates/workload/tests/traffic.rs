@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokentime_record::{Arrival, Lengths, Nanos, Partition, Prefixes, Ramp};
+use tokentime_record::{Arrival, Lengths, Nanos, Prefixes, Ramp};
 use tokentime_workload::*;
 
 const WHOLE: (Nanos, Option<Nanos>) = (Nanos::ZERO, None);
@@ -33,9 +33,8 @@ fn open_file(path: &Path, window: (Nanos, Option<Nanos>), speed: f64) -> Result<
 
 /// Each request's microseconds, and the lengths of its text and its reply.
 fn replayed(trace: Trace) -> Vec<(u64, u32, u32)> {
-    let calls = trace
-        .schedule()
-        .zip(trace.prompts(maker(), 0, false, Partition::WHOLE).map(Result::unwrap));
+    let calls =
+        trace.schedule().zip(trace.prompts(maker(), 0, Shape::default()).map(Result::unwrap));
     calls
         .map(|(at, prompt)| ((at.get() + 500) / 1000, count(&prompt.text), prompt.output_tokens))
         .collect()
@@ -101,7 +100,7 @@ fn equal_blocks_are_equal_text() {
     };
     let trace = open(&["0,1,2", "0,1,3", "0,4,5"].map(line).concat(), WHOLE, 1.0).unwrap();
     let all: Vec<Prompt> =
-        trace.prompts(maker(), 0, false, Partition::WHOLE).map(Result::unwrap).collect();
+        trace.prompts(maker(), 0, Shape::default()).map(Result::unwrap).collect();
     for (prompt, shared) in all[1..].iter().zip([1024, 512]) {
         assert_eq!(
             (prompt.shared_tokens, common_tokens(&all[0].text, &prompt.text), count(&prompt.text)),

@@ -37,7 +37,7 @@ impl Caveat {
             Some(Self::Stale)
         } else if lacks_requests {
             Some(Self::IncompleteRecord)
-        } else if !traffic.is_counted_by(&last.counts, traffic.end) {
+        } else if !traffic.is_counted_by(&last.counts, traffic.end.min(last.at)) {
             Some(Self::Undercounted)
         } else {
             None

@@ -94,8 +94,11 @@ impl ServerView {
     }
 
     fn of(samples: Vec<ServerSample>, run: &Run, scan: &Scan) -> Option<Self> {
-        let [first, .., last] = &samples[..] else { return None };
-        let traffic = Traffic::of(run, scan, last.pool)?;
+        let is_watched = run.manifest.is_watched();
+        let (first, last) =
+            samples.first().zip(samples.last()).filter(|_| is_watched || samples.len() > 1)?;
+        let traffic =
+            if is_watched { Traffic::unknown(last.at) } else { Traffic::of(run, scan, last.pool)? };
         let caveat = Caveat::of(&samples, &traffic);
         let mut fresh_samples = match caveat {
             Some(Caveat::Stale) => freshness::refreshed(&samples).cloned().collect(),
@@ -107,7 +110,7 @@ impl ServerView {
             }
         }
         let counts = reliable_counts(last, &fresh_samples, caveat, &traffic);
-        let other_traffic = caveat.is_none() && traffic.has_others(first, last);
+        let other_traffic = caveat.is_none() && !is_watched && traffic.has_others(first, last);
         let are_ours = !other_traffic
             && !traffic.is_exceeded_by(&last.counts)
             && caveat != Some(Caveat::Undercounted);
@@ -121,9 +124,9 @@ impl ServerView {
         let drafts = (are_ours && caveat.is_none()).then(|| drafts(last));
         let during = |of: fn(&ServerSample) -> Option<f64>| {
             // The first scrape is before the load; of a cached page it is already left out.
-            let before_load = usize::from(caveat != Some(Caveat::Stale));
+            let before_load = usize::from(caveat != Some(Caveat::Stale) && !is_watched);
             let later = fresh_samples.iter().skip(before_load);
-            later.filter(|sample| sample.at < traffic.end).filter_map(of)
+            later.filter(move |sample| is_watched || sample.at < traffic.end).filter_map(of)
         };
         let waiting = || during(|sample| sample.waiting);
         Some(Self {
@@ -162,6 +165,12 @@ impl ServerView {
             scrapes_with_waiting: waiting().filter(|&waiting| waiting > 0.0).count() as u64,
             fresh_samples,
         })
+    }
+
+    /// From its first scrape to its last. Saved pages do not say.
+    pub fn seconds(&self) -> Option<f64> {
+        let (first, last) = self.fresh_samples.first().zip(self.fresh_samples.last())?;
+        (last.at > first.at).then(|| last.at.past(first.at).secs())
     }
 
     pub fn has_several_servers(&self) -> bool {

@@ -17,9 +17,17 @@ pub(super) fn samples(run: &Run, scan: &Scan) -> [Page; 2] {
             pages.entry(sample.page).or_default().push((**sample).clone());
         }
     }
+    let are_replies_long = match run.manifest.is_watched() {
+        true => pages.values().filter_map(|page| page.last()).any(|last| {
+            last.counts.output_tokens > last.counts.requests.map(|all| 2.0 * all)
+                && last.counts.requests > Some(0.0)
+        }),
+        false => scan.rows.iter().filter(|row| row.is_ok()).all(|row| row.output_tokens > Some(2)),
+    };
+    let are_prompts_fresh = || !run.manifest.is_watched() && scan.has_fresh_prompts(&run.manifest);
     let pool = |page: &Page| {
         let last = page.last()?;
-        last.pool.or_else(|| pool_by_counts(&last.counts, run, scan))
+        last.pool.or_else(|| pool_by_counts(&last.counts, are_replies_long, are_prompts_fresh))
     };
     let is_split = pages.values().any(|page| pool(page).is_some());
     let (prefill, others) = pages.into_values().partition(|page| pool(page) == Some(Pool::Prefill));
@@ -27,19 +35,21 @@ pub(super) fn samples(run: &Run, scan: &Scan) -> [Page; 2] {
         .map(|(pages, pool)| sum(pages).into_iter().map(|one| in_pool(one, pool)).collect())
 }
 
-fn pool_by_counts(counts: &ServerCounts, run: &Run, scan: &Scan) -> Option<Pool> {
+fn pool_by_counts(
+    counts: &ServerCounts,
+    are_replies_long: bool,
+    are_prompts_fresh: impl Fn() -> bool,
+) -> Option<Pool> {
     let requests = counts.requests.filter(|&count| count > 0.0)?;
     let is_most =
         |part: Option<f64>, all: Option<f64>| part > Some(0.0) && part >= all.map(|all| MOST * all);
     // A prefill server makes one token for a request, however long the reply then is.
     if counts.output_tokens.is_some_and(|tokens| tokens > 0.0 && tokens * MOST <= requests) {
-        let mut replies = scan.rows.iter().filter(|row| row.is_ok());
-        return replies.all(|row| row.output_tokens > Some(2)).then_some(Pool::Prefill);
+        return are_replies_long.then_some(Pool::Prefill);
     }
     let receives = is_most(counts.transfer_count, Some(requests))
         || is_most(counts.transferred_tokens, counts.cache_queries)
-        || (is_most(counts.external_tokens, counts.cache_queries)
-            && scan.has_fresh_prompts(&run.manifest));
+        || (is_most(counts.external_tokens, counts.cache_queries) && are_prompts_fresh());
     receives.then_some(Pool::Decode)
 }
 

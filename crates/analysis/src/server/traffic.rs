@@ -64,6 +64,19 @@ impl Traffic {
         })
     }
 
+    /// That of other clients, which no count can contradict.
+    pub(super) fn unknown(end: RunTime) -> Self {
+        let (requests, most_tokens) = (f64::INFINITY, f64::INFINITY);
+        Self {
+            end,
+            completeness: Completeness::Whole,
+            requests,
+            parts: 1.0,
+            most_tokens,
+            successes: Vec::new(),
+        }
+    }
+
     pub(super) fn successes_by(&self, time: RunTime) -> usize {
         self.successes.partition_point(|&(done, _)| done <= time)
     }
@@ -140,6 +153,7 @@ fn has_too_few_rows(run: &Run, rows: &[Row]) -> bool {
 /// Whether the workers were still measuring well after the last request that the record has.
 fn load_went_on(run: &Run, end: RunTime) -> bool {
     let idle_s = match run.manifest.workload.load {
+        _ if !run.manifest.has_one_workload() => return false,
         Load::Open { rate, .. } => LONGEST_GAP / rate,
         _ => 0.0,
     };

@@ -106,6 +106,24 @@ impl Mock {
     }
 }
 
+/// Sends one request on a new connection.
+pub(crate) fn send(url: &str, head: &str, body: &str) -> BufReader<TcpStream> {
+    let mut socket =
+        TcpStream::connect(url.trim_start_matches("http://").split('/').next().unwrap()).unwrap();
+    socket.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    write!(
+        socket,
+        "{head}\r\nHost: x\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    BufReader::new(socket)
+}
+
+pub(crate) fn fetch(url: &str, head: &str, body: &str) -> String {
+    std::io::read_to_string(send(url, head, body)).unwrap()
+}
+
 pub(crate) fn read_head(reader: &mut impl BufRead) -> Option<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
@@ -123,8 +141,9 @@ fn serve(
     let mut reader = BufReader::new(socket);
     loop {
         let head = read_head(&mut reader)?;
-        let length =
-            head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         reader.read_exact(&mut body).ok()?;
         let mut log = all.lock().unwrap();

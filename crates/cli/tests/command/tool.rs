@@ -113,10 +113,61 @@ impl Tool {
         self.call(&format!("run {url} --out run --format json {flags}"))
     }
 
+    /// It records into the folder `out`, and ends by printing JSON. Gives its URL too.
+    pub(crate) fn proxy(&self, upstream: &str, flags: &str) -> (Observer, String) {
+        let line =
+            format!("proxy {upstream} --port 0 --out out --format json --no-progress {flags}");
+        let proxy = Observer::start(self.command(&line), "Listening");
+        let url = proxy.url("Listening on");
+        (proxy, url)
+    }
+
     pub(crate) fn simulator(&self, flags: &str) -> Simulator {
         let mut child = self.command(&format!("sim --port 0 {flags}")).spawn().unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Simulator { url, child }
+    }
+}
+
+/// A `watch` or a `proxy` that is running.
+pub(crate) struct Observer {
+    child: Option<Child>,
+    /// What it said before it began.
+    pub(crate) said: String,
+}
+
+impl Observer {
+    /// Waits for the line that has `last_words`.
+    pub(crate) fn start(mut command: Command, last_words: &str) -> Self {
+        let mut child = command.spawn().unwrap();
+        let (mut err, mut said) =
+            (BufReader::with_capacity(1, child.stderr.as_mut().unwrap()), String::new());
+        while !said.contains(last_words) {
+            assert!(err.read_line(&mut said).unwrap() > 0, "{said}");
+        }
+        Self { child: Some(child), said }
+    }
+
+    /// The URL that it named after these words.
+    pub(crate) fn url(&self, after: &str) -> String {
+        let rest = self.said.split_once(after).unwrap().1;
+        rest.split_whitespace().next().unwrap().trim_end_matches([',', '.']).into()
+    }
+
+    pub(crate) fn end(mut self, signal: &str) -> Ran {
+        let child = self.child.take().unwrap();
+        let script = format!("kill -{signal} {}", child.id());
+        assert!(Command::new("/bin/sh").args(["-c", &script]).status().unwrap().success());
+        child.wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            _ = child.kill();
+            _ = child.wait();
+        }
     }
 }
 

@@ -131,6 +131,20 @@ impl Address {
         self.host().strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The host and port as they were written.
+    pub fn authority(&self) -> &str {
+        &self.authority
+    }
+
+    /// Whether it has a login or a query.
+    pub fn has_extras(&self) -> bool {
+        self.login.is_some() || !self.query.is_empty()
+    }
+
     pub fn is_secure(&self) -> bool {
         self.secure
     }

@@ -90,6 +90,11 @@ impl Client {
         self.exchange(connection, &request, limit, None)
     }
 
+    /// POSTs `body`, and expects a success.
+    pub fn post(&mut self, path: &str, body: &[u8], limit: Nanos) -> Result<Vec<u8>, Failure> {
+        self.fetch(path, Some(body), limit)?.into_body()
+    }
+
     /// GETs a body of any size. That of a success goes to `sink`, and `limit` is on each silence.
     pub fn download(
         &mut self,

@@ -262,6 +262,7 @@ impl Dispatcher {
             count,
             first_due: start + first,
             until: start + duration,
+            class: None,
         })
     }
 }
@@ -452,6 +453,9 @@ mod tests {
         assert_eq!(simulate(&mut capped, |_| 400), [(0, 0), (100, 400), (200, 800)]);
         let first_due = RunTime::from_millis(300);
         let until = RunTime::from_millis(1000);
-        assert_eq!(capped.unsent(), Some(Entry::Unsent { count: 7, first_due, until }));
+        assert_eq!(
+            capped.unsent(),
+            Some(Entry::Unsent { count: 7, first_due, until, class: None })
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tokentime_net::{Clock, lower_thread_priority, return_large_buffers};
-use tokentime_record::{Load, TextHash};
+use tokentime_record::{Load, PrefixHashes, TextHash};
 use tokentime_wire::{Input, Structure};
 use tokentime_workload::{Prompt, TokenizerError};
 
@@ -105,6 +105,7 @@ pub(super) fn prepare(prompt: Prompt, plan: &Plan) -> PreparedPrompt {
         expects_json: body.structure(input) == Structure::Json,
         schema: body.own_schema(input),
         hash: TextHash::of(&prompt.text),
+        prefix: plan.hashes_prefixes.then(|| PrefixHashes::of(&prompt.text)),
         input_tokens: prompt.input_tokens,
         output_tokens: prompt.output_tokens,
         shared_tokens: prompt.shared_tokens,

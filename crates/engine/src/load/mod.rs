@@ -47,6 +47,8 @@ pub struct Plan {
     pub workers: usize,
     pub max_connections: usize,
     pub save_text: bool,
+    /// Prompts may begin alike, so the record gets what a replay needs to know of that.
+    pub hashes_prefixes: bool,
     /// Shared by every reply of the run.
     pub memory: MemoryBudget,
     /// Counts a reply that the server did not.
@@ -115,6 +117,8 @@ pub struct Phase {
     pub schedule: Option<Schedule>,
     /// It starts no sooner than this.
     pub start_at: Option<RunTime>,
+    /// Is asked, once the phases before it are over, until it gives that time.
+    pub agree_start: Option<Box<dyn FnMut() -> Option<RunTime> + Send>>,
     pub follow_up: Option<FollowUp>,
 }
 
@@ -134,6 +138,7 @@ impl Phase {
             prompts,
             schedule: None,
             start_at: None,
+            agree_start: None,
             follow_up: None,
         }
     }

@@ -154,7 +154,16 @@ impl PhaseRunner<'_> {
         if let Some(template) = self.plan.template.as_ref().filter(|_| !phase.warmup) {
             self.log(template_note(template));
         }
-        if !self.wait_for(phase.start_at.unwrap_or_default().earlier_by(PREPARATION)) {
+        if let Some(mut agree) = phase.agree_start.take() {
+            while phase.start_at.is_none()
+                && self.wait_for(self.clock.now() + Nanos::from_millis(5))
+            {
+                phase.start_at = agree();
+            }
+        }
+        if (self.stop)()
+            || !self.wait_for(phase.start_at.unwrap_or_default().earlier_by(PREPARATION))
+        {
             return Ok(Some(Finished::Interrupted));
         }
         let mut dispatcher = Dispatcher::of(&mut phase, self.plan.workers);

@@ -31,6 +31,28 @@ pub struct Progress {
     pub last_error: Option<String>,
 }
 
+impl Progress {
+    /// Adds that of a load that runs beside it.
+    pub fn add(&mut self, other: &Self) {
+        self.warmup |= other.warmup;
+        self.planned = self.planned.zip(other.planned).map(|(own, other)| own + other);
+        self.elapsed = self.elapsed.max(other.elapsed);
+        self.in_flight += other.in_flight;
+        self.ended += other.ended;
+        self.ok += other.ok;
+        self.failed += other.failed;
+        self.output_tokens += other.output_tokens;
+        for (own, other) in [
+            (&mut self.recent_ttft_ms, &other.recent_ttft_ms),
+            (&mut self.recent_tpot_ms, &other.recent_tpot_ms),
+        ] {
+            own.extend(other);
+            own.sort_unstable_by(f64::total_cmp);
+        }
+        self.last_error = self.last_error.take().or(other.last_error.clone());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct LiveTotals {
     pub(super) totals: Progress,

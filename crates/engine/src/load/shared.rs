@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use tokentime_net::Waker;
-use tokentime_record::{Failure, Nanos, Question, RunTime, TextHash};
+use tokentime_record::{Failure, Nanos, PrefixHashes, Question, RunTime, TextHash};
 use tokentime_wire::{Field, Fields};
 use tokentime_workload::Position;
 
@@ -32,6 +32,7 @@ pub(super) enum Evidence<'a> {
 pub(super) struct PreparedPrompt {
     pub(super) prompt_json: Arc<Vec<u8>>,
     pub(super) hash: TextHash,
+    pub(super) prefix: Option<PrefixHashes>,
     pub(super) text: Option<String>,
     pub(super) input_tokens: u32,
     pub(super) output_tokens: u32,

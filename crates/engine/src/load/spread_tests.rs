@@ -76,6 +76,7 @@ pub(super) fn reach(sockets: &[SocketAddr]) -> (Arc<Route>, Option<String>) {
 pub(super) fn plan(route: Arc<Route>) -> Plan {
     let body = BodyTemplate::new(Api::Chat, None, false, &Default::default(), Fields::default());
     Plan {
+        hashes_prefixes: false,
         routes: vec![route],
         endpoints: vec![Endpoint { route: 0, model: None, body }],
         api: Api::Chat,

@@ -10,7 +10,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use tokentime_net::Clock;
-use tokentime_record::{Entry, Nanos, Pool};
+use tokentime_record::{Entry, Nanos, Pool, RunTime, Server};
+use tokentime_wire::{MetricsReader, server_of};
 
 use crate::{Client, Route};
 
@@ -35,6 +36,8 @@ pub enum Watch {
         /// Its position among several, and the pool that the user says it is of.
         page: Option<u16>,
         pool: Option<Pool>,
+        /// They are wanted only where no request is timed.
+        has_histograms: bool,
     },
     /// Ollama's `/api/ps`, for how much of a model is on the GPU.
     Placement {
@@ -99,8 +102,10 @@ impl Watch {
             Err(error) => Err(error.to_string()),
         };
         match self {
-            Self::Metrics { route, paths, page, pool, .. } => {
-                Ok(server::metrics(client(route)?, paths.clone(), *page, *pool))
+            Self::Metrics { route, paths, page, pool, has_histograms, .. } => {
+                let scraper = server::Scraper::new(client(route)?, paths.clone());
+                let scraper = if *has_histograms { scraper.with_histograms() } else { scraper };
+                Ok(server::metrics(scraper, *page, *pool))
             }
             Self::Placement { route, model } => {
                 Ok(server::placement(client(route)?, model.clone()))
@@ -164,7 +169,47 @@ pub(crate) fn scrape(client: &mut Client, path: &str) -> Result<Page, String> {
     Ok(Page { text: String::from_utf8_lossy(&body).into(), process_start })
 }
 
+/// Samples each source on a thread of its own for as long as `during` runs, and once more after it.
+/// A source that fails after its first sample is asked again, so a server may restart.
+pub fn while_watching<T>(
+    watches: &[Watch],
+    clock: Clock,
+    log: &(dyn Fn(Entry) + Sync),
+    during: impl FnOnce() -> T,
+) -> T {
+    let never = Arc::default();
+    let watchers = Vec::from_iter(
+        watches.iter().filter_map(|watch| watch.begin(clock, &never, &mut |entry| log(entry))),
+    );
+    std::thread::scope(|scope| {
+        let mut running = Vec::new();
+        for watcher in watchers {
+            let (sender, receiver) = std::sync::mpsc::channel();
+            running.push(sender);
+            scope.spawn(move || {
+                tokentime_net::lower_thread_priority();
+                watcher.run(clock, receiver, log);
+            });
+        }
+        during()
+    })
+}
+
 impl Watch {
+    /// What a page of metrics says of its server, or why it cannot be read.
+    pub fn describe(&self) -> Result<Server, String> {
+        let Self::Metrics { route, paths, .. } = self else { return Ok(Server::default()) };
+        let mut client = Client::new(route.clone()).map_err(|error| error.to_string())?;
+        let mut read = |path: &String| {
+            let page = scrape(&mut client, path)?;
+            MetricsReader::default().read_reply(&page.text, None, RunTime::START)?;
+            Ok(Server { url: route.address.to_string(), ..server_of(&page.text) })
+        };
+        // The first path is the usual one, so its error says the most.
+        let usual = paths.first().map_or(Err(String::new()), &mut read);
+        usual.or_else(|cause| paths.iter().skip(1).find_map(|path| read(path).ok()).ok_or(cause))
+    }
+
     /// The requests that the server is running or holding now, if its metrics are watched and
     /// report them. With several replicas, it is the count of the first that is found busy.
     pub fn requests_in_server(&self) -> Option<f64> {

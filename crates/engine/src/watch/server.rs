@@ -27,6 +27,10 @@ impl Scraper {
         Self { client, paths, reader: MetricsReader::default() }
     }
 
+    pub(super) fn with_histograms(self) -> Self {
+        Self { reader: self.reader.with_histograms(), ..self }
+    }
+
     /// A path that is not Prometheus text is asked once only: trtllm-serve's `/metrics` is JSON
     /// that empties when read.
     fn sample(&mut self, clock: Clock) -> Result<ServerSample, String> {
@@ -78,13 +82,7 @@ impl Scraper {
     }
 }
 
-pub(super) fn metrics(
-    client: Client,
-    paths: Vec<String>,
-    page: Option<u16>,
-    pool: Option<Pool>,
-) -> Sampler {
-    let mut scraper = Scraper::new(client, paths);
+pub(super) fn metrics(mut scraper: Scraper, page: Option<u16>, pool: Option<Pool>) -> Sampler {
     Box::new(move |clock, stage| {
         let samples = match stage {
             Stage::After => scraper.samples_after_load(clock),

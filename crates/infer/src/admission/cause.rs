@@ -60,7 +60,7 @@ impl Queue<'_> {
                 .topology
                 .decode_pool()
                 .map(|own| if is_before_decode { Pool::Prefill } else { own }),
-            wait_ms: 0.0,
+            wait_ms: None,
             most_running,
             most_tokens: self.occupancy.most_tokens(),
             slots: (may_be_slots && self.occupancy.is_limited_by_count())

@@ -17,7 +17,14 @@ fn with_queue(server: &ServerView) -> Option<Vec<&ServerSample>> {
 
 /// The limit, with the slots of one engine if it is those.
 pub(super) fn limit(server: &ServerView) -> Option<(LimitKind, Option<u64>)> {
-    let samples = with_queue(server)?;
+    limit_at(server, &with_queue(server)?)
+}
+
+/// `samples` are the scrapes at which requests waited.
+pub(super) fn limit_at(
+    server: &ServerView,
+    samples: &[&ServerSample],
+) -> Option<(LimitKind, Option<u64>)> {
     let lacks_adapter = |own: &&ServerSample| own.adapters.is_some_and(|all| all.wanted > all.most);
     let engines = Vec::from_iter(samples.iter().flat_map(|sample| engine_gauges(sample)));
     let all_running = server.fresh_samples.iter().flat_map(engine_gauges).map(|own| own.running);

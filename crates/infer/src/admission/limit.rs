@@ -20,8 +20,8 @@ pub struct Limit {
     pub kind: LimitKind,
     /// Null unless the deployment is split. A transfer counts as the prefill side.
     pub pool: Option<Pool>,
-    /// The mean queue time.
-    pub wait_ms: f64,
+    /// The mean queue time. A watched server may not give it.
+    pub wait_ms: Option<f64>,
     /// The most requests that one engine ran together.
     pub most_running: u64,
     /// The most tokens that they held.

@@ -5,6 +5,7 @@ mod gauges;
 mod limit;
 mod occupancy;
 mod opening;
+pub(crate) mod watched;
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;
@@ -125,7 +126,7 @@ impl Waits {
         let limit = self.limit?;
         let in_engine = queue.filter(|_| limit.kind != LimitKind::FrontEnd).map(|part| part.mean);
         Some(Limit {
-            wait_ms: in_engine.or_else(|| mean(self.queued().map(|(_, ms)| ms)))?,
+            wait_ms: Some(in_engine.or_else(|| mean(self.queued().map(|(_, ms)| ms)))?),
             ..limit
         })
     }

@@ -1,8 +1,8 @@
 //! The one test of whether a wait keeps growing, for runs and for a sweep's points while they run.
 
 use tokentime_analysis::thresholds::{CHANCE_STDS, MIN_CASES, NOTICEABLE_MS};
-use tokentime_analysis::{Figures, Overlap, Row, Scan, median, ratio, share};
-use tokentime_record::{Load, Nanos, RunTime};
+use tokentime_analysis::{Figures, Overlap, Row, Scan, ServerView, median, ratio, share};
+use tokentime_record::{Class, Load, Nanos, Observed, RunTime, ServerSample};
 
 use crate::events::FirstGap;
 
@@ -10,6 +10,8 @@ use crate::events::FirstGap;
 pub const BUILD_UP_LATENCIES: f64 = 2.0;
 /// A wait must grow by this share of the time that passes, and a backlog by this share of arrivals.
 const MIN_GROWTH: f64 = 0.02;
+/// A wait that grows this many times as fast as time passes is that of one burst.
+const BURST_SLOPE: f64 = 10.0;
 const MIN_REQUESTS: usize = 4 * MIN_CASES;
 
 /// When a request was due, and how long it waited.
@@ -67,9 +69,45 @@ pub enum Queue {
 
 impl Queue {
     pub(super) fn of(scan: &Scan, figures: &Figures) -> Option<Self> {
-        let Load::Open { .. } = figures.run.workload.load else { return None };
-        let rounds = scan.rounds();
-        let rows = overlaid(&rounds);
+        let run = &figures.run;
+        let is_open = |load| matches!(load, Load::Open { .. });
+        let of_class = |(class, number): (&Class, u8)| {
+            let rows = scan
+                .rows
+                .iter()
+                .filter(|row| row.class == Some(number) && is_open(class.workload.load));
+            Self::in_rounds(&[&Vec::from_iter(rows.cloned())])
+        };
+        match &run.observed {
+            // Other clients may send a batch all at once, and then no more.
+            Some(Observed::Proxy) => Self::in_rounds(&scan.rounds()).filter(
+                |own| matches!(own, Self::BeforeFirstToken(growth) if growth.slope < BURST_SLOPE),
+            ),
+            Some(_) => [&figures.prefill_server, &figures.server]
+                .into_iter()
+                .flatten()
+                .find_map(Self::in_gauges),
+            None if is_open(run.workload.load) => Self::in_rounds(&scan.rounds()),
+            None => run.classes.iter().zip(0..=u8::MAX).find_map(of_class),
+        }
+    }
+
+    /// A request waits for about as long as the server takes to finish those that are waiting.
+    fn in_gauges(server: &ServerView) -> Option<Self> {
+        let served_per_s = ratio(server.requests?, server.seconds()?)?;
+        let wait = |own: &ServerSample| {
+            Some(Wait { due: own.at, ms: ratio(own.waiting? * 1e3, served_per_s)? })
+        };
+        let growth = Growth::of(&Vec::from_iter(server.fresh_samples.iter().filter_map(wait)))?;
+        Some(Self::BeforeFirstToken(Growth {
+            arrived_per_s: served_per_s * (1.0 + growth.slope),
+            ..growth
+        }))
+    }
+
+    fn in_rounds(rounds: &[&[Row]]) -> Option<Self> {
+        let rows =
+            Some(rounds).filter(|all| all.iter().all(|rows| !rows.is_empty())).map(overlaid)?;
         let growth = |ms: fn(&Row) -> Option<f64>| {
             let waits = rows.iter().filter_map(|&(due, row)| Some(Wait { due, ms: ms(row)? }));
             let all = Growth::of(&Vec::from_iter(waits))?;

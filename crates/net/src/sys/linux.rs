@@ -39,13 +39,13 @@ pub(crate) fn send_unpaced(socket: &Socket) {
 }
 
 /// Reads, and gives the wall-clock time at which the last segment reached the kernel.
-pub(crate) fn receive(socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+pub(crate) fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
     #[repr(align(8))]
     struct Control([u8; 64]);
 
     let mut slices = [IoSliceMut::new(buffer)];
     let mut control = Control([0; 64]);
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+    let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
     let stamp = message.cmsgs().into_iter().flatten().find_map(|control| match control {
         ControlMessageOwned::ScmTimestampns(time) => Some(time.into()),
         _ => None,

@@ -1,10 +1,12 @@
 //! The fallback: reads carry no stamp, and the poll's own timeout paces the load.
 
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Registry, Token};
+use socket2::SockRef;
 
 pub struct KernelStamps;
 
@@ -18,8 +20,8 @@ pub(crate) fn request_stamps<T>(_: &T) {}
 
 pub(crate) fn send_unpaced<T>(_: &T) {}
 
-pub(crate) fn receive(mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
-    Ok((socket.read(buffer)?, None))
+pub(crate) fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<(usize, Option<Duration>)> {
+    Ok(((&*SockRef::from(socket)).read(buffer)?, None))
 }
 
 pub(crate) fn round_trip(_: &TcpStream) -> Option<Duration> {

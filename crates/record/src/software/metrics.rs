@@ -2,7 +2,7 @@
 //!
 //! A metric is listed only where it means what ours does. One that merely has the same name is left out.
 
-use crate::Nanos;
+use crate::{Nanos, SloMetric, Software};
 use Formula::{Except, Labelled, Millis, Observed, Series, Sum};
 
 /// A figure that we read from a server's Prometheus metrics.
@@ -19,7 +19,10 @@ pub enum Metric {
     TransferredTokens,
     ExternalTokens,
     Requests,
+    InputTokens,
     OutputTokens,
+    Steps,
+    StepTokens,
     QueueSeconds,
     QueueCount,
     PrefillSeconds,
@@ -116,6 +119,29 @@ impl Exporter {
         })
     }
 
+    /// The latency that its histogram of this name holds, in seconds.
+    pub fn latency(&self, name: &str) -> Option<SloMetric> {
+        Some(match (self.prefix, name) {
+            (_, "time_to_first_token_seconds") => SloMetric::Ttft,
+            (_, "e2e_request_latency_seconds")
+            | ("dynamo_frontend", "request_duration_seconds") => SloMetric::E2e,
+            ("tgi", "request_duration") => SloMetric::E2e,
+            ("trtllm", "time_per_output_token_seconds")
+            | (_, "request_time_per_output_token_seconds") => SloMetric::Tpot,
+            (_, "inter_token_latency_seconds") => SloMetric::Itl,
+            _ => return None,
+        })
+    }
+
+    /// Absent for a router, and for a server that we know only by its metrics.
+    pub fn software(&self) -> Option<Software> {
+        if self.prefix == "trtllm" {
+            Some(Software::TensorRtLlm)
+        } else {
+            Software::from_owner(self.prefix)
+        }
+    }
+
     /// Whether we read its series of this name.
     pub fn reads(&self, name: &str) -> bool {
         self.formulas().any(|(_, formula)| formula.reads(name))
@@ -148,6 +174,8 @@ const VLLM: Table = &[
     (Metric::CacheHits, Sum("prefix_cache_hits_total", "external_prefix_cache_hits_total")),
     (Metric::CacheHits, Series("gpu_prefix_cache_hits_total")),
     (Metric::Preemptions, Series("num_preemptions_total")),
+    (Metric::Steps, Series("iteration_tokens_total_count")),
+    (Metric::StepTokens, Series("iteration_tokens_total_sum")),
     // Few connectors name their source, and older versions have no name for any.
     (Metric::ExternalTokens, Labelled(VLLM_CACHED, ("source", "external_unspecified"))),
     (Metric::ExternalTokens, Series("external_prefix_cache_hits_total")),
@@ -165,6 +193,7 @@ const VLLM_GAUGES: Table = &[
 
 const VLLM_REQUESTS: Table = &[
     (Metric::Requests, Series("request_success_total")),
+    (Metric::InputTokens, Series("prompt_tokens_total")),
     (Metric::OutputTokens, Series("generation_tokens_total")),
     (Metric::PrefillSeconds, Series("request_prefill_time_seconds_sum")),
     (Metric::PrefillCount, Series("request_prefill_time_seconds_count")),
@@ -197,6 +226,7 @@ const SGLANG: Table = &[
     (Metric::TransferCount, Series("kv_transfer_latency_ms_count")),
     (Metric::KvCacheUsage, Series("token_usage")),
     (Metric::Requests, Series("num_requests_total")),
+    (Metric::InputTokens, Series("prompt_tokens_total")),
     (Metric::OutputTokens, Series("generation_tokens_total")),
     (Metric::QueueSeconds, Series("queue_time_seconds_sum")),
     (Metric::QueueCount, Series("queue_time_seconds_count")),
@@ -228,6 +258,7 @@ const LLAMA_CPP: Table = &[
     (Metric::Running, Series("requests_processing")),
     (Metric::Waiting, Series("requests_deferred")),
     (Metric::KvCacheUsage, Series("kv_cache_usage_ratio")),
+    (Metric::InputTokens, Sum("prompt_tokens_total", "prompt_tokens_cached_total")),
     (Metric::OutputTokens, Series("tokens_predicted_total")),
     // It has no count to go with this sum.
     (Metric::PrefillSeconds, Series("prompt_seconds_total")),

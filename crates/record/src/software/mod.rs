@@ -94,6 +94,8 @@ pub enum Knob {
     PrefixCache,
     /// How many LoRA adapters one batch may have.
     Adapters,
+    /// Whether a request's `priority` is heeded.
+    Priority,
     /// The workers that take in requests.
     FrontEnd,
 }

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::Knob::{self, Adapters, FrontEnd, KvCache, MixedSteps, PrefixCache, Slots, TokenBudget};
+use super::Knob::{
+    self, Adapters, FrontEnd, KvCache, MixedSteps, PrefixCache, Priority, Slots, TokenBudget,
+};
 use super::{Profile, RequestExtensions, SpeculationReport};
 use crate::Tunable::{MaxNumBatchedTokens, MaxNumSeqs, Ranks, StreamInterval};
 
@@ -35,6 +37,7 @@ pub(super) const UNKNOWN: Profile = Profile {
         (MixedSteps, "in SGLang, --enable-mixed-chunk"),
         (KvCache, "in vLLM, --gpu-memory-utilization"),
         (Adapters, "in vLLM, --max-loras"),
+        (Priority, "in vLLM, --scheduling-policy priority"),
         (FrontEnd, "in vLLM, --api-server-count"),
     ],
     in_process_settings: Some(&[
@@ -61,6 +64,7 @@ pub(super) const VLLM: Profile = Profile {
         (TokenBudget, "its --max-num-batched-tokens, but not below its slots"),
         (KvCache, "its --gpu-memory-utilization"),
         (Adapters, "its --max-loras"),
+        (Priority, "its --scheduling-policy priority"),
         (FrontEnd, "its --api-server-count"),
     ],
     in_process_settings: Some(&[
@@ -111,6 +115,7 @@ pub(super) const SGLANG: Profile = Profile {
     settings: &[
         (Slots, "its --max-running-requests"),
         (TokenBudget, "its --chunked-prefill-size, a multiple of --page-size"),
+        (Priority, "its --enable-priority-scheduling"),
         (MixedSteps, "its --enable-mixed-chunk"),
         (KvCache, "its --mem-fraction-static"),
         (FrontEnd, "its --tokenizer-worker-num"),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::format_1::UnnumberedLines;
 use super::limits::{MAX_DOCUMENT_VALUES, MAX_LOG_MEMORY, has_too_many_values};
 use super::number_set::NumberSet;
+use super::thinning::Scrapes;
 use super::{Lines, ReadError};
 use crate::{Damage, Entry};
 
@@ -47,7 +48,7 @@ struct Line {
 }
 
 /// A run without a log is one that never ended.
-pub(super) fn read(path: &Path) -> Result<Log, ReadError> {
+pub(super) fn read(path: &Path, thins_scrapes: bool) -> Result<Log, ReadError> {
     let mut log = Log::default();
     if !path.exists() {
         return Ok(log);
@@ -55,9 +56,14 @@ pub(super) fn read(path: &Path) -> Result<Log, ReadError> {
     let mut seen = Seen::default();
     let mut duplicates = 0;
     let mut memory = 0;
+    let mut scrapes = Scrapes::default();
     let damage = Lines::open(path)?.try_for_each(parse, |line| {
         if !seen.insert(line) {
             duplicates += 1;
+            return Ok(());
+        }
+        if let (Entry::Server(sample), true) = (&line.entry, thins_scrapes) {
+            scrapes.add(sample);
             return Ok(());
         }
         memory += line.memory();
@@ -69,6 +75,7 @@ pub(super) fn read(path: &Path) -> Result<Log, ReadError> {
         log.entries.push(line.entry.clone());
         Ok(())
     })?;
+    log.entries.splice(0..0, scrapes.into_entries());
     log.damage = Damage { duplicates, ..damage };
     log.damage.count_missing(seen.highest_number, seen.numbers.len());
     if let Some(written) = seen.end_number {

@@ -10,6 +10,7 @@ mod number_set;
 mod read;
 mod request_line;
 mod requests_file;
+mod thinning;
 mod write;
 
 pub(crate) use limits::read_document;

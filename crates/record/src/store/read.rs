@@ -46,7 +46,7 @@ pub(crate) fn open(path: &Path) -> Result<Run, ReadError> {
     let folder = folder_of(path)?;
     let manifest = read_manifest(&folder)?;
     // The log is read first: if it holds an end, the requests read after it are whole.
-    let log = log_file::read(&folder.join(LOG))?;
+    let log = log_file::read(&folder.join(LOG), manifest.observed.is_some())?;
     let lines = Lines::open(&folder.join(REQUESTS))?;
     let held = journal::unfinished(&folder, &lines)?;
     let stored = Some(RequestsFile { lines, written: log.request_lines, upgrade: None });

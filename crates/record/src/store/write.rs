@@ -77,6 +77,16 @@ impl RunWriter {
         Ok(())
     }
 
+    /// The requests that were taken, and have not yet reached the operating system.
+    pub fn unflushed_requests(&self) -> u64 {
+        self.requests.file.buffer().iter().filter(|&&byte| byte == b'\n').count() as u64
+    }
+
+    /// Lets the checkpoints of a request go that will never be stored.
+    pub fn forget(&mut self, index: u64) {
+        self.journal.forget(&Request { index, ..Request::default() });
+    }
+
     /// Stores what a running request has done since its previous checkpoint.
     pub fn checkpoint(&mut self, checkpoint: &Request) -> Result<(), WriteError> {
         self.journal.add(checkpoint).map_err(|e| self.failed(e))
@@ -130,9 +140,10 @@ impl Appender {
         self.line.clear();
         serde_json::to_writer(&mut self.line, value)?;
         self.line.push(b'\n');
+        self.file.write_all(&self.line)?;
         self.lines += 1;
         self.written += self.line.len() as u64;
-        self.file.write_all(&self.line)
+        Ok(())
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {

@@ -63,6 +63,7 @@ const DEFINITIONS: [(&str, &str); 9] = [
 /// The ids of the charts that show a finding, the best first.
 fn chart_ids(code: Code) -> &'static [&'static str] {
     match code {
+        Code::PriorityIgnored | Code::ClassInterference => &["classes", "latency"],
         Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream | Code::ShardsApart => {
             &["timeline", "ttft"]
         }

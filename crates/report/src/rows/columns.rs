@@ -92,6 +92,10 @@ pub(super) const COLUMNS: &[(&str, Column)] = &[
     ("valid_json", Flag(|line| line.row.is_valid_json)),
     ("flaw", Text(|line| json_name(line.row.text?.flaw()))),
     ("is_right", Flag(|line| line.row.is_right)),
+    (
+        "class",
+        Text(|line| Some(line.summary.run.classes.get(usize::from(line.row.class?))?.name.clone())),
+    ),
 ];
 
 fn ms(span: Option<Nanos>) -> Option<f64> {

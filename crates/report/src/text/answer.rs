@@ -2,7 +2,7 @@
 
 use tokentime_analysis::Unmet;
 use tokentime_findings::{Finding, Severity};
-use tokentime_record::SloMetric;
+use tokentime_record::{Observed, SloMetric};
 use tokentime_summary::Summary;
 
 use super::causes;
@@ -11,15 +11,27 @@ use crate::{number, slo};
 
 /// Each line with its label, in the order in which they are read.
 pub(crate) fn lines(summary: &Summary) -> Vec<(&'static str, String)> {
-    let lines = [
-        ("Verdict", unusable(summary)),
-        ("SLOs", summary.slo.as_ref().map(slo::result)),
-        (
-            "Result",
-            Some(joined([failures(summary), speed(summary)], " ")).filter(|text| !text.is_empty()),
-        ),
-    ];
-    lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+    let slos = super::classes::verdicts(summary)
+        .unwrap_or_else(|| Vec::from_iter(summary.slo.as_ref().map(slo::result)));
+    let result =
+        Some(joined([failures(summary), speed(summary).or_else(|| silence(summary))], " "))
+            .filter(|text| !text.is_empty());
+    let verdict = unusable(summary).map(|text| ("Verdict", text));
+    verdict
+        .into_iter()
+        .chain(slos.into_iter().map(|text| ("SLOs", text)))
+        .chain(result.map(|text| ("Result", text)))
+        .collect()
+}
+
+fn silence(summary: &Summary) -> Option<String> {
+    let has_metrics = summary.server.is_some() || summary.prefill_server.is_some();
+    match summary.run.observed.as_ref()? {
+        Observed::Proxy => (summary.requests.total == 0).then_some("No request came."),
+        _ if !has_metrics => Some("The server's metrics could not be read."),
+        _ => (summary.requests.successes() == Some(0)).then_some("No request ended."),
+    }
+    .map(String::from)
 }
 
 /// The most severe finding, unless it is only for information.
@@ -33,6 +45,12 @@ pub(crate) fn without_finding(summary: &Summary) -> Option<(&'static str, String
     let checks = match () {
         _ if main_finding(summary).is_some() || summary.requests.failed > 0 => return None,
         _ if summary.requests.successes() == Some(0) || !summary.complete => return None,
+        _ if summary.run.is_watched() && !misses => match summary.server.as_ref()?.mean_waiting {
+            Some(_) => {
+                "The metrics show no lasting queue. They cannot show a slow gateway or stalls."
+            }
+            None => "These metrics do not show the server's queue.",
+        },
         _ if summary.imported.as_ref().is_some_and(|file| !file.origin.covers_run) => {
             "The file has only a summary, so most checks could not be made."
         }
@@ -77,7 +95,7 @@ pub(crate) fn largest_part(summary: &Summary, metric: SloMetric) -> Option<Strin
 }
 
 fn unusable(summary: &Summary) -> Option<String> {
-    if summary.requests.successes() == Some(0) {
+    if summary.has_only_failed() {
         return Some("No request succeeded.".into());
     }
     let invalid = summary.findings.iter().filter(|finding| finding.severity == Severity::Invalid);

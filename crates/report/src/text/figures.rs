@@ -25,6 +25,8 @@ pub(crate) fn manifest(run: &Manifest, page: &mut Page) {
         run.labels.iter().map(|(name, value)| Some(format!("{name}={value}"))),
         ", ",
     );
+    super::observed::source(run, page);
+    super::classes::loads(run, page);
     let workload = &run.workload;
     if workload.load == Load::Unknown {
         return;
@@ -175,7 +177,7 @@ pub(super) fn tokens(summary: &Summary, page: &mut Page) {
         let hidden = tokens.hidden.filter(|&hidden| hidden > 0);
         let hidden = hidden.map(|hidden| format!("of which {} never sent", whole(hidden as f64)));
         page.parts("Tokens", sides.into_iter().chain([hidden, Some(source)]), ", ");
-    } else if summary.requests.ok > 0 && summary.imported.is_none() {
+    } else if summary.requests.ok > 0 && summary.imported.is_none() && !summary.run.is_watched() {
         page.field("Tokens", "unknown, because the output of some replies could not be counted");
     }
 }

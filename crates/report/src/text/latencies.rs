@@ -24,6 +24,9 @@ pub(super) fn main_table(summary: &Summary, page: &mut Page) {
 
 fn write(summary: &Summary, has_client_times: bool, page: &mut Page) {
     let all = &summary.latency_stats;
+    if summary.run.is_watched() {
+        return super::observed::latency_table(summary, page);
+    }
     if all.ttft.is_none() && all.e2e.is_none() {
         return;
     }

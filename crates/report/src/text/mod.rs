@@ -2,12 +2,14 @@
 
 pub(crate) mod answer;
 pub(crate) mod answers;
+mod classes;
 mod deployment;
 mod explanation;
 mod figures;
 mod findings;
 mod imported;
 mod latencies;
+mod observed;
 mod outcome;
 mod overview;
 mod sessions;
@@ -21,6 +23,7 @@ use crate::page::Page;
 pub(crate) use explanation::{MIN_STEPS_TO_TIME, RequestPart, request_parts};
 pub(crate) use figures::{manifest, server};
 pub(crate) use findings::{finding, level};
+pub use observed::live_view;
 pub(crate) use overview::overview;
 pub(crate) use short::short;
 pub(crate) use steps::{Cause, Causes, causes};
@@ -41,7 +44,7 @@ pub(crate) const SETTING: Section = &[
     answers::full,
     figures::cost,
 ];
-pub(crate) const LATENCIES: Section = &[latencies::table, figures::groups];
+pub(crate) const LATENCIES: Section = &[classes::table, latencies::table, figures::groups];
 const BREAKDOWN: Section =
     &[explanation::breakdown, steps::explanation, steps::limit, steps::steps];
 /// What the HTML page, which draws the rest of `BREAKDOWN`, says in words.

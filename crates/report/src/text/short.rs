@@ -4,8 +4,8 @@ use tokentime_findings::Severity;
 use tokentime_summary::{Analysis, Summary};
 
 use super::{
-    answer, answers, deployment, explanation, figures, findings, imported, latencies, outcome,
-    sessions, timeline,
+    answer, answers, classes, deployment, explanation, figures, findings, imported, latencies,
+    outcome, sessions, timeline,
 };
 use crate::format::joined;
 use crate::page::Page;
@@ -24,6 +24,8 @@ enum Part {
     WrongReplies,
     Tokens,
     Cost,
+    Classes,
+    ServerMetrics,
     Latencies,
     Groups,
     ListedRequests,
@@ -37,8 +39,10 @@ enum Part {
 }
 
 /// The order in which the parts get the lines that are left.
-const BY_IMPORTANCE: [Part; 20] = [
+const BY_IMPORTANCE: [Part; 22] = [
     Part::FirstError,
+    Part::Classes,
+    Part::ServerMetrics,
     Part::Latencies,
     Part::Requests,
     Part::Answers,
@@ -92,6 +96,7 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
             (Part::Setting, imported::setting),
             (Part::Deployment, deployment::deployment),
             (Part::Requests, figures::requests),
+            (Part::ServerMetrics, watched_server),
             (Part::Sessions, sessions::sessions),
             (Part::Structured, sessions::structured),
             (Part::Answers, answers::short),
@@ -102,7 +107,14 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
             (Part::Waves, explanation::waves),
         ],
     );
-    add(&mut page, &[(Part::Latencies, latencies::main_table), (Part::Groups, figures::groups)]);
+    add(
+        &mut page,
+        &[
+            (Part::Classes, classes::table),
+            (Part::Latencies, latencies::main_table),
+            (Part::Groups, figures::groups),
+        ],
+    );
     if has(Part::ListedRequests) {
         imported::requests(analysis, &mut page);
     }
@@ -130,6 +142,12 @@ fn page(analysis: &Analysis, chosen: &[Part], hint: &str) -> Page {
     };
     page.hanging("", &format!("For {more}, {hint}."));
     page
+}
+
+fn watched_server(summary: &Summary, page: &mut Page) {
+    if summary.run.is_watched() {
+        explanation::server(summary, page);
+    }
 }
 
 /// Findings that are not shown in full are named, so that none goes unseen.

@@ -162,9 +162,9 @@ pub(super) fn limit(summary: &Summary, page: &mut Page) {
     let tokens = limit.most_tokens.filter(|_| limit.kind == LimitKind::KvCache);
     let held = tokens.map(|tokens| format!(" and {}", counted(tokens, "token")));
     let text = format!(
-        "{cause}{} (inferred): {} ms on average; an engine held up to {}{}",
+        "{cause}{} (inferred){}; an engine held up to {}{}",
         limit.pool.map_or(String::new(), |pool| format!(" on the {} side", pool.name())),
-        number(limit.wait_ms),
+        limit.wait_ms.map_or(String::new(), |ms| format!(": {} ms on average", number(ms))),
         counted(limit.most_running, "request"),
         held.unwrap_or_default()
     );

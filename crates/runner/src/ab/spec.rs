@@ -100,6 +100,7 @@ impl AbSpec {
             );
         }
         self.run.check_for_several_runs("an ab")?;
+        self.run.refuse_classes("an ab")?;
         let mut varied = self.lists.varied();
         let listed = varied.next().or(self.lists.0.last());
         if let (Some((one, _)), Some((other, _))) = (listed, varied.next()) {

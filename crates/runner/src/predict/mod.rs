@@ -1,6 +1,7 @@
 //! Says what a load would give, from a model of the server. docs/predicting.md describes it.
 
 mod chance;
+mod classes;
 mod fitting;
 mod limits;
 mod pools;

@@ -7,7 +7,7 @@ use tokentime_model::{Model, Peak, outside, ranges, uncertainty};
 use tokentime_record::{Changes, Conversations, Lengths, Prediction, Run, SloMetric};
 use tokentime_summary::{Analysis, analyse};
 
-use super::users;
+use super::{classes, users};
 use crate::setup::for_model::ModelSetup;
 use crate::setup::sessions;
 use crate::setup::sources::Sources;
@@ -43,6 +43,7 @@ pub(super) struct Question {
     pub(super) spec: RunSpec,
     pub(super) seed: u64,
     pub(super) sources: Sources,
+    pub(super) class_sources: Vec<Sources>,
     pub(super) model: Model,
     pub(super) prediction: Prediction,
     pub(super) window: Option<Range<u64>>,
@@ -68,8 +69,9 @@ impl Answer {
 }
 
 /// Whether the load has no length of its own, so that the question is about its steady state.
-pub(crate) fn is_steady(RunSpec { load, .. }: &RunSpec) -> bool {
-    load.requests.is_none()
+pub(crate) fn is_steady(spec @ RunSpec { load, .. }: &RunSpec) -> bool {
+    !spec.has_classes()
+        && load.requests.is_none()
         && load.duration.is_none()
         && !load.replays_times()
         && load.ramp.is_none()
@@ -114,7 +116,8 @@ impl<'a> Player<'a> {
             engines: Some(model.scheduler.engines()),
             ..Prediction::default()
         };
-        Ok(Question { spec, seed: self.seed, sources, model, prediction, window })
+        let class_sources = classes::prepare(&mut spec, self.seed)?;
+        Ok(Question { spec, seed: self.seed, class_sources, sources, model, prediction, window })
     }
 }
 
@@ -156,16 +159,20 @@ fn steady_window(
 
 impl Question {
     pub(super) fn play(&self, slowdown: f64, keeps_gaps: bool) -> Result<(Answer, Peak)> {
-        let mut setup = ModelSetup::new(&self.spec, self.seed, self.sources.clone(), &self.model)?;
-        setup.manifest.prediction = Some(self.prediction.clone());
-        let (run, peak) =
-            users::record(setup, &self.model.config(slowdown), self.window.clone(), keeps_gaps)?;
+        let config = self.model.config(slowdown);
+        let (mut run, peak) = if self.spec.has_classes() {
+            classes::record(self, &config, keeps_gaps)?
+        } else {
+            let setup = ModelSetup::new(&self.spec, self.seed, self.sources.clone(), &self.model)?;
+            users::record(setup, &config, self.window.clone(), keeps_gaps)?
+        };
+        run.manifest.prediction = Some(self.prediction.clone());
         Ok((Answer { analysis: analyse(&run)?, run }, peak))
     }
 
     /// Just the figures that the SLOs need, on a server whose steps take `slowdown` times as long.
     pub(super) fn sketch(&self, slowdown: f64) -> Result<Analysis> {
-        let needs_gaps = self.spec.objectives.slo.iter().any(|slo| slo.metric == SloMetric::Itl);
+        let needs_gaps = self.spec.all_slos().iter().any(|slo| slo.metric == SloMetric::Itl);
         Ok(self.play(slowdown, needs_gaps)?.0.analysis)
     }
 

@@ -123,7 +123,7 @@ impl PredictSpec {
             && (names.contains(&Tunable::Replicas) || self.sweep.is_series() || count > 1)
         {
             "a search for replicas needs one load and one value of each other setting"
-        } else if self.searches_replicas && run.objectives.slo.is_empty() {
+        } else if self.searches_replicas && run.all_slos().is_empty() {
             "a search needs an objective; add one such as ‹slo=ttft:p99=1s›"
         } else if verify.is_some() && (count > 1 || self.searches_replicas) {
             "‹verify› measures the server as it is now, so it cannot try several of its settings; choose one, start the server with it, and verify that"

@@ -6,8 +6,8 @@ use std::ops::Range;
 use tokentime_engine::{Paced, Pacer};
 use tokentime_model::{Client, Next, Peak, play};
 use tokentime_record::{
-    CountSource, Detail, Ending, Entry, ErrorKind, Failure, Load, Nanos, Request, Run, RunTime,
-    SessionKind, Status, Workload, facts,
+    CountSource, Detail, Ending, Entry, ErrorKind, Failure, Load, Manifest, Nanos, Request, Run,
+    RunTime, SessionKind, Status, Workload, facts,
 };
 use tokentime_sim::{Config, Context, Job, Prefix, Token};
 use tokentime_workload::{Ended, Prompt, Reply, Session};
@@ -34,7 +34,9 @@ struct OpenSession {
     common_tokens: u32,
 }
 
-struct Users {
+pub(super) struct Users {
+    manifest: Manifest,
+    window: Option<Range<u64>>,
     pacer: Pacer,
     template_tokens: u32,
     system_tokens: u32,
@@ -74,52 +76,78 @@ pub(super) fn record(
     window: Option<Range<u64>>,
     keeps_gaps: bool,
 ) -> Result<(Run, Peak)> {
-    let ModelSetup { manifest, phase, template_tokens, system_tokens } = setup;
-    if window.is_none() && is_too_large(&manifest.workload) {
-        return Err(TOO_LARGE.into());
-    }
-    let context = manifest.server.engine.max_sequence_length.map(u64::from);
-    let mut users = Users {
-        pacer: Pacer::on_virtual_clock(phase),
-        template_tokens,
-        system_tokens,
-        has_messages: manifest
-            .workload
-            .conversations
-            .is_some_and(|each| each.kind != SessionKind::Traced),
-        caches: config.prefix_cache,
-        is_sticky: manifest.workload.session_header.is_some(),
-        keeps_gaps,
-        counts_events: keeps_gaps && (config.stream_interval > 1 || config.drafting.is_some()),
-        is_split: config.split.is_some(),
-        ranks: config.ranks,
-        most_tokens: context.into_iter().chain(config.kv_tokens).min().unwrap_or(u64::MAX),
-        timeout: manifest.workload.timeout,
-        requests: Vec::new(),
-        oldest: 0,
-        refusals: VecDeque::new(),
-        started_sessions: 0,
-        tokens: 0,
-        sessions: HashMap::new(),
-        pausing: BTreeMap::new(),
-        window_end: window.as_ref().map(|window| window.end),
-        ended_in_window: 0,
-        error: None,
-    };
+    let mut users = Users::new(setup, config, window, keeps_gaps)?;
+    let (at, peak) = play_with(config, keeps_gaps, &mut users);
+    Ok((users.into_run(at)?, peak))
+}
+
+pub(super) fn play_with(
+    config: &Config,
+    keeps_gaps: bool,
+    client: &mut impl Client,
+) -> (RunTime, Peak) {
     // Sending only the first token and the last saves most of the time.
     let stream_interval = if keeps_gaps { config.stream_interval } else { u32::MAX };
-    let (at, peak) = play(&Config { stream_interval, ..config.clone() }, &mut users);
-    if let Some(error) = users.error {
-        return Err(error.into());
+    play(&Config { stream_interval, ..config.clone() }, client)
+}
+
+impl Users {
+    pub(super) fn new(
+        setup: ModelSetup,
+        config: &Config,
+        window: Option<Range<u64>>,
+        keeps_gaps: bool,
+    ) -> Result<Self> {
+        let ModelSetup { manifest, phase, template_tokens, system_tokens } = setup;
+        if window.is_none() && is_too_large(&manifest.workload) {
+            return Err(TOO_LARGE.into());
+        }
+        let context = manifest.server.engine.max_sequence_length.map(u64::from);
+        Ok(Self {
+            pacer: Pacer::on_virtual_clock(phase),
+            template_tokens,
+            system_tokens,
+            has_messages: manifest
+                .workload
+                .conversations
+                .is_some_and(|each| each.kind != SessionKind::Traced),
+            caches: config.prefix_cache,
+            is_sticky: manifest.workload.session_header.is_some(),
+            keeps_gaps,
+            counts_events: keeps_gaps && (config.stream_interval > 1 || config.drafting.is_some()),
+            is_split: config.split.is_some(),
+            ranks: config.ranks,
+            most_tokens: context.into_iter().chain(config.kv_tokens).min().unwrap_or(u64::MAX),
+            timeout: manifest.workload.timeout,
+            requests: Vec::new(),
+            oldest: 0,
+            refusals: VecDeque::new(),
+            started_sessions: 0,
+            tokens: 0,
+            sessions: HashMap::new(),
+            pausing: BTreeMap::new(),
+            window_end: window.as_ref().map(|window| window.end),
+            ended_in_window: 0,
+            error: None,
+            manifest,
+            window,
+        })
     }
-    for request in users.requests.iter_mut().filter(|request| request.status == Status::Unfinished)
-    {
-        request.end = at;
+
+    pub(super) fn into_run(mut self, at: RunTime) -> Result<Run> {
+        if let Some(error) = self.error {
+            return Err(error.into());
+        }
+        for request in
+            self.requests.iter_mut().filter(|request| request.status == Status::Unfinished)
+        {
+            request.end = at;
+        }
+        let window = self.window.map(|all| Entry::Window { first: all.start, end: all.end });
+        let end = Entry::End { at, ending: Ending::Done, error: None };
+        let log = self.pacer.finish().chain(window).chain([end]).collect();
+        Ok(Run::new(self.manifest, log, self.requests))
     }
-    let window = window.map(|all| Entry::Window { first: all.start, end: all.end });
-    let end = Entry::End { at, ending: Ending::Done, error: None };
-    let log = users.pacer.finish().chain(window).chain([end]).collect();
-    Ok((Run::new(manifest, log, users.requests), peak))
 }
 
 /// As far as that is known before the load is played.

@@ -7,6 +7,7 @@ use tokentime_engine::{Address, HIDDEN, Secrets};
 use tokentime_record::Pool;
 
 use crate::secrecy;
+use crate::spec::ClassValue;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Content {
@@ -28,12 +29,16 @@ pub enum Content {
     Input(&'static [&'static str]),
     /// A file or folder that is written.
     Output,
+    /// `CLASS.SETTING=VALUE`. The value holds what that setting's does.
+    OfClass,
 }
 
 impl Content {
     /// The value with its secret parts hidden.
     pub fn redact(self, text: &str) -> String {
         match self {
+            Self::OfClass => ClassValue::parse(text)
+                .map_or(HIDDEN.into(), |own| own.with(own.content().redact(own.value))),
             // An empty key says that none is to be sent, which a repeat must know too.
             Self::Secret if !text.is_empty() => HIDDEN.into(),
             Self::Header => format!("{}: {HIDDEN}", header_name(text)),
@@ -55,6 +60,9 @@ impl Content {
             Self::Url | Self::Header | Self::Output => true,
             Self::Secret => !text.is_empty(),
             Self::Json | Self::TextOrFile | Self::Input(_) => self.file(text).is_some(),
+            Self::OfClass => ClassValue::parse(text).is_ok_and(|own| {
+                own.setting.lowers_safety || own.content().grants_access(own.value)
+            }),
             Self::Parsed | Self::Public => false,
         }
     }
@@ -64,6 +72,9 @@ impl Content {
         let redacted = self.redact(text);
         match self {
             Self::Url => secrecy::hide_in_path(&redacted, keys),
+            Self::OfClass if let Ok(own) = ClassValue::parse(text) => {
+                own.with(own.content().redact_with(own.value, keys))
+            }
             Self::Public | Self::Json | Self::TextOrFile if self.file(text).is_none() => {
                 keys.hide(&redacted)
             }
@@ -75,6 +86,12 @@ impl Content {
     pub(crate) fn without_hidden(self, text: &str, missing: &mut Vec<String>) -> Option<String> {
         match self {
             _ if !text.contains(HIDDEN) => Some(text.into()),
+            Self::OfClass => {
+                let own = ClassValue::parse(text).ok()?;
+                let kept = own.content().without_hidden(own.value, missing);
+                missing.extend((kept.is_none() && missing.is_empty()).then(|| own.key()));
+                Some(own.with(kept?))
+            }
             Self::Json => {
                 let mut body: Map<String, Value> = serde_json::from_str(text).ok()?;
                 secrecy::remove_hidden(&mut body, missing);
@@ -99,6 +116,9 @@ impl Content {
 
     /// The value with its file taken from `folder`, if the file is there.
     pub(crate) fn in_folder(self, text: &str, folder: &Path) -> Option<String> {
+        if let (Self::OfClass, Ok(own)) = (self, ClassValue::parse(text)) {
+            return Some(own.with(own.content().in_folder(own.value, folder)?));
+        }
         let path = Some(folder.join(self.file(text)?)).filter(|path| path.exists())?;
         let mark = if matches!(self, Self::Input(_)) { "" } else { "@" };
         Some(format!("{mark}{}", path.display()))

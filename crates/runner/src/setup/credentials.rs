@@ -13,9 +13,9 @@ const KEY_SETTING: &str = "‹api_key›";
 /// How every JSON web token starts. Azure takes one of Entra ID's as a bearer token only.
 const JWT_START: &str = "eyJ";
 
-pub(super) struct Credentials {
+pub(crate) struct Credentials {
     /// The user's own, and those that carry the key.
-    pub(super) headers: Vec<(String, String)>,
+    pub(crate) headers: Vec<(String, String)>,
     /// What to do if the server refuses them.
     pub(super) advice: String,
 }
@@ -61,7 +61,7 @@ impl Service {
 }
 
 impl Credentials {
-    pub(super) fn choose(spec: &RequestSpec, api: Api, address: &Address) -> Result<Self> {
+    pub(crate) fn choose(spec: &RequestSpec, api: Api, address: &Address) -> Result<Self> {
         let given = spec.header.iter().map(|header| parse_header(header));
         let given = given.collect::<Result<_>>()?;
         Ok(Self::new(given, spec.api_key.as_deref(), api, address, |name| std::env::var(name).ok()))

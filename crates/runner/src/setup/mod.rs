@@ -5,7 +5,7 @@ mod body;
 mod capacity;
 mod chat_template;
 mod context;
-mod credentials;
+pub(crate) mod credentials;
 pub(crate) mod earlier;
 pub(crate) mod for_model;
 pub(crate) mod prompts;
@@ -15,7 +15,7 @@ mod ready;
 pub(crate) mod sameness;
 pub(crate) mod sessions;
 pub(crate) mod sources;
-mod target;
+pub(crate) mod target;
 mod warmup;
 pub(crate) mod watches;
 pub(crate) mod workload;
@@ -93,6 +93,9 @@ impl Setup {
 /// Finds what is wrong with a spec and its files, without a server.
 pub(crate) fn check_with_files(spec: &RunSpec) -> Result<()> {
     spec.check()?;
+    if spec.has_classes() {
+        return spec.class_specs(0)?.iter().try_for_each(|(_, own)| check_with_files(own));
+    }
     let sources = Sources::load(spec, 0)?;
     workload::resolve(spec, spec.named_api(), workload::default_duration(spec), &sources).map(drop)
 }
@@ -202,6 +205,7 @@ fn plan(
         workers: manifest.client.workers as usize,
         max_connections: capacity::max_connections(spec),
         save_text: spec.save_text,
+        hashes_prefixes: workload.conversations.is_some() || workload.prompts.may_begin_alike(),
         memory: Default::default(),
         tokenizer: sources.local.clone(),
         secrets,

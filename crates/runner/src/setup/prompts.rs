@@ -183,16 +183,16 @@ fn measured(
     shape: Shape,
     manifest: &mut Manifest,
 ) -> Result<Measured> {
-    let (skip, as_ids, partition) = (spec.load.skip.unwrap_or(0), shape.token_ids, shape.partition);
+    let (skip, takes) = (spec.load.skip.unwrap_or(0), Dialect::of(manifest.workload.api).takes);
     Ok(match (sources.dataset, sources.trace, sources.sessions, manifest.workload.conversations) {
         (Some(dataset), ..) => from_dataset(dataset, tokenizer, spec, manifest)?,
         (_, Some(trace), ..) => {
             manifest.notes.extend(trace.notes());
-            Measured::Prompts(trace.prompts(maker, skip, as_ids, partition))
+            Measured::Prompts(trace.prompts(maker, skip, shape))
         }
         (_, _, Some(trace), _) => {
             manifest.notes.extend(trace.notes(spec.sessions.max_think_time));
-            Measured::Sessions(trace.stream(maker, skip, as_ids, partition))
+            Measured::Sessions(trace.stream(maker, skip, shape, takes == Takes::Messages))
         }
         (.., Some(each)) => {
             let (pauses, is_agent) = (sessions::pauses(spec), spec.prompts.is_agent());

@@ -111,6 +111,12 @@ impl Sources {
         self.trace.as_ref().map(|trace| (trace.requests(), trace.span())).or_else(of_sessions)
     }
 
+    /// Whether a trace's lengths are a server's counts, with the chat template.
+    pub(super) fn counts_template(&self) -> bool {
+        self.trace.as_ref().is_some_and(|own| own.counts_template)
+            || self.sessions.as_ref().is_some_and(|own| own.counts_template)
+    }
+
     /// About what the files put in each prompt.
     pub(super) fn prompt_bytes(&self) -> u64 {
         let traced =
@@ -229,7 +235,13 @@ fn open_lengths(path: &Path, spec: &RunSpec, notes: &mut Vec<String>) -> Result<
     // The times and the blocks are not used, so any unit and size will do.
     let time_unit = (!names_a_run(path)).then_some(TimeUnit::Milliseconds);
     let (filters, block_size) = (spec.prompts.filter.clone(), time_unit.map(|_| 1));
-    let options = TraceOptions { filters, time_unit, block_size, ..TraceOptions::default() };
+    let options = TraceOptions {
+        filters,
+        time_unit,
+        block_size,
+        lengths_only: time_unit.is_some(),
+        ..TraceOptions::default()
+    };
     let file = trace_file(path, notes)?;
     let TraceFile::Requests(trace) = TraceFile::open(&file, Default::default(), 1.0, &options)?
     else {
@@ -264,6 +276,10 @@ fn open_trace(
         time_column: load.trace_time_column.clone(),
         input_column: load.trace_input_column.clone(),
         output_column: load.trace_output_column.clone(),
+        prompt_column: spec.prompts.prompt_column.clone(),
+        lengths_only: spec.prompts.token_ids
+            && !names_a_run(path)
+            && !TraceFile::holds_agents(path),
         time_unit: load.trace_time_unit,
         block_size: load.trace_block_size,
         filters: spec.prompts.filter.clone(),

@@ -28,11 +28,11 @@ pub(crate) struct Target {
     /// Which addresses are used, if its name has several.
     address_note: Option<String>,
     /// Why there is no point in sending anything.
-    pub(super) obstacle: Option<Failure>,
+    pub(crate) obstacle: Option<Failure>,
 }
 
 impl Target {
-    pub(super) fn reach(spec: &RunSpec, address: Address, workload: &Workload) -> Result<Self> {
+    pub(crate) fn reach(spec: &RunSpec, address: Address, workload: &Workload) -> Result<Self> {
         let body = &workload.body;
         let proxy = Proxy::from_environment(&address)?;
         let Credentials { headers, advice: key_advice } =
@@ -97,8 +97,12 @@ impl Target {
         })
     }
 
+    pub(crate) fn only_model(&self) -> Option<String> {
+        self.models.first().cloned().filter(|_| self.identity.models.len() == 1)
+    }
+
     /// One for each model.
-    pub(super) fn describe(&self) -> Vec<Server> {
+    pub(crate) fn describe(&self) -> Vec<Server> {
         (0..self.models.len().max(1))
             .map(|number| self.with_model(self.models.get(number)))
             .collect()

@@ -31,7 +31,7 @@ pub(crate) fn check_metrics_urls(urls: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn metrics_page(text: &str) -> Result<(Option<Pool>, Address)> {
+pub(crate) fn metrics_page(text: &str) -> Result<(Option<Pool>, Address)> {
     let (pool, url) = split_pool(text);
     if url.split_once('=').is_some_and(|(word, _)| word.chars().all(char::is_alphabetic)) {
         return Err("the role before a ‹metrics_url› must be prefill or decode".into());
@@ -40,7 +40,7 @@ fn metrics_page(text: &str) -> Result<(Option<Pool>, Address)> {
 }
 
 /// Only the user may choose what is scraped, so a router's workers are just suggested.
-pub(super) fn suggest_workers(spec: &RunSpec, server: &Server) -> Option<String> {
+pub(crate) fn suggest_workers(spec: &RunSpec, server: &Server) -> Option<String> {
     let named = server.workers.iter().take(MAX_SUGGESTED_WORKERS).map(|worker| match worker.pool {
         Some(pool) => format!("‹metrics_url={}={}›", pool.name(), worker.url),
         None => format!("‹metrics_url={}›", worker.url),
@@ -51,7 +51,7 @@ pub(super) fn suggest_workers(spec: &RunSpec, server: &Server) -> Option<String>
         .then(|| format!("The router lists its workers. To read their metrics, add {named}{more}."))
 }
 
-pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result<Vec<Watch>> {
+pub(crate) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result<Vec<Watch>> {
     let (given, own, mut watches) = (&spec.watch, &target.route, Vec::new());
     let route_to = |address: &Address| -> Result<Arc<Route>> {
         // The key is for the server under test alone.
@@ -75,6 +75,7 @@ pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result
             is_required: true,
             page: (given.metrics_url.len() > 1).then_some(position),
             pool,
+            has_histograms: false,
         });
     }
     let is_one_server = !given.no_metrics && spec.url.len() < 2 && own.address_count() < 2;
@@ -91,6 +92,7 @@ pub(super) fn choose(spec: &RunSpec, target: &Target, server: &Server) -> Result
             is_required: false,
             page: None,
             pool: None,
+            has_histograms: false,
         });
     }
     watches.extend(given.perf_metrics.then(|| Watch::PerfMetrics { route: own.clone() }));

@@ -121,7 +121,8 @@ fn prompts(spec: &RunSpec, sources: &Sources, is_builtin: bool, has_limit: bool)
         has_dataset_media: sources.dataset.as_ref().is_some_and(Dataset::has_media),
         lengths_from: path(&given.lengths_from),
         corpus: path(&given.corpus),
-        includes_template: given.include_template,
+        includes_template: given.include_template
+            || (sources.counts_template() && !spec.load.warmup().is_empty()),
         trace_format: trace_format
             .or(sources.sessions.as_ref().map(|trace| &trace.format))
             .cloned(),

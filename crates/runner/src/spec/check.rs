@@ -17,6 +17,9 @@ impl RunSpec {
         let values = self.values();
         // A program that fills in the fields is held to the same ranges as a user who types them.
         Self::read(&values)?;
+        if !self.classes.class.is_empty() {
+            return self.check_classes();
+        }
         check_relations(Self::table(), &values)?;
         for url in &self.url {
             url.parse::<Address>()?;

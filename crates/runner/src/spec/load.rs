@@ -61,7 +61,7 @@ crate::settings! {
             .requires("rate").conflicts(&["ramp", "exact_rate"]);
         /// The rate or concurrency that the ramp starts from [default: 0]
         ramp_from: Option<f64> = number("N", 0.0, 1e7).requires_any(&["ramp", "ramp_over_requests"]);
-        /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT, Vidur or Weka trace, or of a stored run
+        /// Replay the times and lengths of a Mooncake, Bailian, Azure, BurstGPT, Vidur or Weka trace, a gateway's log, or a stored run
         trace: Option<PathBuf> = path("PATH", Content::Input(&[])).conflicts(&[
             "batch", "dataset", "input_tokens", "output_tokens", "preset", "prefix_tokens",
             "turns", "include_template", "include_start_token", "lengths_from",

@@ -2,6 +2,7 @@
 
 mod answers;
 mod check;
+mod classes;
 mod engine;
 mod labels;
 mod load;
@@ -20,6 +21,8 @@ use tokentime_wire::APIS;
 use crate::settings::{Content, choice, path, switch, text};
 pub use answers::AnswerSpec;
 pub(crate) use check::check_workload;
+pub(crate) use classes::hoist_list;
+pub use classes::{ClassSpec, ClassValue};
 pub use engine::EngineSpec;
 pub use labels::{Labels, parse_label};
 pub use load::{ArrivalKind, LoadSpec, remove_displaced_by_trace};
@@ -55,6 +58,7 @@ crate::settings! {
         sharding: ShardSpec;
         objectives: Objectives;
         answers: AnswerSpec;
+        classes: ClassSpec;
         engine: EngineSpec;
     }
 }

@@ -26,7 +26,7 @@ impl Objectives {
         }
         run.attainment = self.fail_under.or(run.attainment);
         run.price_per_hour = self.price_per_hour.or(run.price_per_hour);
-        self.check(&run.slos)
+        self.check(&run.all_slos())
     }
 
     pub(crate) fn check(&self, slos: &[Slo]) -> Result<()> {

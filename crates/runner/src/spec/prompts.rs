@@ -87,8 +87,8 @@ crate::settings! {
         dataset: Option<PathBuf> = path("FILE", Content::Input(&[BUILTIN_DATASET]));
         /// Which configuration, split or file of a folder or a hub dataset to read
         dataset_part: Option<String> = text("PART", Content::Public).requires("dataset");
-        /// The dataset's column of prompts [default: a usual name]
-        prompt_column: Option<String> = text("NAME", Content::Public).requires("dataset");
+        /// The column of prompts in the dataset, or in a log that is the trace; a dot leads into a nested field [default: a usual name]
+        prompt_column: Option<String> = text("NAME", Content::Public).requires_any(&["dataset", "trace"]);
         /// Make each prompt of several columns, such as '{context}\n{question}'
         prompt_format: Option<String> = value("TEXT", parse_format, String::clone)
             .public().requires("dataset").conflicts(&["prompt_column"]);

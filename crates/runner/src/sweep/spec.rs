@@ -12,7 +12,7 @@ use crate::settings::{
 };
 use crate::setup::may_be_billed;
 use crate::setup::workload::default_duration;
-use crate::spec::ArrivalKind;
+use crate::spec::{ArrivalKind, hoist_list};
 use crate::{Result, RunSpec};
 
 pub(crate) const MAX_POINTS: usize = 1000;
@@ -38,7 +38,7 @@ const OWN_HELP: [(&str, &str); 2] = [
 crate::settings! {
     pub struct SweepOptions under "Sweep" {
         /// Find the highest of these that meets the SLOs
-        search: Option<Axis> = choice("SEARCH", &AXES).requires("slo");
+        search: Option<Axis> = choice("SEARCH", &AXES).requires_any(&["slo", "class"]);
         /// Search no higher than this [default: 1024 at a time, or 4096 a second]
         max: Option<f64> = number("N", 1e-3, 1e6).requires("search");
         /// The share of requests that must meet the SLOs
@@ -80,6 +80,7 @@ impl SweepSpec {
 
     pub fn read(values: &Values) -> Result<Self> {
         let mut values = values.clone();
+        hoist_list(&mut values)?;
         let lists = Lists::take(Self::table(), &mut values);
         Ok(Self { run: RunSpec::read(&values)?, options: SweepOptions::read(&values)?, lists })
     }
@@ -107,6 +108,17 @@ impl SweepSpec {
         check_relations(SweepOptions::table(), &self.values())?;
         self.run.check_for_several_runs("a sweep")?;
         self.options.sizing.check(&self.run.objectives.slo)?;
+        if self.options.sizing.target_rate.is_some() {
+            self.run.refuse_classes("‹target_rate›")?;
+        }
+        if let Some(axis) = self.options.search.filter(|_| self.run.has_classes()) {
+            let first =
+                self.point(&PointSetting::from_iter([(axis.name().into(), 1.into())]), 0)?;
+            first.check()?;
+            if first.all_slos().is_empty() {
+                return Err("‹search› needs an objective; give a class one, such as ‹class=chat.slo=ttft=500ms›".into());
+            }
+        }
         let search = self.options.search.map(|axis| self.search(axis)).transpose()?;
         let settings = if search.is_some() { Vec::new() } else { self.combinations()? };
         // A mistake in the last point should not wait for the others to run.
@@ -153,13 +165,13 @@ impl SweepSpec {
     /// For a point's own spec, so that its run alone gets the same verdict.
     pub fn point_attainment(&self) -> Option<f64> {
         let is_given = self.options.attainment.or(self.run.objectives.fail_under).is_some();
-        (is_given && !self.run.objectives.slo.is_empty()).then(|| self.attainment())
+        (is_given && !self.run.all_slos().is_empty()).then(|| self.attainment())
     }
 
-    /// A trace has no steady state to wait for, and the built-in simulator is there for a quick look.
+    /// A trace has no steady state to wait for, classes must end together, and the built-in simulator is there for a quick look.
     fn fixed_duration(&self) -> Option<Nanos> {
         let load = &self.run.load;
-        let has_usual = load.replays_times() || self.run.url.is_empty();
+        let has_usual = load.replays_times() || self.run.url.is_empty() || self.run.has_classes();
         let usual = has_usual.then(|| default_duration(&self.run));
         load.duration.or(load.requests.map(|_| LONGEST_POINT)).or(usual)
     }

@@ -57,6 +57,7 @@ impl TuneSpec {
             values.add("search", ["rate"]);
         }
         let sweep = SweepSpec::read(&values)?;
+        sweep.run.refuse_classes("a tune")?;
         let after_port = command.rsplit("{port}").next().unwrap_or_default().replace("2>&1", "");
         Err(if !command.trim().contains(char::is_whitespace) {
             "give the command that starts the server, in quotes, as in 'vllm serve MODEL --port {port}'; it is never stored, so give it again to resume"

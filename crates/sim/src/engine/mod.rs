@@ -273,6 +273,7 @@ impl Engine {
     /// The text of `/metrics`. Replicas differ in their `engine` label, as vLLM's do.
     pub fn prometheus(&self) -> String {
         let replicas = self.pool.engines.iter().enumerate();
-        replicas.map(|(number, replica)| replica.stats().prometheus(number)).collect()
+        let pages = replicas.map(|(number, replica)| replica.stats().prometheus(number));
+        pages.chain(["tokentime_simulated 1\n".into()]).collect()
     }
 }

@@ -140,8 +140,7 @@ impl<'a> Judge<'a> {
     fn shortfall(&self) -> Option<Shortfall> {
         let reason = self.summary.slo.as_ref().and_then(|result| result.reason);
         let misses = matches!(reason, Some(Unmet::Statistic | Unmet::Attainment));
-        let grows = self.summary.queue_grows()
-            && matches!(self.summary.run.workload.load, Load::Open { .. });
+        let grows = self.summary.queue_grows() && self.summary.run.may_be_open_loop();
         if self.summary.had_outage() {
             Some(Shortfall::ServerDown)
         } else if self.summary.has_broken_answers() {

@@ -297,6 +297,7 @@ fn an_objective_that_was_not_measured_is_not_met_by_default() {
 fn requests_that_never_found_a_slot_count_against_the_slos() {
     let mut played = alone(2).play();
     played.log.push(Entry::Unsent {
+        class: None,
         count: 8,
         first_due: RunTime::START,
         until: RunTime::from_millis(400),

@@ -2,13 +2,16 @@
 //! Whether a run's samples can be believed is for the analysis to judge.
 
 mod dcgm;
+mod histograms;
 mod page;
 mod perf;
 mod settings;
 
 use std::collections::{BTreeMap, HashMap};
 
-use tokentime_record::{Metric, RunTime, ServerCounts, ServerSample};
+use tokentime_record::{
+    Exporter, Histograms, Metric, Nanos, RunTime, Server, ServerCounts, ServerSample,
+};
 
 pub use dcgm::dcgm_samples;
 use page::{MAX_SERIES, Page, Reading, SeriesId};
@@ -23,8 +26,11 @@ const MAX_PROCESSES: usize = 32;
 type CountField = fn(&mut ServerCounts) -> &mut Option<f64>;
 
 /// Each counter, and the field that holds its delta.
-const COUNTERS: [(Metric, CountField); 16] = [
+const COUNTERS: [(Metric, CountField); 19] = [
     (Metric::Requests, |counts| &mut counts.requests),
+    (Metric::InputTokens, |counts| &mut counts.input_tokens),
+    (Metric::Steps, |counts| &mut counts.steps),
+    (Metric::StepTokens, |counts| &mut counts.step_tokens),
     (Metric::OutputTokens, |counts| &mut counts.output_tokens),
     (Metric::QueueSeconds, |counts| &mut counts.queue_s),
     (Metric::QueueCount, |counts| &mut counts.queue_count),
@@ -48,22 +54,59 @@ pub struct MetricsReader {
     /// Each process that has answered. A page with no start time is assumed to be from the last.
     processes: Vec<Process>,
     has_replicas: bool,
+    is_saved: bool,
     first_scrape: Option<RunTime>,
     /// The delta by each formula. They are kept apart, because a better one may appear only with its first use.
     deltas: BTreeMap<(Metric, usize), f64>,
     by_position: Vec<f64>,
     resets: u32,
+    /// Present if they are wanted.
+    histograms: Option<Histograms>,
 }
 
 #[derive(Default)]
 struct Process {
     start: Option<f64>,
     scrapes: u64,
+    histograms: Histograms,
     /// Each counter's latest value, and the number of the scrape that had it.
     counters: HashMap<(Metric, SeriesId), (f64, u64)>,
 }
 
+/// The software, the model and the settings that a page shows.
+pub fn server_of(text: &str) -> Server {
+    let known = || {
+        crate::prometheus::series(text)
+            .filter_map(|series| Some((Exporter::of(series.name)?.0, series)))
+    };
+    let model = known().find_map(|(_, series)| series.label("model_name"));
+    let mut server = Server {
+        software: known().find_map(|(exporter, _)| exporter.software()),
+        model: model.map(|name| name.chars().take(tokentime_record::facts::MAX_BYTES).collect()),
+        simulated: crate::prometheus::series(text)
+            .any(|series| series.name == "tokentime_simulated"),
+        ..Server::default()
+    };
+    server.engine.update_from(&engine_settings(text));
+    server
+}
+
 impl MetricsReader {
+    /// Its samples have the histograms of latency too.
+    pub fn with_histograms(self) -> Self {
+        Self { histograms: Some(Histograms::new()), ..self }
+    }
+
+    /// It counts from the server's start, and not from its first page.
+    pub fn counting_from_zero(self) -> Self {
+        Self { processes: vec![Process { scrapes: 1, ..Process::default() }], ..self }
+    }
+
+    /// The pages are saved ones, so their gauges are as fresh as they will get.
+    pub fn of_saved_pages() -> Self {
+        Self { is_saved: true, ..Self::default() }.with_histograms()
+    }
+
     /// `None` if `text` has no metric that we know, or too many.
     pub fn read(&mut self, text: &str, at: RunTime) -> Option<ServerSample> {
         self.read_reply(text, None, at).ok()
@@ -79,8 +122,21 @@ impl MetricsReader {
         let page = Page::parse(text)?;
         let start = page.process_start().or(process_start.filter(|start| start.is_finite()));
         let position = self.find_process(start);
+        if let Some(total) = &mut self.histograms {
+            let (process, now) = (&mut self.processes[position], histograms::of_page(text));
+            histograms::add_rise(
+                total,
+                if process.scrapes == 0 { &now } else { &process.histograms },
+                &now,
+            );
+            process.histograms = now;
+        }
         self.add_counters(&page, position);
-        let watched = at.past(*self.first_scrape.get_or_insert(at));
+        let watched = if self.is_saved {
+            Nanos::new(u64::MAX)
+        } else {
+            at.past(*self.first_scrape.get_or_insert(at))
+        };
         let gauge = |metric| page.gauge(metric, watched).into_iter().map(|series| series.value);
         let sum = |metric| gauge(metric).reduce(|a, b| a + b);
         Ok(ServerSample {
@@ -99,6 +155,7 @@ impl MetricsReader {
             ranks: Some(page.ranks()),
             ranks_are_inferred: false,
             counts: self.counts(),
+            histograms: self.histograms.clone().unwrap_or_default(),
             accepted_by_position: self.by_position.clone(),
         })
     }

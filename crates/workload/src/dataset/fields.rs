@@ -118,7 +118,7 @@ pub(super) fn read<'a>(
 
 fn prompt_field<'a>(request: &'a Value, columns: &Columns) -> Option<&'a Value> {
     if let Some(name) = &columns.prompt {
-        return member(request, &[name]);
+        return member(request, &[name]).or_else(|| lookup(request, name));
     }
     member(request, &TOKEN_ID_COLUMNS)
         .or(member(request, &["messages", "conversations"])

@@ -145,6 +145,11 @@ impl Session {
         Self::new(turns, Script::Fixed(Arc::new(prompt)))
     }
 
+    /// `turns` must follow one another, and give only their times.
+    pub(crate) fn live(turns: Vec<Turn>, conversation: Conversation) -> Self {
+        Self::new(turns, Script::Live(conversation))
+    }
+
     fn new(turns: Vec<Turn>, script: Script) -> Self {
         Self { ended: vec![None; turns.len()], turns, script, max_pause: None, first: 0 }
     }

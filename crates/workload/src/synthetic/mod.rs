@@ -57,6 +57,13 @@ pub enum Pauses {
     Varied(Nanos),
 }
 
+impl Default for Shape {
+    /// For a trace, which has lengths of its own.
+    fn default() -> Self {
+        Self::new(Lengths::Fixed(1), Lengths::Fixed(1))
+    }
+}
+
 impl Shape {
     pub fn new(input: Lengths, output: Lengths) -> Self {
         Self {
@@ -68,6 +75,10 @@ impl Shape {
             partition: Partition::WHOLE,
             template: None,
         }
+    }
+
+    pub(crate) fn template_tokens(&self) -> u32 {
+        self.template.as_ref().and_then(|known| u32::try_from(*known.get()?).ok()).unwrap_or(0)
     }
 }
 

@@ -3,9 +3,17 @@
 use serde_json::Value;
 use tokentime_input::{column_key, member};
 
-use super::TraceOptions;
+use super::{TraceOptions, logged};
+use crate::columns::{column_of, lookup};
+use crate::unused_fields::is_set;
 
-pub(super) const TIME_COLUMNS: [&str; 2] = ["timestamp", "arrived_at"];
+pub(super) const TIME_COLUMNS: [&str; 6] =
+    ["timestamp", "arrived_at", "startTime", "start_time", "created_at", "time"];
+/// Where gateways put a reply's `usage` in a row, and what the two counts are called.
+const USAGES: [&str; 5] =
+    ["", "usage.", "response.usage.", "response.body.usage.", "response_body.usage."];
+const COUNTS: [[&str; 2]; 2] =
+    [["prompt_tokens", "input_tokens"], ["completion_tokens", "output_tokens"]];
 
 /// How many of a file's columns an error lists.
 const MAX_COLUMNS_LISTED: usize = 12;
@@ -45,8 +53,10 @@ impl Column {
     }
 
     pub(super) fn get<'a>(&self, row: &'a Value) -> Option<&'a Value> {
-        let exact = row.get(&self.key).filter(|value| crate::unused_fields::is_set(value));
-        exact.or_else(|| member(row, &[&self.name]))
+        let exact = row.get(&self.key).filter(|value| is_set(value));
+        exact
+            .or_else(|| member(row, &[&self.name]))
+            .or_else(|| lookup(row, &self.name).filter(|value| is_set(value)))
     }
 
     pub(super) fn require<'a>(&self, row: &'a Value) -> Result<&'a Value, String> {
@@ -56,7 +66,9 @@ impl Column {
 
 pub(super) struct Columns {
     pub(super) time: Column,
-    pub(super) input: Column,
+    /// A log with prompts may lack it.
+    pub(super) input: Option<Column>,
+    pub(super) prompt: Option<String>,
     pub(super) output: Column,
     pub(super) block_ids: Column,
     /// `None` unless the time column is that layout's own, so that its unit applies.
@@ -66,7 +78,9 @@ pub(super) struct Columns {
 impl Columns {
     pub(super) fn find(row: &Value, options: &TraceOptions) -> Result<Self, String> {
         let keys = || row.as_object().into_iter().flat_map(|members| members.keys());
-        let has = |name: &str| keys().any(|key| column_key(key) == column_key(name));
+        let has = |name: &str| {
+            keys().any(|key| column_key(key) == column_key(name)) || lookup(row, name).is_some()
+        };
         let known = LAYOUTS.iter().find(|(_, [_, input, output])| has(input) || has(output));
         let column = |given: &Option<String>, usual: Option<&str>, what: &str| {
             let names =
@@ -83,17 +97,27 @@ impl Columns {
         let usual_time = TIME_COLUMNS.into_iter().find(|name| has(name));
         let time = column(&options.time_column, usual_time, "the time")?;
         let is_time_column = |name: &str| time.name.eq_ignore_ascii_case(name);
+        let [input, output] = [0, 1].map(|side| {
+            let of_gateway = || {
+                USAGES
+                    .iter()
+                    .flat_map(|usage| COUNTS[side].map(|name| format!("{usage}{name}")))
+                    .find(|name| has(name))
+            };
+            known.map(|(_, names)| names[side + 1].to_owned()).or_else(of_gateway)
+        });
+        let prompt = match &options.prompt_column {
+            Some(_) => Some(column(&options.prompt_column, None, "")?.name),
+            // A published trace has its own way to say what prompts share.
+            None => logged::usual_column(row).filter(|_| known.is_none() && !options.lengths_only),
+        };
+        let has_input = prompt.is_none() || input.is_some() || options.input_column.is_some();
         Ok(Self {
-            input: column(
-                &options.input_column,
-                known.map(|&(_, [_, input, _])| input),
-                "the input length",
-            )?,
-            output: column(
-                &options.output_column,
-                known.map(|&(_, [_, _, output])| output),
-                "the output length",
-            )?,
+            input: has_input
+                .then(|| column(&options.input_column, input.as_deref(), "the input length"))
+                .transpose()?,
+            output: column(&options.output_column, output.as_deref(), "the output length")?,
+            prompt,
             block_ids: Column::new("hash_ids", row),
             layout: known.filter(|(_, names)| is_time_column(names[0])).map(|&(layout, _)| layout),
             time,
@@ -102,16 +126,15 @@ impl Columns {
 
     /// The names of the row's other fields that hold something.
     pub(super) fn unused<'a>(&self, row: &'a Value) -> impl Iterator<Item = &'a String> {
-        let columns = [&self.time, &self.input, &self.output, &self.block_ids];
+        let columns = Vec::from_iter(
+            [&self.time, &self.output, &self.block_ids].into_iter().chain(&self.input),
+        );
         let members = row.as_object().into_iter().flatten();
-        let is_used = move |key: &String, value: &Value| {
+        let is_used = move |key: &String| {
+            let mut names = columns.iter().map(|column| &column.name).chain(&self.prompt);
             columns.iter().any(|column| column.key == *key)
-                || columns.iter().filter(|column| row.get(&column.key).is_none()).any(|column| {
-                    column.get(row).is_some_and(|matched| std::ptr::eq(matched, value))
-                })
+                || names.any(|name| column_of(row, name) == Some(key))
         };
-        members
-            .filter(move |(key, value)| crate::unused_fields::is_set(value) && !is_used(key, value))
-            .map(|(key, _)| key)
+        members.filter(move |(key, value)| is_set(value) && !is_used(key)).map(|(key, _)| key)
     }
 }

@@ -1,4 +1,4 @@
-//! Joins the rows of a Bailian trace into sessions, by the parent that each row names.
+//! Joins the rows of a Bailian trace, or a stored run, into sessions, by the parent that each row names.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,8 +15,10 @@ const COLUMNS: [&str; 3] = ["chat_id", "parent_chat_id", "turn"];
 /// A row's own id, and that of the request before it in its conversation.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Link {
-    id: Option<i64>,
-    parent: Option<i64>,
+    pub(super) id: Option<i64>,
+    pub(super) parent: Option<i64>,
+    /// Its prompt goes on from its parent's reply, which the server then has in its cache.
+    pub(super) holds_reply: bool,
 }
 
 impl Link {
@@ -28,7 +30,7 @@ impl Link {
     /// A first turn's parent is −1.
     pub(super) fn of(row: &Row) -> Self {
         let number = |name| row.integer(member(&row.value, &[name])?).filter(|&id| id >= 0);
-        Self { id: number(COLUMNS[0]), parent: number(COLUMNS[1]) }
+        Self { id: number(COLUMNS[0]), parent: number(COLUMNS[1]), holds_reply: false }
     }
 }
 
@@ -64,10 +66,12 @@ impl Trace {
                     start: Some(request.at),
                     block_size,
                     has_common_ids: true,
+                    sends_replies_back: true,
                     ..Default::default()
                 });
             }
             let session = &mut sessions[number];
+            session.sends_replies_back &= parent.is_none() || link.holds_reply;
             placed.extend(link.id.map(|id| (id, (number, session.turns.len(), request.at))));
             let (input_tokens, output_tokens) = (request.input, request.output);
             session.turns.push(Turn {
@@ -85,6 +89,7 @@ impl Trace {
         SessionTrace {
             sessions: sessions.into_iter().map(Arc::new).collect(),
             format: self.format,
+            counts_template: self.counts_template,
             notes,
         }
     }

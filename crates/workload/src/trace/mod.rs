@@ -5,6 +5,7 @@ mod columns;
 mod dates;
 mod file;
 mod links;
+mod logged;
 mod planner;
 mod read;
 mod sessions;
@@ -17,10 +18,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokentime_input::InputError;
-use tokentime_record::{Nanos, Partition, ReadError, TimeUnit, TraceFormat};
+use tokentime_record::{Nanos, ReadError, TimeUnit, TraceFormat};
 
 use crate::synthetic::TRACE_NUMBERS;
-use crate::{Filter, Prompt, PromptStream, Schedule, Synthetic, unused_fields};
+use crate::{Filter, Prompt, PromptStream, Schedule, Shape, Synthetic, unused_fields};
 pub use file::TraceFile;
 use planner::BlockPlanner;
 pub use sessions::SessionTrace;
@@ -63,6 +64,9 @@ pub struct TraceOptions {
     pub time_column: Option<String>,
     pub input_column: Option<String>,
     pub output_column: Option<String>,
+    pub prompt_column: Option<String>,
+    /// No prompts are wanted, even if it has them.
+    pub lengths_only: bool,
     pub time_unit: Option<TimeUnit>,
     /// The tokens that each of `hash_ids` stands for.
     pub block_size: Option<u32>,
@@ -81,13 +85,17 @@ struct TraceRequest {
     row: u32,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Trace {
     requests: Vec<TraceRequest>,
     /// Equal ids at the start of two prompts are a prefix that they share.
     block_ids: Vec<u32>,
     /// Empty unless the rows name their parents.
     links: Vec<links::Link>,
+    /// Empty unless it is a log with prompts.
+    logged: Arc<[logged::Logged]>,
+    /// Its lengths are a server's counts, with the chat template.
+    pub counts_template: bool,
     pub format: TraceFormat,
     /// Rows with no input or no output, as failed requests are recorded.
     pub empty: u64,
@@ -152,9 +160,11 @@ impl Trace {
     pub fn notes(&self) -> Vec<String> {
         let format = &self.format;
         let mut notes = Vec::new();
-        if let (Some(time), Some(input), Some(output)) =
-            (&format.time_column, &format.input_column, &format.output_column)
-        {
+        if let (Some(time), Some(input), Some(output)) = (
+            &format.time_column,
+            format.input_column.as_ref().or(format.prompt_column.as_ref()),
+            &format.output_column,
+        ) {
             let unit = match format.time_unit.zip(format.time_unit_evidence.as_ref()) {
                 Some((unit, evidence)) => format!("in {unit} ({evidence})"),
                 None => "as dates".into(),
@@ -163,6 +173,12 @@ impl Trace {
                 "The trace's times are read from `{time}` {unit}, and its lengths from `{input}` and `{output}`."
             ));
         }
+        notes.extend(
+            format
+                .prompt_column
+                .as_ref()
+                .map(|name| format!("Its prompts are sent as they are in `{name}`.")),
+        );
         if let Some((size, evidence)) = format.block_size.zip(format.block_size_evidence.as_ref()) {
             notes.push(format!(
                 "Each of the trace's `hash_ids` is read as a block of {size} tokens ({evidence})."
@@ -190,7 +206,7 @@ impl Trace {
         if self.format.time_unit.is_some() && self.options.time_unit.is_none() {
             settings.push("‹trace_time_unit›");
         }
-        if self.format.block_size.is_some() && self.options.block_size.is_none() {
+        if self.format.block_size_evidence.is_some() && self.options.block_size.is_none() {
             settings.push("‹trace_block_size›");
         }
         if settings.is_empty() {
@@ -235,13 +251,11 @@ impl Trace {
         &self.block_ids[request.block_ids.start as usize..request.block_ids.end as usize]
     }
 
-    pub fn prompts(
-        self,
-        synthetic: Arc<Synthetic>,
-        skip: u64,
-        as_ids: bool,
-        partition: Partition,
-    ) -> PromptStream {
+    pub fn prompts(self, synthetic: Arc<Synthetic>, skip: u64, shape: Shape) -> PromptStream {
+        let (as_ids, partition) = (shape.token_ids, shape.partition);
+        if !self.logged.is_empty() {
+            return self.logged_prompts(partition);
+        }
         let first_block_number = TRACE_NUMBERS + skip * BLOCK_NUMBERS_PER_SKIP;
         let mut planner =
             BlockPlanner::new(self.format.block_size.unwrap_or(0), first_block_number);
@@ -249,7 +263,12 @@ impl Trace {
         let planned = (0..self.requests.len()).zip(skip..).map(move |(position, number)| {
             let request = &self.requests[position];
             let ids = self.ids_of(request);
-            let (blocks, shared_tokens) = planner.plan(ids.iter().copied(), request.input, number);
+            let template = if self.counts_template { shape.template_tokens() } else { 0 };
+            let (blocks, shared_tokens) = planner.plan(
+                ids.iter().copied(),
+                request.input.saturating_sub(template).max(1),
+                number,
+            );
             (blocks, request.output, (!ids.is_empty()).then_some(shared_tokens))
         });
         Box::new(partition.pick(planned).map(move |(blocks, output_tokens, shared_tokens)| {

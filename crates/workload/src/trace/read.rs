@@ -10,6 +10,7 @@ use tokentime_record::{Lengths, Nanos, TimeUnit, TraceFormat};
 use super::blocks::BlockSizes;
 use super::columns::{Column, Columns, Layout, TIME_COLUMNS};
 use super::links::Link;
+use super::logged::Logged;
 use super::{Trace, TraceError, TraceOptions, TraceRequest, TraceSetting, dates, unit, weka};
 use crate::unused_fields::FieldCounts;
 
@@ -17,6 +18,7 @@ use crate::unused_fields::FieldCounts;
 const MAX_REQUESTS: usize = 10_000_000;
 /// 100 MB, and three times that to remember which prefixes have been sent.
 const MAX_BLOCK_IDS: usize = 25_000_000;
+const MAX_LOGGED_BYTES: usize = 1 << 30;
 /// Times are read in this unit until the whole file has shown theirs.
 const PROVISIONAL_UNIT: TimeUnit = TimeUnit::Milliseconds;
 /// Just below what an `i64` holds.
@@ -94,6 +96,8 @@ struct Reader {
     links: Option<Vec<Link>>,
     /// The earliest time in each order of day and month. `None` once a date has ruled that order out.
     earliest: [Option<i64>; 2],
+    logged: Vec<Logged>,
+    logged_bytes: usize,
     has_fractions: bool,
     block_sizes: BlockSizes,
     empty: u64,
@@ -121,14 +125,17 @@ impl Reader {
                 return Err((TraceSetting::TimeUnit, cause));
             }
         };
+        let has_prompts = columns.prompt.is_some();
         Ok(Self {
             columns,
             time_format,
             until,
             rows: Vec::new(),
             block_ids: Vec::new(),
-            links: Link::is_in(first).then(Vec::new),
+            links: (Link::is_in(first) && !has_prompts).then(Vec::new),
             earliest: [Some(i64::MAX); 2],
+            logged: Vec::new(),
+            logged_bytes: 0,
             has_fractions: false,
             block_sizes: BlockSizes::new(options.block_size),
             empty: 0,
@@ -137,8 +144,23 @@ impl Reader {
     }
 
     fn add(&mut self, row: &Row) -> Result<(), String> {
-        let input = length(row, &self.columns.input)?;
-        let output = length(row, &self.columns.output)?;
+        let logged = self.columns.prompt.as_ref().map(|column| Logged::of(&row.value, column));
+        // A log has no counts for a request that failed.
+        let length = |column: &Column| {
+            if logged.is_some() && column.get(&row.value).is_none() {
+                Ok(0)
+            } else {
+                length(row, column)
+            }
+        };
+        let estimate = logged.as_ref().map(|own| own.as_ref().map_or(0, |(_, tokens)| *tokens));
+        let input = self
+            .columns
+            .input
+            .as_ref()
+            .filter(|_| estimate != Some(0))
+            .map_or(Ok(estimate.unwrap_or(0)), length)?;
+        let output = length(&self.columns.output)?;
         let times = self.interpretations(row)?;
         self.earliest = [0, 1].map(|order| Some(self.earliest[order]?.min(times[order]?)));
         let is_wanted = [0, 1]
@@ -160,6 +182,13 @@ impl Reader {
         }
         if is_wanted.contains(&Some(true)) {
             self.keep(times.map(Option::unwrap_or_default), input, output, &ids)?;
+            if let Some((prompt, _)) = logged.flatten() {
+                self.logged_bytes += prompt.0.len();
+                if self.logged_bytes > MAX_LOGGED_BYTES {
+                    return Err(format!("its prompts pass the limit of 1 GiB; {SHORTEN_WINDOW}"));
+                }
+                self.logged.push(prompt);
+            }
             if let Some(links) = &mut self.links {
                 links.push(Link::of(row));
             }
@@ -266,7 +295,8 @@ impl Reader {
         let (block_size, block_size_evidence) = blocks.unzip();
         let format = TraceFormat {
             time_column: Some(self.columns.time.name),
-            input_column: Some(self.columns.input.name),
+            input_column: self.columns.input.map(|column| column.name),
+            prompt_column: self.columns.prompt,
             output_column: Some(self.columns.output.name),
             time_unit: unit.map(|(unit, _)| unit),
             time_unit_evidence: unit.map(|(_, evidence)| evidence.into()),
@@ -278,6 +308,8 @@ impl Reader {
             requests,
             block_ids: self.block_ids,
             links: self.links.unwrap_or_default(),
+            logged: self.logged.into(),
+            counts_template: false,
             empty: self.empty,
             format,
             options: options.clone(),

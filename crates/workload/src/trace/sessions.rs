@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tokentime_record::{Nanos, Partition, TraceFormat};
+use tokentime_record::{Nanos, TraceFormat};
 
 use super::planner::BlockPlanner;
-use crate::session::Turn;
-use crate::{Prompt, Schedule, Session, SessionStream, Synthetic};
+use crate::session::{Conversation, Turn};
+use crate::synthetic::Block;
+use crate::{Prompt, Schedule, Session, SessionStream, Shape, Synthetic, TokenizerError};
 
 // Each session, and each pass over a trace with common ids, has a range of block numbers to itself.
 const OWN_IDS: u64 = 1 << 63;
@@ -15,6 +16,8 @@ const COMMON_IDS: u64 = 1 << 62;
 /// For the end of each prompt, which has no id.
 const ENDINGS: u64 = OWN_IDS | COMMON_IDS;
 const RANGE_BITS: u32 = 32;
+/// About what a chat template adds for one more reply and message.
+const TURN_TEMPLATE_TOKENS: u32 = 10;
 
 /// An agent's ids mostly count up, so they are kept as runs.
 pub(super) type IdRuns = Box<[RangeInclusive<u32>]>;
@@ -34,6 +37,8 @@ pub(super) struct TracedSession {
     pub(super) block_size: u32,
     /// Its ids mean the same in other sessions.
     pub(super) has_common_ids: bool,
+    /// Each turn is the one before, its reply, and some more.
+    pub(super) sends_replies_back: bool,
 }
 
 #[derive(Clone)]
@@ -41,6 +46,8 @@ pub struct SessionTrace {
     pub(super) sessions: Vec<Arc<TracedSession>>,
     pub format: TraceFormat,
     pub(super) notes: Vec<String>,
+    /// Its lengths are a server's counts, with the chat template.
+    pub counts_template: bool,
 }
 
 impl SessionTrace {
@@ -135,9 +142,10 @@ impl SessionTrace {
         self,
         synthetic: Arc<Synthetic>,
         skip: u64,
-        as_ids: bool,
-        partition: Partition,
+        shape: Shape,
+        takes_messages: bool,
     ) -> SessionStream {
+        let (as_ids, partition) = (shape.token_ids, shape.partition);
         let count = self.sessions();
         let skipped = if self.sessions[0].start.is_some() { 0 } else { skip };
         let mut common = None;
@@ -155,22 +163,42 @@ impl SessionTrace {
             } else {
                 new_planner(range(OWN_IDS, number))
             };
-            let synthetic = synthetic.clone();
-            Ok(Session::fixed(traced.turns.clone(), move |index| {
+            let template = if self.counts_template { shape.template_tokens() } else { 0 };
+            let (turns, is_live) =
+                (traced.turns.clone(), traced.sends_replies_back && takes_messages && !as_ids);
+            let maker = synthetic.clone();
+            let prompt = move |index: usize| {
                 let Turn { input_tokens, output_tokens, .. } = traced.turns[index];
-                let ids = traced.ids[index].iter().cloned().flatten();
-                let ending = range(ENDINGS, number) + index as u64;
-                let (blocks, shared) = planner.lock().unwrap_or_else(PoisonError::into_inner).plan(
-                    ids,
-                    input_tokens,
-                    ending,
+                let (ids, ending) = (
+                    traced.ids[index].iter().cloned().flatten(),
+                    range(ENDINGS, number) + index as u64,
                 );
+                let tokens = input_tokens.saturating_sub(template).max(1);
+                let (blocks, shared) = planner
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .plan(ids, tokens, ending);
                 Ok(Prompt {
                     output_tokens,
                     shared_tokens: Some(shared),
-                    ..synthetic.compose(&blocks, as_ids)?
+                    ..maker.compose(&blocks, as_ids)?
                 })
-            }))
+            };
+            if !is_live {
+                return Ok(Session::fixed(turns, prompt));
+            }
+            let said = |(pair, index): (&[Turn], u64)| {
+                let tokens = pair[1]
+                    .input_tokens
+                    .saturating_sub(pair[0].tokens() + template.min(TURN_TEMPLATE_TOKENS))
+                    .max(1);
+                let text = synthetic
+                    .compose(&[Block { number: range(ENDINGS, number) + index, tokens }], false)?;
+                Ok((Prompt { output_tokens: pair[1].output_tokens, ..text }, Nanos::ZERO))
+            };
+            let later =
+                turns.windows(2).zip(1..).map(said).collect::<Result<_, TokenizerError>>()?;
+            Ok(Session::live(turns, Conversation::new(prompt(0)?, later, false)))
         }))
     }
 }

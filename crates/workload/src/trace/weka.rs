@@ -206,7 +206,7 @@ impl Reader {
                 self.empty
             ));
         }
-        Ok(SessionTrace { sessions: self.sessions, format, notes })
+        Ok(SessionTrace { sessions: self.sessions, format, notes, counts_template: false })
     }
 }
 

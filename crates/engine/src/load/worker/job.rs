@@ -72,6 +72,7 @@ impl Job {
                 .iter()
                 .map(|own| (facts::SCHEMA.into(), own.to_string()))
                 .collect(),
+            prefix: prompt.prefix,
             prompt: prompt.text,
             question: prompt.question,
             ..Request::default()
@@ -195,7 +196,13 @@ impl Job {
         }
         self.has_checkpoint = true;
         Some(Box::new((
-            Request { status: Status::Unfinished, end: now, prompt: None, ..self.request.clone() },
+            Request {
+                status: Status::Unfinished,
+                end: now,
+                prompt: None,
+                prefix: None,
+                ..self.request.clone()
+            },
             trace,
         )))
     }

@@ -1,0 +1,76 @@
+//! A stored run and a gateway's log as traces.
+
+use serde_json::{Value, json};
+
+use crate::mock::{Mock, fine};
+use crate::tool::Tool;
+
+fn hit_rate(tool: &Tool, folder: &str) -> f64 {
+    let lines = tool.lines(&format!("{folder}/requests.jsonl"));
+    let total = |of: fn(&Value) -> &Value| {
+        lines
+            .iter()
+            .filter(|own| own["warmup"] != true)
+            .filter_map(|own| of(own).as_f64())
+            .sum::<f64>()
+    };
+    total(|own| &own["server"]["cached_tokens"]) / total(|own| &own["input_tokens"])
+}
+
+#[test]
+#[cfg(unix)]
+fn a_replay_has_the_originals_sessions_and_cache_hits() {
+    for (workload, least) in [
+        (
+            "--prefix-tokens 600 --prefix-pool 3 --input-tokens 200 --output-tokens 4 --requests 24",
+            0.6,
+        ),
+        ("--turns 3 --input-tokens 200 --output-tokens 100 --requests 8", 0.5),
+    ] {
+        let tool = Tool::new();
+        let server = tool.simulator("--prefix-cache --per-request-metrics");
+        let (proxy, url) = tool.proxy(&server.url, "");
+        let original = tool.run(&url, &format!("{workload} --concurrency 2 --warmup 0")).json();
+        proxy.end("INT");
+        let want = hit_rate(&tool, "run");
+        for source in ["run", "out"] {
+            let ran = tool.call(&format!(
+                "run {} --trace {source} --trace-speed 1.5 --out {source}-again --format json",
+                server.url
+            ));
+            let (replayed, got) = (ran.json(), hit_rate(&tool, &format!("{source}-again")));
+            assert!(
+                want > least && (got - want).abs() < 0.03,
+                "{workload} from {source}: {got} for {want}"
+            );
+            assert_eq!(replayed["tokens"]["output"], original["tokens"]["output"]);
+            assert_eq!(replayed["sessions"].is_null(), original["sessions"].is_null());
+        }
+    }
+}
+
+#[test]
+fn a_gateways_log_is_sent_with_its_prompts_at_its_times() {
+    let (tool, server) = (Tool::new(), Mock::new(fine));
+    let row = |at: f64, text: &str, usage: Value| json!({"meta": {"began": 1.7e9 + at}, "request": {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]}, "response": {"usage": usage}});
+    let rows = [
+        row(0.5, "second", json!({"completion_tokens": 9})),
+        row(0.0, "first", json!({"completion_tokens": 5})),
+        row(0.2, "failed", Value::Null),
+    ];
+    tool.write("log.jsonl", &rows.each_ref().map(|own| format!("{own}\n")).concat());
+    let ran = tool.run(&server.url, "--trace log.jsonl --trace-time-column meta.began --warmup 0");
+    let sent = Vec::from_iter(
+        server.seen().into_iter().map(|own| json!([own.body["messages"], own.body["max_tokens"]])),
+    );
+    assert_eq!(
+        sent,
+        [json!([rows[1]["request"]["messages"], 5]), json!([rows[0]["request"]["messages"], 9])],
+        "{}",
+        ran.err
+    );
+    let due = Vec::from_iter(
+        tool.lines("run/requests.jsonl").iter().map(|own| own["due_ns"].as_i64().unwrap()),
+    );
+    assert!((due[1] - due[0] - 500_000_000).abs() < 1000);
+}
