@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tokentime_input::{
-    Budget, NumberLists, Piece, Pruning, json_pieces, open_text, starts_like_json,
+    Budget, NumberLists, Piece, Pruning, json_pieces, open_log, starts_like_json,
 };
 use tokentime_record::{Load, Run, Statistics};
 
@@ -48,7 +48,7 @@ pub enum ImportError {
 /// The runs in a file, at least one.
 pub fn read(path: &Path) -> Result<Vec<Run>, ImportError> {
     let budget = Budget::new(MAX_BYTES);
-    let text = open_text(path)
+    let text = open_log(path)
         .and_then(|file| text::load(file, &budget))
         .map_err(|source| ImportError::Io { path: path.into(), source })?;
     let (mut imported, skipped) = recognise(&text, &budget);

@@ -30,20 +30,8 @@ pub(crate) fn load(mut file: impl BufRead, budget: &Budget) -> io::Result<String
         }
         bytes.append(&mut piece);
     }
-    // Carriage returns end lines only in a file with no newline. Otherwise they are a progress bar's.
-    if !bytes.contains(&b'\n') {
-        for byte in bytes.iter_mut().filter(|byte| **byte == b'\r') {
-            *byte = b'\n';
-        }
-    }
     if bytes.iter().filter(|&&byte| byte == b'\n').count() > MAX_LINES {
         return Err(io::Error::other("it is over the limit of 20 million lines; split it by run"));
-    }
-    // Logs may hold incomplete UTF-8 characters. `from_utf8_lossy` would copy the whole text for one of them.
-    let mut valid = 0;
-    while let Err(error) = str::from_utf8(&bytes[valid..]) {
-        valid += error.valid_up_to();
-        bytes[valid] = b'?';
     }
     String::from_utf8(bytes).map_err(io::Error::other)
 }

@@ -27,10 +27,25 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// Decompresses gzip, within a limit on how far it expands, and decodes by the byte-order mark if there is one.
 pub fn open_text(path: &Path) -> io::Result<impl BufRead + Send + use<>> {
+    open(path, DecodeReaderBytesBuilder::new().utf8_passthru(true))
+}
+
+/// The same for a log, which may hold half a character. What is not valid is replaced.
+pub fn open_log(path: &Path) -> io::Result<impl BufRead + Send + use<>> {
+    open(
+        path,
+        DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true),
+    )
+}
+
+fn open(
+    path: &Path,
+    decoder: &mut DecodeReaderBytesBuilder,
+) -> io::Result<impl BufRead + Send + use<>> {
     let mut file = BufReader::with_capacity(BUFFER_BYTES, inputs::open(path)?);
     let is_gzip = file.fill_buf()?.starts_with(&GZIP_SIGNATURE);
     let bytes: Box<dyn Read + Send> =
         if is_gzip { Box::new(compressed::Gzip::new(file)) } else { Box::new(file) };
-    let text = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
+    let text = decoder.strip_bom(true).build(bytes);
     Ok(BufReader::with_capacity(BUFFER_BYTES, text))
 }

@@ -136,7 +136,7 @@ fn sampling_is_greedy_unless_the_options_say_otherwise() {
         ),
         ("\u{feff}temperature: 0.7\r\n'top_k': 5\r\n", json!({"temperature": 0.7, "top_k": 5})),
         (
-            "ignore_eos: False\nstop_token_ids: [2, 7]",
+            "ignore_eos: False\nstop_token_ids:\n  - 2\n  - 7",
             json!({"temperature": 0.0, "ignore_eos": false, "stop_token_ids": [2, 7]}),
         ),
     ];
@@ -155,7 +155,7 @@ fn sampling_is_greedy_unless_the_options_say_otherwise() {
 fn what_cannot_be_done_is_refused_with_the_reason() {
     let bench = Bench::new();
     bench.tool.write("beams.yml", "top_k: 1\nuse_beam_search: true");
-    bench.tool.write("list.yml", "stop_token_ids:\n  - 2");
+    bench.tool.write("list.yml", "- 2");
     bench.tool.write("fine.yml", "top_k: 1");
     let cases = [
         ("--eos_id 2", "`ignore_eos: false`"),
@@ -164,8 +164,8 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("--modality image", "tokentime run --images"),
         ("--image_data_format pil", "--image_data_format is not supported"),
         ("--data_device cpu", "--data_device is not supported"),
-        ("--sampler_options beams.yml", "line 2: `use_beam_search` is not supported"),
-        ("--sampler_options list.yml", "line 1: write one option on each line"),
+        ("--sampler_options beams.yml", "`use_beam_search` is not supported"),
+        ("--sampler_options list.yml", "line 1: it is not a YAML mapping"),
         ("--sampler_options absent.yml", "--sampler_options absent.yml: "),
         ("--sampler_options fine.yml --report_json fine.yml", "a file that was read"),
     ];

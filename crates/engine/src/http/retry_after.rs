@@ -2,13 +2,8 @@
 
 use std::time::SystemTime;
 
-use chrono::NaiveDateTime;
 use tokentime_record::{Failure, Nanos, Refusal};
 use tokentime_wire::http::Head;
-
-/// The three forms of a date that a client must accept (RFC 9110, section 5.6.7).
-const DATE_FORMATS: [&str; 3] =
-    ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"];
 
 /// The wait that the response of `failure` asks for. There is none where waiting cannot help.
 pub(crate) fn retry_after(failure: &Failure, head: &Head, now: SystemTime) -> Option<Nanos> {
@@ -34,8 +29,7 @@ pub(crate) fn retry_after(failure: &Failure, head: &Head, now: SystemTime) -> Op
 }
 
 fn date(text: &str) -> Option<SystemTime> {
-    let parse = |format: &&str| NaiveDateTime::parse_from_str(text.trim(), format).ok();
-    Some(DATE_FORMATS.iter().find_map(parse)?.and_utc().into())
+    httpdate::parse_http_date(text).ok()
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ fn a_file_reads_alike_however_it_was_saved() {
         for bytes in [
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
             utf16,
-            text.replace('\n', "\r").into_bytes(),
+            [b"half a character: \xe4\xb8\n", text.as_bytes()].concat(),
             format!("\x1b[1mstarting\x1b[0m\n{text}").into_bytes(),
         ] {
             assert_eq!(summary(&try_read(bytes).unwrap()[0])["latency_ms"], want, "{text}");

@@ -15,7 +15,7 @@ const HEAD_BYTES: u64 = 4 << 10;
 
 fn read(path: &Path, bytes: u64) -> Result<String> {
     let mut text = Vec::new();
-    let read = tokentime_input::open_text(path)
+    let read = tokentime_input::open_log(path)
         .and_then(|source| source.take(bytes).read_to_end(&mut text));
     read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(String::from_utf8_lossy(&text).into())

@@ -1,4 +1,4 @@
-//! The file of `--sampler_options`: a flat YAML mapping, which becomes fields of each request.
+//! The file of `--sampler_options`: a YAML mapping, which becomes fields of each request.
 
 use std::io::read_to_string;
 use std::path::Path;
@@ -37,35 +37,20 @@ pub(super) fn set_sampling(file: Option<&Path>, request: &mut RequestSpec) -> Re
 fn read_options(file: &Path) -> Result<Map<String, Value>> {
     let refusal = |fault: String| format!("--sampler_options {}: {fault}", file.display());
     let text = open_text(file).and_then(read_to_string).map_err(|e| refusal(e.to_string()))?;
-    let mut options = Map::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let line = line.split('#').next().unwrap_or_default().trim();
-        if line.is_empty() || line == "---" {
-            continue;
-        }
-        let (name, value) =
-            parse_option(line).map_err(|fault| refusal(format!("line {number}: {fault}")))?;
-        if !value.is_null() {
-            options.insert(name.into(), value);
+    let options: Option<Map<String, Value>> = serde_saphyr::from_str(&text).map_err(|error| {
+        let line = error.location().map(|at| format!("line {}: ", at.line())).unwrap_or_default();
+        refusal(format!("{line}it is not a YAML mapping, with lines such as `top_p: 0.9`"))
+    })?;
+    let (mut options, known) =
+        (options.unwrap_or_default(), [&RANDOM_SAMPLING[..], &OTHER_OPTIONS].concat());
+    options.retain(|_, value| !value.is_null());
+    for (name, value) in &options {
+        if !known.contains(&name.as_str()) {
+            let known = known.join(", ");
+            return Err(refusal(format!("`{name}` is not supported; only {known} are. `tokentime run --extra-body` sends any field")).into());
+        } else if value.is_string() || value.is_object() {
+            return Err(refusal(format!("give `{name}` a number, true or false, or a list")).into());
         }
     }
     Ok(options)
-}
-
-fn parse_option(line: &str) -> std::result::Result<(&str, Value), String> {
-    const FORM: &str = "write one option on each line, as in `top_p: 0.9`, \
-        `ignore_eos: false` or `stop_token_ids: [2, 7]`";
-    let (name, text) = line.split_once(':').ok_or(FORM)?;
-    let (name, text) = (name.trim().trim_matches(['"', '\'']), text.trim());
-    let known = [&RANDOM_SAMPLING[..], &OTHER_OPTIONS].concat();
-    if !known.contains(&name) {
-        return Err(format!(
-            "`{name}` is not supported; only {} are. `tokentime run --extra-body` sends any field",
-            known.join(", ")
-        ));
-    }
-    // YAML also has `True` and `.5`, which JSON lacks.
-    let fraction = || text.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number);
-    let value = text.to_lowercase().parse::<Value>().ok().or_else(fraction);
-    Ok((name, value.filter(|value| !value.is_string() && !value.is_object()).ok_or(FORM)?))
 }
