@@ -38,10 +38,10 @@ impl Dataset {
         if self.entries.iter().any(|entry| entry.is_recorded && !entry.media.is_empty()) {
             let cause =
                 "a recorded session keeps its images in its messages; leave out ‹media_column›";
-            return Err(DatasetError::Media(cause.into()));
+            return Err(DatasetError::Entry(cause.into()));
         }
         let mut all = self.entries.iter().flat_map(|entry| &entry.media);
         all.try_for_each(|media| media.sent_bytes().map(drop))
-            .map_err(|error| DatasetError::Media(error.to_string()))
+            .map_err(|error| DatasetError::Entry(error.to_string()))
     }
 }

@@ -4,6 +4,7 @@ mod body;
 mod entry;
 mod fields;
 mod media;
+mod message_rows;
 mod notes;
 mod prompts;
 mod recorded;
@@ -22,6 +23,7 @@ use crate::{Filter, Tokenizer};
 use entry::{Entry, ReplyLength};
 pub use fields::Columns;
 use fields::PROMPT_COLUMNS;
+use message_rows::MessageRows;
 pub use notes::Usage;
 pub use prompts::{Limits, Supply, with_number};
 use sampler::{MAX_KEPT_BYTES, Sampler};
@@ -43,7 +45,7 @@ pub enum DatasetError {
     #[error("none of the {entries} entries of {} passes ‹filter› or ‹audio_length›; loosen it", path.display())]
     Filtered { path: PathBuf, entries: u64 },
     #[error("{0}")]
-    Media(String),
+    Entry(String),
 }
 
 /// Which of a file's prompts to keep.
@@ -121,11 +123,20 @@ impl<'a> Reader<'a> {
     }
 
     fn add(&mut self, row: &Row, folders: &MediaFolders) -> Result<(), String> {
+        self.add_with(row, self.selection, folders)
+    }
+
+    fn add_with(
+        &mut self,
+        row: &Row,
+        selection: &Selection,
+        folders: &MediaFolders,
+    ) -> Result<(), String> {
         if !self.selection.filters.iter().all(|filter| filter.keeps(row)) {
             self.filtered += 1;
             return Ok(());
         }
-        let Some(parsed_row) = fields::read(row, self.selection, folders)? else {
+        let Some(parsed_row) = fields::read(row, selection, folders)? else {
             self.skipped += 1;
             if self.columns_without_prompt.is_none()
                 && let Some(members) = row.value.as_object()
@@ -174,7 +185,7 @@ impl<'a> Reader<'a> {
 
     fn add_file(&mut self, path: &Path) -> Result<(), DatasetError> {
         if is_media_file(path) {
-            return self.add_media_file(path).map_err(DatasetError::Media);
+            return self.add_media_file(path).map_err(DatasetError::Entry);
         }
         let columns = &self.selection.columns;
         let mut header = match (&columns.format, &columns.prompt) {
@@ -184,7 +195,17 @@ impl<'a> Reader<'a> {
         };
         header.extend(columns.media.iter().map(String::as_str));
         let folders = MediaFolders::new(path, self.selection.media_folder.as_deref());
+        let (mut messages, has_usual_columns) =
+            (MessageRows::default(), columns.format.is_none() && columns.prompt.is_none());
+        let replay =
+            if self.selection.replay == Replay::Never { Replay::Never } else { Replay::All };
+        let of_sessions = Selection { replay, ..self.selection.clone() };
         let read = for_each_row(path, &header, |row| {
+            if has_usual_columns && MessageRows::takes(&row) {
+                return messages
+                    .add(&row)?
+                    .map_or(Ok(()), |whole| self.add_with(&whole, &of_sessions, &folders));
+            }
             if let Some(name) = &columns.output {
                 self.has_output_column |= member(fields::request(&row), &[name]).is_some();
             }
@@ -196,6 +217,11 @@ impl<'a> Reader<'a> {
                 why: format!("its first lines have no header with {wanted}"),
             },
             other => other.into(),
+        })?;
+        let last =
+            messages.finish().map_or(Ok(()), |whole| self.add_with(&whole, &of_sessions, &folders));
+        last.map_err(|cause| {
+            DatasetError::Entry(format!("{}, in its last conversation: {cause}", path.display()))
         })
     }
 
