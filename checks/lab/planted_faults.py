@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -19,6 +20,7 @@ WORKLOAD = "--no-stream --input-tokens 64 --output-tokens 24 --concurrency 8 --c
 # These bring 80 questions.
 REQUESTS = 240
 BUSY = 4
+BAD_SHARE = 0.1
 
 
 def start_llama(stack: ExitStack, log: Path, model: str, *flags: str) -> str:
@@ -31,11 +33,11 @@ def start_llama(stack: ExitStack, log: Path, model: str, *flags: str) -> str:
 
 
 def damaged_copy(model: str, path: Path) -> str:
-    """Zero four megabytes in the middle of the file, as a download with a hole in it would."""
+    """Zero 32 megabytes in the middle of the file, as a download with a hole in it would."""
     shutil.copy(model, path)
     with path.open("r+b") as file:
         file.seek(path.stat().st_size // 3)
-        file.write(bytes(4 << 20))
+        file.write(bytes(32 << 20))
     return str(path)
 
 
@@ -65,20 +67,34 @@ def faults(stack: ExitStack, out: Path, model: str) -> dict[str, Fault]:
     }
 
 
-def found(tokentime: Path, line: str, folder: Path) -> set[str]:
+def result(tokentime: Path, line: str, folder: Path) -> Json:
     command = [str(tokentime), *line.split(), "--format", "json"]
     done = subprocess.run(command, cwd=folder, capture_output=True, timeout=1200, check=False)
     if not done.stdout:
         raise SystemExit(done.stderr.decode())
-    return {finding["code"] for finding in json.loads(done.stdout)["findings"]} & CODES
+    summary: Json = json.loads(done.stdout)
+    return summary
 
 
-def trial(tokentime: Path, url: str, seed: int, base: Path) -> tuple[set[str], set[str]]:
-    """What one run finds by itself, and what its comparison with `base` does."""
+def alarms(summary: Json) -> set[str]:
+    return {finding["code"] for finding in summary["findings"]} & CODES
+
+
+def found(tokentime: Path, line: str, folder: Path) -> set[str]:
+    return alarms(result(tokentime, line, folder))
+
+
+def trial(tokentime: Path, url: str, seed: int, base: Path) -> tuple[Json, set[str]]:
+    """One run's summary, and what its comparison with `base` finds."""
     with tempfile.TemporaryDirectory() as folder:
         line = f"run {url} {WORKLOAD} --requests {REQUESTS} --seed {seed} --out run"
-        alone = found(tokentime, line, Path(folder))
-        return alone, found(tokentime, f"compare {base} run", Path(folder))
+        summary = result(tokentime, line, Path(folder))
+        return summary, found(tokentime, f"compare {base} run", Path(folder))
+
+
+def bad_share(answers: Json) -> float:
+    """A fault of the model leaves some replies sound and right."""
+    return float(max(answers["degenerate"] / answers["scanned"], (answers["wrong"] or 0) / answers["checked"]))
 
 
 def main() -> None:
@@ -87,6 +103,7 @@ def main() -> None:
     parser.add_argument("--tokentime", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=random.randrange(1000))
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--only", default="", help="A pattern for the names of the faults to plant")
     args = parser.parse_args()
     out, tokentime, model = args.out.resolve(), args.tokentime.resolve(), os.environ["LLAMA_MODEL"]
     with ExitStack() as stack:
@@ -95,16 +112,19 @@ def main() -> None:
         line = f"run {url} {WORKLOAD} --requests {REQUESTS} --seed {args.seed} --out base"
         print("healthy:", found(tokentime, line, out) or "nothing found", flush=True)
         for name, fault in faults(stack, out, model).items():
+            if not re.search(args.only, name):
+                continue
             gateway.plant(fault, share=1, from_running=0, seed=0)
-            always = trial(tokentime, url, args.seed, out / "base")
+            summary, beside = trial(tokentime, url, args.seed, out / "base")
+            spoilt = bad_share(summary["answers"])
+            print(f"{name}: spoils {spoilt:.0%}; {alarms(summary)} alone, {beside} beside", flush=True)
             caught: Counter[str] = Counter()
             for number in range(args.trials):
-                gateway.plant(fault, share=0.1, from_running=BUSY, seed=hash((args.seed, number)))
-                alone, beside = trial(tokentime, url, args.seed, out / "base")
-                caught.update(
-                    [*alone, *(["alone"] if alone else []), *(["beside"] if beside else [])]
-                )
-            print(f"{name}: in every reply {always}; in one of ten {dict(caught)}", flush=True)
+                share = BAD_SHARE / max(spoilt, BAD_SHARE)
+                gateway.plant(fault, share, from_running=BUSY, seed=hash((args.seed, number)))
+                codes = alarms(trial(tokentime, url, args.seed, out / "base")[0])
+                caught.update([*codes, *(["caught"] if codes else [])])
+            print(f"{name}: with one reply in ten bad, {dict(caught)}", flush=True)
 
 
 if __name__ == "__main__":

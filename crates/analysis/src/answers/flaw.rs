@@ -44,19 +44,21 @@ struct Licence {
     is_plain: bool,
     /// The reply goes on past its end token.
     is_forced: bool,
+    /// The model's one token was its end token, which a healthy model draws now and then.
+    has_ended_at_once: bool,
 }
 
 impl Licence {
     fn of(request: &Request, workload: &Workload) -> Self {
         let stage = request.question.as_ref().map(|question| question.stage);
         let prompts = &workload.prompts;
-        // A program that records its own engine does not say how it asked.
-        let is_unknown = workload.load == Load::Unknown;
         Self {
             is_noise: stage.is_none() && prompts.token_ids && prompts.dataset.is_none(),
             is_made_up: prompts.dataset.is_none(),
-            is_plain: is_unknown || workload.sends_plain_text(),
+            is_plain: may_continue_text(workload),
             is_forced: workload.ignore_eos && stage.is_none_or(Stage::is_under_load),
+            has_ended_at_once: request.finish() == Some(Finish::Stop)
+                && request.output_tokens == Some(1),
         }
     }
 
@@ -65,13 +67,18 @@ impl Licence {
         self.is_noise
             || match flaw {
                 Flaw::Garbled => false,
-                Flaw::Empty => self.is_plain,
+                Flaw::Empty => self.is_plain || (self.has_ended_at_once && !self.is_forced),
                 Flaw::Whitespace => self.is_plain || may_be_past_its_end,
                 Flaw::RepeatedToken if has_word => self.is_made_up || !is_whole_reply,
                 Flaw::RepeatedToken => may_be_past_its_end,
                 Flaw::RepeatedPhrase => true,
             }
     }
+}
+
+/// A program that records its own engine does not say how it asked.
+pub(super) fn may_continue_text(workload: &Workload) -> bool {
+    workload.load == Load::Unknown || workload.sends_plain_text()
 }
 
 impl Text {

@@ -7,7 +7,7 @@ mod tally;
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
-use tokentime_record::{Stage, Workload};
+use tokentime_record::{Nanos, Stage, Workload};
 
 use crate::{Overlap, Row, Scan};
 pub(crate) use asked::Exam;
@@ -16,6 +16,8 @@ pub use flaw::{Flaw, Text};
 pub use tally::Tally;
 
 const MAX_EXAMPLES: usize = 5;
+/// A request that is not streamed meets those that are sent this soon after it.
+const BURST: Nanos = Nanos::from_millis(50);
 
 #[derive(Debug, Serialize)]
 pub struct Answers {
@@ -113,6 +115,13 @@ impl Answers {
                 *counts.entry(flaw).or_default() += 1;
             }
         }
+        let scanned = texts().count() as u64;
+        // No healthy model leaves most chats without a word.
+        let is_mute = |empty: &&u64| 2 * **empty > scanned && !flaw::may_continue_text(workload);
+        if let Some(empty) = odd_flaws.get(&Flaw::Empty).filter(is_mute).copied() {
+            *flaws.entry(Flaw::Empty).or_default() += empty;
+            odd_flaws.remove(&Flaw::Empty);
+        }
         let (under_load, leaks, recheck) =
             (Exam::tally(exam.at(Stage::is_under_load)), exam.leaks(), exam.recheck());
         let right_alone = HashSet::from_iter(recheck.iter().flat_map(|own| own.indexes.clone()));
@@ -123,7 +132,7 @@ impl Answers {
         let logprobs = exam.logprobs(Stage::Idle);
         let checked = |count: u64| is_checked.then_some(count);
         Some(Self {
-            scanned: texts().count() as u64,
+            scanned,
             degenerate: flaws.values().sum(),
             flaws,
             odd: odd_flaws.values().sum(),
@@ -167,7 +176,8 @@ impl Seen {
         let overlap = Overlap::of_in_flight(rows);
         let seen = |row: &Row| {
             // Neither instant depends on the reply's own length, as the peak of its life would.
-            let instants = [row.sent, row.first_token].into_iter().flatten();
+            let under_way = row.first_token.or(row.sent.map(|sent| row.done.min(sent + BURST)));
+            let instants = [row.sent, under_way].into_iter().flatten();
             Some(Self {
                 in_flight: instants.map(|at| overlap.at(at)).max()?.max(1) as u64,
                 text: row.text?,

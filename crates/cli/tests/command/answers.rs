@@ -268,3 +268,20 @@ fn questions_join_every_shape_of_load_and_leave_its_own_requests_whole() {
         );
     }
 }
+
+#[test]
+fn a_model_may_end_a_few_chats_at_once_but_not_most() {
+    for (every, found) in [(8, vec![]), (1, vec!["degenerate-output"])] {
+        let server = Mock::new(move |seen| {
+            let (text, tokens) =
+                if seen.number % every == 0 { (String::new(), 1) } else { (right(seen), 24) };
+            let choice = json!({"message": {"content": text}, "finish_reason": "stop"});
+            let usage = json!({"prompt_tokens": 7, "completion_tokens": tokens});
+            status(200, json!({"choices": [choice], "usage": usage}))
+        });
+        let line = format!("run {} --requests 32 --no-stream --no-ignore-eos", server.url);
+        let tool = Tool::new();
+        assert_eq!(faults(&tool.call(&format!("{line} --format json")).json()), found);
+        assert!(tool.call(&line).out.contains("no content"));
+    }
+}
