@@ -135,6 +135,7 @@ impl<'a> AbResult<'a> {
         let curves: Vec<[Curves; 2]> = self.points.iter().map(curves_of).collect();
         let compared = self.points.iter().zip(&curves).map(|(point, curves)| Compared {
             title: self.title(point),
+            names: [point.base, point.new].map(|arm| format!("Arm {}", arm.name)),
             comparison: &point.comparison,
             curves: curves.each_ref(),
         });

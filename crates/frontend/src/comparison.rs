@@ -103,11 +103,14 @@ pub fn render(
         }
         ComparisonFormat::Html => {
             let curves = Vec::from_iter(sides.iter().map(|(_, side)| Curves::of(side)));
-            let all = titled.zip(&curves[1..]).map(|((title, comparison), new)| Compared {
-                title,
-                comparison,
-                curves: [&curves[0], new],
-            });
+            let all = titled.zip(named.iter().zip(&curves).skip(1)).map(
+                |((title, comparison), ((name, _), new))| Compared {
+                    title,
+                    names: [named[0].0.clone(), name.clone()],
+                    comparison,
+                    curves: [&curves[0], new],
+                },
+            );
             comparison_page(&Vec::from_iter(all), &page, layout.title)
         }
         _ => {

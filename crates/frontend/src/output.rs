@@ -65,7 +65,8 @@ pub enum ForeignFormat {
     TrtllmOutputs,
 }
 
-pub const PROFILE_FORMATS: [Format; 3] = [Format::Text, Format::Json, Format::Markdown];
+pub const PROFILE_FORMATS: [Format; 4] =
+    [Format::Text, Format::Html, Format::Json, Format::Markdown];
 
 pub const SWEEP_FORMATS: [Format; 6] =
     [Format::Text, Format::Html, Format::Json, Format::Jsonl, Format::Csv, Format::Markdown];

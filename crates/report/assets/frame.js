@@ -42,6 +42,31 @@ function clipped(plot, draw) {
   ctx.restore();
 }
 
+// The charts against the run's time share one axis. `end` is set before any is made.
+const timeAxis = { end: 0, zooms: [], whole: () => [0, timeAxis.end * 1.01 || 1] };
+
+// It is on the canvas, so that a saved or copied image has it too.
+function drawMark(plot, text) {
+  clipped(plot, (ctx) => {
+    const { left, top, width, height } = plot.bbox;
+    const size = Math.min(width / (0.8 * text.length), height / 3);
+    Object.assign(ctx, { font: `700 ${size}px system-ui, sans-serif`, fillStyle: `${colour("c6")}40`, textAlign: "center", textBaseline: "middle" });
+    ctx.fillText(text, left + width / 2, top + height / 2);
+  });
+}
+
+// A finger that moves across selects, as the mouse does. One that moves up or down scrolls the page.
+function selectByTouch(plot) {
+  let start;
+  const across = (event) => Math.min(Math.max(event.clientX - plot.over.getBoundingClientRect().left, 0), plot.over.clientWidth);
+  const stretch = (event) => ({ left: Math.min(start, across(event)), width: Math.abs(across(event) - start), top: 0, height: plot.over.clientHeight });
+  const on = (type, act) => plot.over.addEventListener(type, (event) => event.pointerType === "touch" && act(event));
+  on("pointerdown", (event) => (start = across(event)));
+  on("pointermove", (event) => plot.setSelect(stretch(event), false));
+  on("pointerup", (event) => plot.setSelect(stretch(event)));
+  on("pointercancel", () => plot.setSelect({ left: 0, width: 0 }, false));
+}
+
 // `chart.view(from, to)` gives the ranges of both axes for that stretch of x, or for all of it.
 // `chart.describe(plot, left, top)` gives the text for what is under the pointer, if anything is.
 function frame(figure, chart) {
@@ -49,21 +74,27 @@ function frame(figure, chart) {
   const buttons = add(figure, "div", "buttons");
   const reset = add(buttons, "button", "reset", "Reset zoom");
   add(buttons, "button", "save", "Save image").onclick = () => saveAsImage(figure, plot.ctx.canvas);
-  let view = chart.view();
-  const zoom = (from, to) => {
-    view = chart.view(from, to);
-    reset.hidden = from === undefined;
+  const whole = chart.isTime ? timeAxis.whole() : [];
+  let view = chart.view(...whole);
+  const show = (...stretch) => {
+    view = chart.view(...(stretch.length ? stretch : whole));
+    reset.hidden = !stretch.length;
     plot.batch(() => ["x", "y"].forEach((key) => plot.setScale(key, { min: view[key][0], max: view[key][1] })));
     figure.dataset.range = view.x.join(" ");
   };
+  const zooms = chart.isTime ? timeAxis.zooms : [];
+  zooms.push(show);
+  const zoom = (...stretch) => zooms.forEach((each) => each(...stretch));
+  const mark = figure.closest("[data-mark]")?.dataset.mark;
+  if (mark) figure.querySelector("h3").prepend(Object.assign(document.createElement("mark"), { textContent: mark }), " ");
   const hover = (plot) => {
     const { cursor: { left, top }, over } = plot;
     tip.textContent = left >= 0 ? chart.describe(plot, left, top) ?? "" : "";
     tip.hidden = !tip.textContent;
-    const [area, whole] = [over.getBoundingClientRect(), figure.getBoundingClientRect()];
-    const x = area.left - whole.left + left;
-    tip.style.left = `${Math.max(0, x + tip.offsetWidth + 14 > whole.width ? x - tip.offsetWidth - 14 : x + 14)}px`;
-    tip.style.top = `${area.top - whole.top + top + 14}px`;
+    const [area, outer] = [over.getBoundingClientRect(), figure.getBoundingClientRect()];
+    const x = area.left - outer.left + left;
+    tip.style.left = `${Math.max(0, x + tip.offsetWidth + 14 > outer.width ? x - tip.offsetWidth - 14 : x + 14)}px`;
+    tip.style.top = `${area.top - outer.top + top + 14}px`;
   };
   const select = ({ select: { left, width } }) => {
     if (width > 4) zoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
@@ -80,8 +111,9 @@ function frame(figure, chart) {
     scales: { x: scale("x", chart.scales?.x), y: scale("y", chart.scales?.y) },
     axes: chart.axes,
     series: [{}, ...chart.series.map((one) => ({ facets: [{ scale: "x" }, { scale: "y" }], ...one }))],
-    hooks: { setCursor: [hover], setSelect: [select], ...chart.hooks },
+    hooks: { setCursor: [hover], setSelect: [select], drawAxes: [(plot) => mark && drawMark(plot, mark)], ...chart.hooks },
   }, [null, ...chart.data], holder);
+  selectByTouch(plot);
   reset.onclick = () => zoom();
   tip.hidden = reset.hidden = true;
   figure.dataset.range = view.x.join(" ");

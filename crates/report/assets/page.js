@@ -1,9 +1,9 @@
 // Brings the page to life.
 
-for (const figure of document.querySelectorAll("figure:has(> script)")) {
-  const spec = JSON.parse(figure.querySelector("script").textContent);
-  (spec.bars ? timelineChart : spec.lanes ? sessionsChart : seriesChart)(figure, spec);
-}
+const charts = [...document.querySelectorAll("figure:has(> script)")].map((figure) => [figure, JSON.parse(figure.querySelector("script").textContent)]);
+const endsOf = (spec) => spec.bars?.map(endOf) ?? spec.lanes?.map(endOfLane) ?? (spec.x.is_time ? spec.series.flatMap((one) => one.points.map(([at]) => at)) : []);
+timeAxis.end = charts.flatMap(([, spec]) => endsOf(spec)).reduce((latest, end) => Math.max(latest, end), 0);
+for (const [figure, spec] of charts) (spec.bars ? timelineChart : spec.lanes ? sessionsChart : seriesChart)(figure, spec);
 
 // In a notebook's frame a link is taken as one to the notebook, and would load that instead.
 for (const link of location.protocol === "about:" ? document.querySelectorAll(".finding a") : []) {

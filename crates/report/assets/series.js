@@ -91,6 +91,13 @@ function drawMarks(plot, spec) {
     for (const one of spec.series.filter((one) => one.kind === "path")) {
       stroke(ctx, `c${one.colour}`, DASHES[one.colour % DASHES.length], one.points.map(([a, b]) => [x(a), y(b)]));
     }
+    for (const one of spec.series) {
+      for (const [from, to] of one.ranges.map((ends) => ends.map(([a, b]) => [x(a), y(b)]))) {
+        const [across, up] = from[1] === to[1] ? [0, 4 * uPlot.pxRatio] : [4 * uPlot.pxRatio, 0];
+        const cap = ([a, b]) => [[a - across, b - up], [a + across, b + up]];
+        [[from, to], cap(from), cap(to)].forEach((line) => stroke(ctx, `c${one.colour}`, [], line));
+      }
+    }
     for (const limit of spec.limits) {
       const ends = limit.is_x ? [[x(limit.at), top + height], [x(limit.at), top]] : [[left, y(limit.at)], [left + width, y(limit.at)]];
       stroke(ctx, "c5", [4, 4], ends);
@@ -137,7 +144,7 @@ function nearest(plot, spec, left, top) {
 }
 
 function seriesChart(figure, spec) {
-  const points = spec.series.flatMap((one) => one.points);
+  const points = spec.series.flatMap((one) => [...one.points, ...one.ranges.flat()]);
   const limits = (isX) => spec.limits.filter((limit) => limit.is_x === isX).map((limit) => limit.at);
   const x = extent([...points.map((point) => point[0]), ...limits(true), ...(spec.band ? [spec.band.from, spec.band.to] : [])], spec.x);
   const y = extent([...points.map((point) => point[1]), ...limits(false)], spec.y);
@@ -147,9 +154,10 @@ function seriesChart(figure, spec) {
   const scale = (own) => (own.isLog ? { distr: 3 } : {});
   frame(figure, {
     height: 260,
+    isTime: spec.x.is_time,
     view: (from, to) => ({ x: from === undefined ? x.range : [from, to], y: y.range }),
     scales: { x: scale(x), y: { ...scale(y), dir: spec.y.names ? -1 : 1 } },
-    axes: [scaleAxis(spec.x, x.isLog, { size: 32, space: 64 }), scaleAxis(spec.y, y.isLog, { size: spec.y.names ? 124 : widthFor(y.range[1]) })],
+    axes: [scaleAxis(spec.x, x.isLog, { size: 32, space: 64 }), scaleAxis(spec.y, y.isLog, { size: spec.y.names ? Math.max(124, 22 + 6.5 * Math.max(...spec.y.names.flatMap((name) => name.split("\n")).map((line) => line.length))) : widthFor(y.range[1]) })],
     series: parts.map((part) => part.series),
     data: parts.map(({ one }) => [0, 1].map((side) => one.points.map((point) => point[side]))),
     hooks: { drawClear: [(plot) => spec.band && drawBand(plot, spec.band)], draw: [(plot) => drawMarks(plot, spec)] },

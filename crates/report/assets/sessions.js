@@ -10,6 +10,7 @@ const SESSION_PARTS = {
 };
 
 const partOf = ([part, , , isMiss]) => (isMiss ? "miss" : part);
+const endOfLane = (lane) => lane.spans.at(-1)[2];
 const laneName = (lane) => (lane.subagent ? `${lane.session}.${lane.subagent}` : `${lane.session}`);
 
 function describeLane(lane) {
@@ -32,7 +33,6 @@ function drawLane(ctx, lane, inks, x, middle, height) {
 }
 
 function sessionsChart(figure, { lanes }) {
-  const end = Math.max(...lanes.map((lane) => lane.spans.at(-1)[2]), 1e-6);
   const parts = new Set(["pauses", ...lanes.flatMap((lane) => lane.spans.map(partOf))]);
   addLegend(figure, Object.keys(SESSION_PARTS).filter((part) => parts.has(part)).map((part) => SESSION_PARTS[part]));
   const draw = (plot) => clipped(plot, (ctx, x, y) => {
@@ -43,11 +43,12 @@ function sessionsChart(figure, { lanes }) {
   const rows = { size: widthFor(lanes.at(-1).session * 100), grid: { show: false }, incrs: [1, 2, 5, 10, 20, 50], space: 20 };
   frame(figure, {
     height: Math.min(Math.max(lanes.length * 24 + 62, 150), 520),
-    view: (from = 0, to = end * 1.01) => ({ x: [from, to], y: [-0.5, lanes.length - 0.5] }),
+    isTime: true,
+    view: (from, to) => ({ x: [from, to], y: [-0.5, lanes.length - 0.5] }),
     scales: { y: { dir: -1 } },
     axes: [axis("Time, s", { size: 32, space: 64 }), axis("Session", { ...rows, values: (_, splits) => splits.map((row) => (lanes[row] ? laneName(lanes[row]) : "")) })],
     series: [{ paths: () => null }],
-    data: [[[0, end], [0, lanes.length]]],
+    data: [[timeAxis.whole(), [0, lanes.length]]],
     hooks: { draw: [draw] },
     describe: (plot, _, top) => {
       const lane = lanes[Math.round(plot.posToVal(top, "y"))];

@@ -46,14 +46,20 @@ function describeBar(bar) {
   ].filter(Boolean).join("\n");
 }
 
-function timelineChart(figure, { bars }) {
-  const end = Math.max(...bars.map(endOf), 1e-6);
+function markSlowest(ctx, plot, bar, x, middle, height) {
+  const pad = 2 * uPlot.pxRatio;
+  Object.assign(ctx, { strokeStyle: colour("ink"), lineWidth: 1.5 * uPlot.pxRatio, textBaseline: "top" });
+  ctx.strokeRect(x(startOf(bar)) - pad, middle - height / 2 - pad, x(endOf(bar)) - x(startOf(bar)) + 2 * pad, height + 2 * pad);
+  write(ctx, plot, "slowest", Math.min(x(endOf(bar)), plot.bbox.left + plot.bbox.width) + pad, middle - 6 * uPlot.pxRatio);
+}
+
+function timelineChart(figure, { bars, slowest }) {
   // A phase too thin to see would only crowd the legend.
   const shows = (name) => bars.some((bar) => bar.phases.some(([phase, from, to]) => phase === name && to - from > (endOf(bar) - startOf(bar)) / 100));
   const failed = bars.some((bar) => bar.status === "failed") ? [["Failed", "c5"]] : [];
   addLegend(figure, [...Object.keys(PHASES).filter(shows).map((name) => PHASES[name]), ...failed]);
   let visible = bars;
-  const view = (from = 0, to = end * 1.01) => {
+  const view = (from, to) => {
     visible = bars.filter((bar) => startOf(bar) < to && endOf(bar) >= from);
     return { x: [from, to], y: [-0.5, Math.max(visible.length, 1) - 0.5] };
   };
@@ -62,15 +68,18 @@ function timelineChart(figure, { bars }) {
     const room = y(1) - y(0);
     const height = Math.min(Math.max(room > 4 * uPlot.pxRatio ? room * 0.75 : room, uPlot.pxRatio), 36 * uPlot.pxRatio);
     visible.forEach((bar, row) => drawBar(ctx, bar, inks, x, y(row) - height / 2, height));
+    const row = visible.findIndex((bar) => bar.index === slowest);
+    if (row >= 0) markSlowest(ctx, plot, visible[row], x, y(row), height);
   });
   const rows = { size: widthFor(bars.at(-1).index), grid: { show: false }, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000], space: 24 };
   frame(figure, {
     height: Math.min(Math.max(bars.length * 36 + 62, 150), 440),
+    isTime: true,
     view,
     scales: { y: { dir: -1 } },
     axes: [axis("Time, s", { size: 32, space: 64 }), axis("Request", { ...rows, values: (_, splits) => splits.map((row) => visible[row]?.index ?? "") })],
     series: [{ paths: () => null }],
-    data: [[[0, end], [0, bars.length]]],
+    data: [[timeAxis.whole(), [0, bars.length]]],
     hooks: { draw: [draw] },
     describe: (plot, _, top) => {
       const bar = visible[Math.round(plot.posToVal(top, "y"))];

@@ -11,7 +11,7 @@ use crate::prediction::error;
 use crate::{Format, Layout, describe_traffic, number};
 
 const BATCH_SIZES: [u64; 5] = [1, 4, 16, 64, 256];
-const CONTEXTS: [u64; 3] = [128, 1024, 8192];
+pub(crate) const CONTEXTS: [u64; 3] = [128, 1024, 8192];
 const PROMPTS: [u64; 4] = [128, 1024, 4096, 16_384];
 
 pub fn write_profile(
@@ -22,6 +22,7 @@ pub fn write_profile(
 ) -> io::Result<()> {
     match format {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(model)?),
+        Format::Html => out.write_all(crate::html::profile(model, layout.title).as_bytes()),
         _ => out.write_all(layout.render(&page(model), format).as_bytes()),
     }
 }
@@ -48,7 +49,25 @@ pub fn describe_probe(probe: &Probe) -> String {
     format!("Probe {}: {traffic}; {input} in, {output} out.", probe.name)
 }
 
-fn page(model: &Model) -> Page {
+/// What one request gets, and what a full batch does.
+pub(crate) fn verdict(model: &Model) -> String {
+    if let Some(why) = model.refusal() {
+        return format!("Nothing can be predicted from this profile, as {why}.");
+    }
+    let (most, tokens) = (model.seen.batch_size.max(1), CONTEXTS[0]);
+    format!(
+        "Alone, a prompt of {tokens} tokens gets its first token after {}. A step takes {} for one request, and {} for {most}.",
+        time(model.first_token_ms(tokens as u32)),
+        time(model.step_ms(1, tokens)),
+        time(model.step_ms(most, tokens))
+    )
+}
+
+pub(crate) fn is_seen(Model { seen, .. }: &Model, size: u64, tokens: u64) -> bool {
+    tokens == CONTEXTS[0] || (tokens <= seen.context_tokens && size * tokens <= seen.held_tokens)
+}
+
+pub(crate) fn page(model: &Model) -> Page {
     let mut page = Page::default();
     crate::text::server(&model.server, &mut page);
     page.say_if_simulated(model.server.simulated);
@@ -185,13 +204,13 @@ fn steps(model: &Model, page: &mut Page) {
     let seen = model.seen;
     let mut sizes = Vec::from_iter(BATCH_SIZES.into_iter().filter(|&size| size < seen.batch_size));
     sizes.push(seen.batch_size.max(1));
-    let is_seen = |size: u64, tokens: u64| {
-        tokens == CONTEXTS[0]
-            || (tokens <= seen.context_tokens && size * tokens <= seen.held_tokens)
-    };
     let row = |tokens: u64| {
         let cell = |&size: &u64| {
-            if is_seen(size, tokens) { number(model.step_ms(size, tokens)) } else { "-".into() }
+            if is_seen(model, size, tokens) {
+                number(model.step_ms(size, tokens))
+            } else {
+                "-".into()
+            }
         };
         [format!("{} tokens each", whole(tokens as f64))]
             .into_iter()
@@ -201,5 +220,5 @@ fn steps(model: &Model, page: &mut Page) {
     let header = ["A decoding step in ms, by batch size".into()]
         .into_iter()
         .chain(sizes.iter().map(u64::to_string));
-    page.table(header, CONTEXTS.into_iter().filter(|&tokens| is_seen(1, tokens)).map(row));
+    page.table(header, CONTEXTS.into_iter().filter(|&tokens| is_seen(model, 1, tokens)).map(row));
 }

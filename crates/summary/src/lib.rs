@@ -18,7 +18,7 @@ pub use compare::{
 };
 pub use history::{History, Listed, Shifted};
 pub use metric::Metric;
-pub use plots::{Bar, Curve, Curves, Lane, OverTime, Phase, Plots, Timeline, phases};
+pub use plots::{Bar, Curve, Curves, Lane, OverTime, Phase, Plots, Timeline, Watched, phases};
 pub use summary::{Analysis, Summary, analyse};
 pub use sweep::{
     Decision, Point, PointLength, Shortfall, Sweep, Tried, Tuning, Watcher, is_of_candidate,

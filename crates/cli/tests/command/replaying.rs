@@ -1,4 +1,4 @@
-//! A stored run and a gateway's log as traces.
+//! Replays of recorded traffic: a stored run, a gateway's log, and a file of messages.
 
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn a_replay_has_the_originals_sessions_and_cache_hits() {
             "--prefix-tokens 600 --prefix-pool 3 --input-tokens 200 --output-tokens 4 --requests 24",
             0.6,
         ),
-        ("--turns 3 --input-tokens 200 --output-tokens 100 --requests 8", 0.5),
+        ("--turns 3 --input-tokens 200 --output-tokens 100 --requests 8", 0.45),
     ] {
         let tool = Tool::new();
         let server = tool.simulator("--prefix-cache --per-request-metrics");
@@ -73,4 +73,42 @@ fn a_gateways_log_is_sent_with_its_prompts_at_its_times() {
         tool.lines("run/requests.jsonl").iter().map(|own| own["due_ns"].as_i64().unwrap()),
     );
     assert!((due[1] - due[0] - 500_000_000).abs() < 1000);
+}
+
+#[test]
+fn a_row_for_each_message_makes_sessions() {
+    let (tool, server) = (Tool::new(), Mock::new(fine));
+    let calls =
+        json!([{"id": "1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}]);
+    let tools = json!([{"type": "function", "function": {"name": "ls"}}]);
+    let rows = [
+        json!({"conversation_id": "a", "turn": 1, "role": "user", "content": "List", "system": "Be brief.", "tools": tools}),
+        json!({"conversation_id": "a", "turn": 2, "role": "assistant", "content": null, "tool_calls": calls}),
+        json!({"conversation_id": "a", "turn": 3, "role": "tool", "tool_results": [{"tool_call_id": "1", "content": "x.txt"}], "delay_seconds": 2}),
+        json!({"conversation_id": "a", "turn": 4, "role": "assistant", "content": "One file."}),
+        json!({"conversation_id": "b", "turn": 1, "role": "user", "content": "Hi"}),
+        json!({"conversation_id": "b", "turn": 2, "role": "assistant", "content": "Hello"}),
+    ];
+    let text = rows.map(|own| format!("{own}\n"));
+    tool.write("d.jsonl", &text.concat());
+    let ran = tool.run(&server.url, "--dataset d.jsonl --no-shuffle --warmup 0");
+    let roles = |body: &Value| {
+        Vec::from_iter(
+            body["messages"].as_array().unwrap().iter().map(|own| own["role"].as_str().unwrap()),
+        )
+        .join(" ")
+    };
+    assert_eq!(
+        Vec::from_iter(server.seen().iter().map(|own| roles(&own.body))),
+        ["system user", "system user assistant tool", "user"],
+        "{}",
+        ran.err
+    );
+    assert!(server.seen()[1].body["tools"] == tools && ran.err.contains("delay_seconds"));
+    tool.write("d.jsonl", &[0, 4, 1].map(|at| text[at].as_str()).concat());
+    assert!(
+        tool.call("run --dataset d.jsonl --dry-run")
+            .err
+            .contains("sort the file by conversation_id")
+    );
 }

@@ -8,6 +8,8 @@ use crate::page::in_html;
 /// As many as `page.css` defines for series.
 const COLOURS: usize = 6;
 
+pub(super) const TIME: &str = "Time, s";
+
 #[derive(Default, Serialize)]
 pub(super) struct Chart {
     #[serde(skip)]
@@ -33,6 +35,8 @@ pub(super) struct Axis {
     /// For an axis of categories: the names at 0, 1, 2 and so on.
     pub(super) names: Option<Vec<String>>,
     pub(super) may_be_log: bool,
+    /// It is the run's own time, which all such charts of a page zoom together.
+    pub(super) is_time: bool,
     /// It need not start at zero.
     pub(super) is_ratio: bool,
     /// Loads are often doubled from point to point, so they get a logarithm sooner.
@@ -62,6 +66,8 @@ pub(super) struct Series {
     pub(super) labels: Vec<String>,
     /// Written beside each point, where there is room.
     pub(super) tags: Vec<String>,
+    /// Each is drawn as a whisker between its two ends.
+    pub(super) ranges: Vec<[[f64; 2]; 2]>,
 }
 
 #[derive(Serialize)]
@@ -89,6 +95,7 @@ impl Chart {
         let axis = |label: &str| Axis {
             label: label.into(),
             may_be_log: label.ends_with(", ms"),
+            is_time: label == TIME,
             ..Axis::default()
         };
         Self { id: id.into(), title: title.into(), x: axis(x), y: axis(y), ..Self::default() }
@@ -111,6 +118,7 @@ impl Chart {
             points,
             labels: Vec::new(),
             tags: Vec::new(),
+            ranges: Vec::new(),
         });
         self
     }
@@ -119,6 +127,13 @@ impl Chart {
     pub(super) fn labelled(mut self, labels: Vec<String>, tags: Vec<String>) -> Self {
         if let Some(series) = self.series.last_mut() {
             (series.labels, series.tags) = (labels, tags);
+        }
+        self
+    }
+
+    pub(super) fn ranged(mut self, ranges: Vec<[[f64; 2]; 2]>) -> Self {
+        if let Some(series) = self.series.last_mut() {
+            series.ranges = ranges;
         }
         self
     }

@@ -1,17 +1,20 @@
 //! The page of a comparison, or of an `ab`'s several.
 
+use tokentime_findings::Finding;
 use tokentime_record::SloMetric;
 use tokentime_summary::{Comparison, Curve, Curves, Gain};
 
-use super::Document;
 use super::chart::{Band, Chart, Figure, Kind, Limit};
 use super::run_charts::{distribution, slo_limits};
-use crate::comparison::{label, verdict};
+use super::{Document, mark};
+use crate::comparison::{label, verdict_on};
 use crate::page::Page;
 
 pub struct Compared<'a> {
     /// Says which is the base and which is new.
     pub title: String,
+    /// Of the base and the new run.
+    pub names: [String; 2],
     pub comparison: &'a Comparison,
     pub curves: [&'a Curves; 2],
 }
@@ -21,13 +24,14 @@ pub fn comparison_page(all: &[Compared], overview: &Page, title: Option<&str>) -
     let mut document = Document::default();
     // With one comparison, its own verdict says more than any overview.
     if all.len() > 1 {
-        document.0 += &overview.html();
+        document.html += &overview.html();
     }
-    for (position, Compared { title, comparison, curves }) in all.iter().enumerate() {
-        let suffix = if position == 0 { String::new() } else { format!("-{position}") };
-        let charts = charts(comparison, *curves)
+    for (position, Compared { title, names, comparison, curves }) in all.iter().enumerate() {
+        document.begin_part(position);
+        document.mark = mark(comparison.predicted, comparison.simulated);
+        let charts = charts(comparison, names, *curves)
             .into_iter()
-            .map(|chart| Chart { id: chart.id.clone() + &suffix, ..chart });
+            .map(|chart| Chart { id: chart.id.clone() + &document.suffix, ..chart });
         let figures: Vec<Figure> = charts.filter_map(Chart::figure).collect();
         let mut opening = Page::default();
         if all.len() == 1 {
@@ -37,9 +41,12 @@ pub fn comparison_page(all: &[Compared], overview: &Page, title: Option<&str>) -
         if all.len() > 1 {
             document.section(title, " ");
         }
-        document.verdict(&verdict(comparison));
-        document.0 += &opening.html();
-        document.findings(&comparison.findings, figures.iter());
+        document.verdict(&verdict_on(if all.len() > 1 { &names[1] } else { "New" }, comparison));
+        document.html += &opening.html();
+        document.findings(
+            &Vec::from_iter(comparison.findings.iter().map(|own| with_name(own, names))),
+            figures.iter(),
+        );
         document.charts("Charts", &figures);
         let mut page = Page::default();
         page.comparison_figures(comparison);
@@ -52,15 +59,32 @@ pub fn comparison_page(all: &[Compared], overview: &Page, title: Option<&str>) -
     }))
 }
 
-fn charts(comparison: &Comparison, [base, new]: [&Curves; 2]) -> Vec<Chart> {
+/// A finding of one side starts with "Base" or "New", which on a page of several runs could be any.
+fn with_name(finding: &Finding, names: &[String; 2]) -> Finding {
+    let renamed = |(side, name): (&str, &String)| {
+        Some(format!("{name}: {}", finding.message.strip_prefix(side)?))
+    };
+    let message = ["Base: ", "New: "].into_iter().zip(names).find_map(renamed);
+    Finding { message: message.unwrap_or(finding.message.clone()), ..finding.clone() }
+}
+
+fn charts(comparison: &Comparison, names: &[String; 2], [base, new]: [&Curves; 2]) -> Vec<Chart> {
+    let legend = [0, 1].map(|side| {
+        names[side].clone() + if comparison.predicted[side] { " (predicted)" } else { "" }
+    });
     let overlaid = |id, name, of: fn(&Curves) -> &Curve| {
-        distribution(id, name).with("Base", Kind::Steps, of(base)).with("New", Kind::Steps, of(new))
+        distribution(id, name).with(&legend[0], Kind::Steps, of(base)).with(
+            &legend[1],
+            Kind::Steps,
+            of(new),
+        )
     };
     let slos = Vec::from_iter(
         comparison.slo.iter().flat_map(|pair| &pair.new.objectives).map(|one| one.slo),
     );
     let with_limits = |metric, chart| Chart { limits: slo_limits(&slos, metric, true), ..chart };
-    let mut charts = vec![ratios(comparison)];
+    let mut charts =
+        vec![Chart { title: format!("Ratios: {} / {}", names[1], names[0]), ..ratios(comparison) }];
     charts.extend(comparison.speculation.as_ref().map(speculation));
     charts.extend([
         with_limits(SloMetric::Ttft, overlaid("ttft", "TTFT", |all| &all.ttft)),

@@ -22,9 +22,11 @@ pub(crate) fn history(history: &History, title: Option<&str>) -> String {
     };
     let mut document = Document::default();
     document.verdict(&verdict(history));
-    document.0 += &html(changes);
+    document.html += &html(changes);
     document.section("Figures", &html(tables));
     for runs in series(history).filter(|runs| runs.len() > 1) {
+        document.mark =
+            super::mark(runs.iter().map(|run| run.predicted), runs.iter().any(|run| run.simulated));
         let has_failures = runs.iter().any(|run| run.metrics.get(&Metric::Failures) > Some(&0.0));
         let metrics = Metric::all().filter(|&metric| metric != Metric::Failures || has_failures);
         let charts = metrics.filter_map(|metric| chart(history, &runs, metric).figure());

@@ -3,13 +3,17 @@
 mod answers_chart;
 mod chart;
 mod comparison;
+mod deployment;
 mod history;
+mod profile;
 mod run;
 mod run_charts;
 mod session_charts;
 mod shares;
 mod steps_chart;
 mod sweep;
+mod tuning_chart;
+mod watched_charts;
 
 use tokentime_findings::{Code, Finding};
 
@@ -18,6 +22,7 @@ use crate::text::level;
 use chart::Figure;
 pub use comparison::{Compared, comparison_page};
 pub(crate) use history::history;
+pub(crate) use profile::profile;
 pub(crate) use run::run;
 pub(crate) use sweep::{several_runs, sweeps};
 
@@ -65,9 +70,9 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
     match code {
         Code::PriorityIgnored | Code::ClassInterference => &["classes", "latency"],
         Code::ServerQueueing | Code::RateNotMet | Code::BufferedStream | Code::ShardsApart => {
-            &["timeline", "ttft"]
+            &["timeline", "ttft", "requests"]
         }
-        Code::Overload | Code::NotSteady | Code::CommonProperty => &["latency", "ttft"],
+        Code::Overload | Code::NotSteady | Code::CommonProperty => &["latency", "ttft", "requests"],
         Code::Stalls | Code::PrefillInterference | Code::ServerPauses | Code::UnevenReplicas => {
             &["steps", "itl"]
         }
@@ -97,11 +102,27 @@ fn chart_ids(code: Code) -> &'static [&'static str] {
 }
 
 #[derive(Default)]
-struct Document(String);
+struct Document {
+    html: String,
+    /// What is written across each chart from here on, if its figures were not measured.
+    mark: Option<&'static str>,
+    /// Ends the ids of the part that is being written, where a page has several runs' parts.
+    suffix: String,
+}
+
+/// The mark for charts of runs that are, or are not, predicted.
+fn mark(predicted: impl IntoIterator<Item = bool>, is_simulated: bool) -> Option<&'static str> {
+    let predicted = Vec::from_iter(predicted);
+    match (predicted.contains(&true), predicted.contains(&false)) {
+        (true, false) => Some("PREDICTED"),
+        (true, true) => Some("PARTLY PREDICTED"),
+        (false, _) => is_simulated.then_some("SIMULATED"),
+    }
+}
 
 impl Document {
     fn verdict(&mut self, text: &str) {
-        self.0 += &format!(r#"<p class="verdict">{}</p>"#, in_html(text));
+        self.html += &format!(r#"<p class="verdict">{}</p>"#, in_html(text));
     }
 
     /// The first line stands out, and the others follow with their labels.
@@ -112,7 +133,7 @@ impl Document {
         for (label, text) in others {
             page.field(label, text);
         }
-        self.0 += &page.html();
+        self.html += &page.html();
     }
 
     /// Each is linked to the one of `figures` that shows it, or else to the tables.
@@ -122,16 +143,18 @@ impl Document {
         figures: impl Iterator<Item = &'a Figure> + Clone,
     ) {
         for finding in findings {
-            let chart = chart_ids(finding.code)
+            let is_drawn = |id: &String| figures.clone().any(|figure| figure.id == *id);
+            let ids = chart_ids(finding.code)
                 .iter()
-                .find(|id| figures.clone().any(|figure| figure.id == **id));
+                .flat_map(|id| [format!("{id}{}", self.suffix), (*id).into()]);
+            let chart = ids.into_iter().find(is_drawn).map(|id| (id, "the chart"));
             let (target, link_text) =
-                chart.map_or(("figures", "the figures"), |id| (id, "the chart"));
+                chart.unwrap_or((format!("figures{}", self.suffix), "the figures"));
             let next = finding
                 .next
                 .as_ref()
                 .map(|command| format!("<pre><code>{}</code></pre>", in_html(command)));
-            self.0 += &format!(
+            self.html += &format!(
                 r##"<div class="finding {}"><p><b>{}: {}.</b> {} <a href="#{target}">See {link_text}</a></p>{}</div>"##,
                 level(finding.severity).to_lowercase(),
                 level(finding.severity),
@@ -144,13 +167,13 @@ impl Document {
 
     /// Nothing, if `html` is empty.
     fn section(&mut self, heading: &str, html: &str) {
-        let id = if heading == "Figures" && !self.0.contains(r#"<h2 id="figures""#) {
-            r#" id="figures""#
+        let id = if heading == "Figures" {
+            format!(r#" id="figures{}""#, self.suffix)
         } else {
-            ""
+            String::new()
         };
         if !html.is_empty() {
-            self.0 += &format!("<h2{id}>{}</h2>{html}", in_html(heading));
+            self.html += &format!("<h2{id}>{}</h2>{html}", in_html(heading));
         }
     }
 
@@ -159,11 +182,16 @@ impl Document {
             self.section(
                 heading,
                 &format!(
-                    r#"<div class="charts">{}</div>"#,
+                    r#"<div class="charts"{}>{}</div>"#,
+                    self.mark.map(|mark| format!(r#" data-mark="{mark}""#)).unwrap_or_default(),
                     String::from_iter(figures.iter().map(|figure| figure.html.as_str()))
                 ),
             );
         }
+    }
+
+    fn begin_part(&mut self, position: usize) {
+        self.suffix = if position == 0 { String::new() } else { format!("-{position}") };
     }
 
     fn command(&mut self, command: &str) {
@@ -183,10 +211,10 @@ impl Document {
 <title>{title}</title><style>{STYLE}</style></head>
 <body><h1>{title}</h1>
 {}
-<footer>Made by tokentime {}. Charts by uPlot (MIT). <span class="hint">Drag across a chart to zoom, and double-click to go back.</span></footer>
+<footer>Made by tokentime {}. Charts by uPlot (MIT). <span class="hint">Drag across a chart to zoom; charts against time zoom together.</span></footer>
 <script>{SCRIPT}</script></body></html>
 "#,
-            self.0,
+            self.html,
             env!("CARGO_PKG_VERSION"),
             title = in_html(title),
         )

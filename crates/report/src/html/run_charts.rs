@@ -1,20 +1,24 @@
 //! The charts of one run. One with nothing to draw is left out.
 
 use tokentime_record::{Slo, SloMetric};
-use tokentime_summary::{Analysis, Curve, Curves, OverTime, Plots, Summary, Timeline};
+use tokentime_summary::{Analysis, Curve, Curves, Metric, OverTime, Plots, Summary, Timeline};
 
-use super::chart::{Band, Chart, Figure, Kind, Limit};
-use super::{answers_chart, session_charts, steps_chart};
+use super::chart::{Band, Chart, Figure, Kind, Limit, TIME};
+use super::{answers_chart, session_charts, steps_chart, watched_charts};
 use crate::format::whole;
 use crate::text::MIN_STEPS_TO_TIME;
 
+pub(super) const EACH_REQUEST: &str = "Each request";
+
 /// The charts, grouped under their headings.
-pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 7] {
+pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Figure>); 9] {
     let summary = &analysis.summary;
     let figures = |charts: Vec<Chart>| Vec::from_iter(charts.into_iter().filter_map(Chart::figure));
     let time_series = plots.over_time.as_ref().map(|series| over_time(summary, series));
     [
-        ("Each request", Vec::from_iter(plots.timeline.as_ref().map(timeline))),
+        ("Each class", figures(classes(summary, plots))),
+        ("The server's metrics", figures(watched_charts::all(&plots.watched))),
+        (EACH_REQUEST, Vec::from_iter(plots.timeline.as_ref().map(timeline))),
         (
             "Answers",
             figures(Vec::from_iter(
@@ -27,7 +31,15 @@ pub(super) fn all(analysis: &Analysis, plots: &Plots) -> [(&'static str, Vec<Fig
         ),
         ("Each session", session_charts::figures(analysis, plots)),
         ("The engine's steps", steps_chart::figures(analysis)),
-        ("Latency", figures(distributions(summary, plots))),
+        (
+            "Latency",
+            figures(
+                distributions(summary, plots)
+                    .into_iter()
+                    .map(|own| with_ranges(own, summary))
+                    .collect(),
+            ),
+        ),
         ("Over time", figures(time_series.unwrap_or_default())),
         ("What affects latency", figures(causes(summary, plots))),
     ]
@@ -68,6 +80,46 @@ pub(super) fn distribution(id: &str, name: &str) -> Chart {
     Chart::new(id, name, [&format!("{name}, ms"), "Percentile, %"])
 }
 
+fn classes(summary: &Summary, plots: &Plots) -> Vec<Chart> {
+    let charts =
+        [("classes", "TTFT, from due", SloMetric::Ttft), ("classes-tpot", "TPOT", SloMetric::Tpot)];
+    let chart = |(which, (id, name, metric)): (usize, _)| {
+        let each = summary.run.classes.iter().zip(&plots.classes).zip(0..=u8::MAX);
+        each.fold(distribution(id, name), |mut chart, ((class, curves), number)| {
+            let limits = slo_limits(summary.run.slos_of(Some(number)), metric, true).into_iter();
+            chart.limits.extend(
+                limits.map(|own| Limit { label: format!("{}: {}", class.name, own.label), ..own }),
+            );
+            chart.with(&class.name, Kind::Steps, &curves[which])
+        })
+    };
+    charts.into_iter().enumerate().map(chart).collect()
+}
+
+/// A predicted metric's range about `shown`, which is that metric in a chart's own unit.
+pub(super) fn scaled_range(summary: &Summary, metric: Metric, shown: f64) -> Option<[f64; 2]> {
+    let ends = summary.prediction.as_ref()?.ranges.get(&metric.to_string())?;
+    let shift = shown - metric.value_in(summary)?;
+    Some(ends.map(|end| if metric.is_share() { end * 100.0 } else { end + shift }))
+}
+
+/// Adds the range of each predicted percentile of the chart's latency.
+fn with_ranges(chart: Chart, summary: &Summary) -> Chart {
+    let percentiles: &[(Metric, f64)] = match chart.id.as_str() {
+        "ttft" => &[(Metric::TtftP50, 50.0), (Metric::TtftP99, 99.0)],
+        "tpot" => &[(Metric::TpotP99, 99.0)],
+        "itl" => &[(Metric::ItlP99, 99.0)],
+        "e2e" => &[(Metric::E2eP99, 99.0)],
+        _ => &[],
+    };
+    let ranged = |&(metric, at): &(Metric, f64)| {
+        let value = metric.value_in(summary)?;
+        Some(([value, at], scaled_range(summary, metric, value)?.map(|end| [end, at])))
+    };
+    let (points, ranges): (Vec<_>, _) = percentiles.iter().filter_map(ranged).unzip();
+    chart.with("Range of the prediction", Kind::Dots, &points).ranged(ranges)
+}
+
 fn distributions(summary: &Summary, Plots { curves, .. }: &Plots) -> Vec<Chart> {
     let chart = |id, name: &str, metric, curve: &Curve| {
         let limits = slo_limits(&summary.run.slos, metric, true);
@@ -106,10 +158,8 @@ fn over_time(summary: &Summary, series: &OverTime) -> Vec<Chart> {
         to: at(steady.to_s),
         label: "Steady window",
     });
-    let chart = |id, title: &str, y: &str| Chart {
-        band: band.clone(),
-        ..Chart::new(id, title, ["Time, s", y])
-    };
+    let chart =
+        |id, title: &str, y: &str| Chart { band: band.clone(), ..Chart::new(id, title, [TIME, y]) };
     let varied = |curve: &'_ Curve| {
         if curve.len() > 1 && curve.iter().any(|point| point[1] > 0.0) {
             curve.clone()

@@ -1,7 +1,9 @@
 //! Stacked bars of the mean request's time, and of the causes of its TTFT and TPOT.
 
-use tokentime_summary::Summary;
+use tokentime_record::Status;
+use tokentime_summary::{Phase, Summary, Timeline};
 
+use crate::format::time;
 use crate::number;
 use crate::page::in_html;
 use crate::text::{self, Cause, Causes, RequestPart};
@@ -15,6 +17,40 @@ struct Segment {
 
 pub(super) fn all(summary: &Summary) -> String {
     request(summary) + &String::from_iter(text::causes(summary).iter().map(causes))
+}
+
+/// With its heading. Nothing if the run has no timeline.
+pub(super) fn slowest(timeline: Option<&Timeline>) -> Option<String> {
+    let slowest = timeline?
+        .bars
+        .iter()
+        .find(|bar| Some(bar.index) == timeline.and_then(|all| all.slowest))?;
+    let segment = |&(phase, from, to): &(Phase, f64, f64)| {
+        let (label, colour) = match phase {
+            Phase::ClientWait => ("Client wait", 6),
+            Phase::Queue => ("Queue", 1),
+            Phase::Unsplit => ("Before the first token", 3),
+            Phase::Prefill => ("Prefill", 0),
+            Phase::Decode => ("Decode", 2),
+            Phase::Opaque => ("In the server", 4),
+        };
+        let source = (slowest.is_inferred && matches!(phase, Phase::Queue | Phase::Prefill))
+            .then_some("inferred");
+        Segment { label, ms: (to - from) * 1e3, colour, source }
+    };
+    let segments = Vec::from_iter(slowest.phases.iter().map(segment));
+    let lengths = slowest
+        .input_tokens
+        .zip(slowest.output_tokens)
+        .map(|(input, output)| format!(", with {input} tokens in and {output} out"));
+    let total = time(segments.iter().map(|own| own.ms).sum());
+    let took = if slowest.status == Status::Ok { "took" } else { "was cut off after" };
+    Some(format!(
+        r#"<h3 class="causes" id="slowest">The slowest request, number {}, {took} {total}{}</h3>{}"#,
+        slowest.index,
+        lengths.unwrap_or_default(),
+        bar(&segments)
+    ))
 }
 
 /// In the timeline's colours.

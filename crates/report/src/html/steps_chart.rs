@@ -24,7 +24,7 @@ pub(super) fn figures(analysis: &Analysis) -> Vec<Figure> {
     let dots = Dots { zero, has_replicas: drawn.engines.len() > 1 };
     let chart = |(position, engines): (usize, _)| {
         let id = if position == 0 { "steps".into() } else { format!("steps-{}", position + 1) };
-        let chart = Chart::new(&id, "Step time over the run", ["Time, s", "Step, ms"]);
+        let chart = Chart::new(&id, "Step time over the run", [super::chart::TIME, "Step, ms"]);
         dots.add_engines(Chart { is_wide: true, ..chart.caption(&caption) }, engines).figure()
     };
     drawn.engines.chunks(REPLICA_COLOURS.len()).enumerate().filter_map(chart).collect()

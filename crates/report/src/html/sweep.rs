@@ -1,12 +1,11 @@
 //! The page of one sweep or of several, and of a file that holds several runs.
 
 use tokentime_record::{PointSetting, Slo, SloMetric, Statistics};
-use tokentime_summary::{Analysis, Point, Shortfall, Summary, Sweep};
+use tokentime_summary::{Analysis, Metric, Point, Shortfall, Summary, Sweep};
 
-use super::Document;
-use super::answers_chart;
 use super::chart::{Band, Chart, Figure, Kind, Limit, Pin};
-use super::run_charts::slo_limits;
+use super::run_charts::{scaled_range, slo_limits};
+use super::{Document, answers_chart, deployment, mark, tuning_chart};
 use crate::format::{joined, unquoted};
 use crate::page::Page;
 use crate::{describe_load, sweep, text};
@@ -41,12 +40,21 @@ struct Charts<'a> {
     attainment: Option<f64>,
 }
 
-type Value = fn(&Summary) -> Option<f64>;
+/// A series' name, the metric whose predicted range it has, and its value.
+type Value = (&'static str, Option<Metric>, fn(&Summary) -> Option<f64>);
 
 pub(crate) fn sweeps(all: &[(String, Sweep)], title: Option<&str>) -> String {
-    let figures = Charts::of_sweeps(all).figures();
-    let mut document = Document::default();
-    for (name, sweep) in all {
+    let mut figures = Charts::of_sweeps(all).figures();
+    if let [(_, only)] = all {
+        figures.splice(0..0, tuning_chart::of(only).and_then(Chart::figure));
+    }
+    let mark = mark(
+        all.iter().map(|(_, sweep)| sweep.prediction.is_some()),
+        all.iter().any(|(_, sweep)| sweep.simulated),
+    );
+    let mut document = Document { mark, ..Document::default() };
+    for (position, (name, sweep)) in all.iter().enumerate() {
+        document.begin_part(position);
         let mut answer = sweep::answer(sweep);
         if all.len() > 1 {
             answer[0].1.insert_str(0, &format!("{name}: "));
@@ -60,11 +68,20 @@ pub(crate) fn sweeps(all: &[(String, Sweep)], title: Option<&str>) -> String {
         document.answer(&answer);
         let mut page = Page::default();
         sweep::banners(sweep, &mut page);
-        document.0 += &page.html();
+        document.html += &page.html();
         document.findings(&sweep.findings, figures.iter());
     }
+    if let [(_, only)] = all
+        && let Some(point) = only.lowest_failing_point()
+    {
+        document.section(
+            &format!("The deployment at {}", point.label()),
+            &deployment::of_run(&point.summary),
+        );
+    }
     document.charts("Charts", &figures);
-    for (name, sweep) in all {
+    for (position, (name, sweep)) in all.iter().enumerate() {
+        document.begin_part(position);
         let mut page = Page::default();
         page.field("Sweep", name);
         sweep::figures(sweep, true, &mut page);
@@ -76,6 +93,10 @@ pub(crate) fn sweeps(all: &[(String, Sweep)], title: Option<&str>) -> String {
     let first = all.iter().flat_map(|(_, sweep)| &sweep.points).next();
     let model = first.and_then(|point| point.summary.run.server.model.as_deref());
     let own_title = match all.len() {
+        1 if all[0].1.tuning.is_some() => format!("Settings for {}", model.unwrap_or("a server")),
+        1 if all[0].1.prediction.is_some() => {
+            format!("A prediction for {}", model.unwrap_or("a server"))
+        }
         1 => format!("A sweep of {}", model.unwrap_or("a server")),
         count => format!("{count} sweeps"),
     };
@@ -159,7 +180,9 @@ impl<'a> Charts<'a> {
     fn of_sweeps(all: &'a [(String, Sweep)]) -> Self {
         let mut charts = Self::default();
         for (name, sweep) in all {
-            charts.lines.extend(lines(if all.len() > 1 { name } else { "" }, sweep));
+            let name =
+                format!("{name}{}", if sweep.prediction.is_some() { " (predicted)" } else { "" });
+            charts.lines.extend(lines(if all.len() > 1 { &name } else { "" }, sweep));
             for slo in sweep.points.iter().flat_map(|point| &point.summary.run.slos) {
                 if !charts.slos.contains(slo) {
                     charts.slos.push(*slo);
@@ -174,7 +197,16 @@ impl<'a> Charts<'a> {
         });
         if let (1, Some([Some(low), Some(high)])) = (all.len(), &first.best_range) {
             let ends = low.as_f64().zip(high.as_f64());
-            charts.range = ends.map(|(from, to)| Band { from, to, label: "The limit is in here" });
+            let predicted = first
+                .prediction
+                .as_ref()
+                .and_then(|own| own.ranges.get("best"))
+                .map(|&ends| ends.into());
+            charts.range = predicted.or(ends).map(|(from, to)| Band {
+                from,
+                to,
+                label: "The limit is in here",
+            });
         }
         charts.attainment = Some(first.attainment);
         charts
@@ -196,27 +228,36 @@ impl<'a> Charts<'a> {
             "attainment",
             "Requests that met the SLOs",
             "Met, %",
-            &[("", |run| Some(run.slo.as_ref()?.attainment? * 100.0))],
+            &[("", Some(Metric::Attainment), |run| Some(run.slo.as_ref()?.attainment? * 100.0))],
         );
         let mut charts = vec![
             self.latency(
                 "ttft",
                 "TTFT",
                 SloMetric::Ttft,
-                [|run| ttft(run)?.p99, |run| ttft(run)?.p50],
+                [
+                    ("p99", Some(Metric::TtftP99), |run| ttft(run)?.p99),
+                    ("Median", Some(Metric::TtftP50), |run| ttft(run)?.p50),
+                ],
             ),
             self.latency(
                 "tpot",
                 "TPOT",
                 SloMetric::Tpot,
-                [|run| run.latency_stats.tpot?.p99, |run| run.latency_stats.tpot?.p50],
+                [
+                    ("p99", Some(Metric::TpotP99), |run| run.latency_stats.tpot?.p99),
+                    ("Mean", Some(Metric::Tpot), |run| run.latency_stats.tpot?.mean),
+                ],
             ),
             Chart { limits: Vec::from_iter(needed), ..attainment },
             self.latency(
                 "e2e",
                 "End to end",
                 SloMetric::E2e,
-                [|run| e2e(run)?.p99, |run| e2e(run)?.p50],
+                [
+                    ("p99", Some(Metric::E2eP99), |run| e2e(run)?.p99),
+                    ("Mean", Some(Metric::E2e), |run| e2e(run)?.mean),
+                ],
             ),
         ];
         let mut answers = self
@@ -225,10 +266,12 @@ impl<'a> Charts<'a> {
             .flat_map(|line| &line.dots)
             .filter_map(|dot| dot.summary.answers.as_ref());
         if answers.any(answers_chart::is_worth_drawing) {
-            let shares: [(&str, Value); 3] = [
-                ("degenerate", |run| Some(100.0 * run.answers.as_ref()?.degenerate().share()?)),
-                ("wrong", |run| Some(100.0 * run.answers.as_ref()?.wrong().share()?)),
-                ("crossed", |run| Some(100.0 * run.answers.as_ref()?.crossed().share()?)),
+            let shares: [Value; 3] = [
+                ("degenerate", None, |run| {
+                    Some(100.0 * run.answers.as_ref()?.degenerate().share()?)
+                }),
+                ("wrong", None, |run| Some(100.0 * run.answers.as_ref()?.wrong().share()?)),
+                ("crossed", None, |run| Some(100.0 * run.answers.as_ref()?.crossed().share()?)),
             ];
             charts.push(
                 self.chart("answers", answers_chart::TITLE, answers_chart::AXIS, &shares)
@@ -240,7 +283,7 @@ impl<'a> Charts<'a> {
                 "throughput",
                 "Throughput",
                 THROUGHPUT,
-                &[("", |run| run.throughput.output_tokens_per_s)],
+                &[("", Some(Metric::OutputTokensPerS), |run| run.throughput.output_tokens_per_s)],
             ));
         }
         let speeds = Chart::new(
@@ -248,20 +291,20 @@ impl<'a> Charts<'a> {
             "Speed per user against throughput",
             [THROUGHPUT, "Tokens/s for one user"],
         );
-        charts.push(self.draw(speeds, false, &[("", |run| run.batch.per_user_tokens_per_s)]));
+        charts.push(self.draw(speeds, false, &[("", None, |run| run.batch.per_user_tokens_per_s)]));
         charts.into_iter().filter_map(Chart::figure).collect()
     }
 
-    /// Several lines leave no room for their medians.
-    fn latency(&self, id: &str, name: &str, metric: SloMetric, [p99, p50]: [Value; 2]) -> Chart {
+    /// Several lines leave room only for their tails.
+    fn latency(&self, id: &str, name: &str, metric: SloMetric, [p99, usual]: [Value; 2]) -> Chart {
         let chart = match self.lines.len() {
-            1 => self.chart(id, name, &format!("{name}, ms"), &[("p99", p99), ("Median", p50)]),
-            _ => self.chart(id, name, &format!("p99 {name}, ms"), &[("", p99)]),
+            1 => self.chart(id, name, &format!("{name}, ms"), &[p99, usual]),
+            _ => self.chart(id, name, &format!("p99 {name}, ms"), &[("", p99.1, p99.2)]),
         };
         Chart { limits: slo_limits(&self.slos, metric, false), ..chart }
     }
 
-    fn chart(&self, id: &str, name: &str, y: &str, values: &[(&str, Value)]) -> Chart {
+    fn chart(&self, id: &str, name: &str, y: &str, values: &[Value]) -> Chart {
         let against = if self.load.is_some() { "load" } else { "throughput" };
         let mut chart = Chart::new(
             id,
@@ -274,13 +317,13 @@ impl<'a> Charts<'a> {
     }
 
     /// Only the first of `values` gets the points' tags and marks.
-    fn draw(&self, mut chart: Chart, is_by_load: bool, values: &[(&str, Value)]) -> Chart {
+    fn draw(&self, mut chart: Chart, is_by_load: bool, values: &[Value]) -> Chart {
         let x = |dot: &Dot| match is_by_load {
             true => dot.load,
             false => dot.summary.throughput.output_tokens_per_s.filter(|_| !dot.is_unsteady),
         };
         for line in &self.lines {
-            for (position, (name, of)) in values.iter().enumerate() {
+            for (position, (name, metric, of)) in values.iter().enumerate() {
                 let placed =
                     line.dots.iter().filter_map(|dot| Some(([x(dot)?, of(dot.summary)?], dot)));
                 let (points, dots): (Vec<_>, Vec<&Dot>) = placed.unzip();
@@ -290,10 +333,15 @@ impl<'a> Charts<'a> {
                     at,
                     label: format!("{}: {}", dot.marks.join(", "), dot.tag),
                 }));
+                let whisker = |(&[x, y], dot): (&[f64; 2], &&Dot)| {
+                    Some(scaled_range(dot.summary, (*metric)?, y)?.map(|end| [x, end]))
+                };
+                let ranges = points.iter().zip(&dots).filter_map(whisker).collect();
                 let tag =
                     |dot: &&Dot| if dot.marks.is_empty() { dot.tag.clone() } else { String::new() };
                 chart = chart
                     .with(if name.is_empty() { &line.name } else { name }, line.kind, &points)
+                    .ranged(ranges)
                     .labelled(
                         dots.iter().map(|dot| dot.label.clone()).collect(),
                         tagged.iter().map(tag).collect(),

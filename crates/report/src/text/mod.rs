@@ -26,7 +26,7 @@ pub(crate) use findings::{finding, level};
 pub use observed::live_view;
 pub(crate) use overview::overview;
 pub(crate) use short::short;
-pub(crate) use steps::{Cause, Causes, causes};
+pub(crate) use steps::{Cause, Causes, causes, waited_for};
 
 /// The functions that write a section. A blank line follows it, unless it is empty.
 pub(crate) type Section = &'static [fn(&Summary, &mut Page)];

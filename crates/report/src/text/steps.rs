@@ -147,9 +147,8 @@ pub(super) fn explanation(summary: &Summary, page: &mut Page) {
     }
 }
 
-pub(super) fn limit(summary: &Summary, page: &mut Page) {
-    let Some(limit) = summary.deployment.limit else { return };
-    let cause = match limit.kind {
+pub(crate) fn waited_for(limit: tokentime_infer::Limit) -> &'static str {
+    match limit.kind {
         LimitKind::Slots => "a free slot",
         LimitKind::KvCache => "room in the KV cache",
         LimitKind::KvTransfer => "a transfer of the KV cache",
@@ -158,7 +157,12 @@ pub(super) fn limit(summary: &Summary, page: &mut Page) {
         LimitKind::Prefill => "other requests' prefill",
         LimitKind::FrontEnd => "the server's front end",
         LimitKind::Unknown => "a limit that this run cannot identify",
-    };
+    }
+}
+
+pub(super) fn limit(summary: &Summary, page: &mut Page) {
+    let Some(limit) = summary.deployment.limit else { return };
+    let cause = waited_for(limit);
     let tokens = limit.most_tokens.filter(|_| limit.kind == LimitKind::KvCache);
     let held = tokens.map(|tokens| format!(" and {}", counted(tokens, "token")));
     let text = format!(

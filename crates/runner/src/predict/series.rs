@@ -165,15 +165,8 @@ impl Series<'_> {
             let settings = Vec::from_iter([next].into_iter().chain(later.cloned()));
             let answers = in_parallel(&settings, |setting| {
                 let (run, changes) = self.point(setting)?;
-                let question = self.player.ask(&run, &changes)?;
-                Ok((
-                    run,
-                    if plan.search.is_some() {
-                        question.answer()
-                    } else {
-                        question.answer_with_ranges()
-                    }?,
-                ))
+                let answer = self.player.ask(&run, &changes)?.answer_with_ranges()?;
+                Ok((run, answer))
             })?;
             for (setting, (run, mut answer)) in settings.into_iter().zip(answers) {
                 let folder = keep(&setting, &run, &mut answer)?;
@@ -209,7 +202,7 @@ impl Series<'_> {
         };
         let (run, changes) = self.point(&best.setting)?;
         let question = self.player.ask(&run, &changes)?;
-        let mut whole = question.answer_with_ranges()?.prediction();
+        let mut whole = best.summary.prediction.clone().unwrap_or_default();
         let [slower, quicker] = question.on_slower_and_quicker(&whole, |slowdown| {
             let ends = self
                 .search(&aimed(plan, Some(load / slowdown)), &PointSetting::new(), slowdown)?

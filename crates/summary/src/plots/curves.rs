@@ -43,6 +43,12 @@ fn curve(rows: &[Row], of: impl Fn(&Row) -> Option<f64>) -> Curve {
     values.first().map(|&least| [least, 0.0]).into_iter().chain(steps).collect()
 }
 
+pub(super) fn of_class(rows: &[Row], class: u8) -> [Curve; 2] {
+    let figures: [fn(&Row) -> Option<f64>; 2] =
+        [|row| row.ttft_from_due().map(Nanos::millis), Row::tpot_ms];
+    figures.map(|of| curve(rows, |row| of(row).filter(|_| row.class == Some(class))))
+}
+
 impl Curves {
     /// All but `itl`, which rows do not have.
     pub fn of(analysis: &Analysis) -> Self {

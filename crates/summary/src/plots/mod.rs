@@ -4,6 +4,7 @@ mod curves;
 mod lanes;
 mod over_time;
 mod timeline;
+mod watched;
 
 use tokentime_analysis::Histogram;
 use tokentime_infer::turn_of;
@@ -16,6 +17,8 @@ pub use lanes::Lane;
 pub use over_time::OverTime;
 pub use timeline::{Bar, Phase, Timeline, phases};
 
+pub use watched::Watched;
+
 pub struct Plots {
     pub curves: Curves,
     /// These two need start times.
@@ -26,6 +29,10 @@ pub struct Plots {
     /// The same by the tokens that were new in a session's turn: first the others, then the cache misses.
     pub ttft_by_new_tokens: [Curve; 2],
     pub lanes: Vec<Lane>,
+    /// For each pool of a watched server.
+    pub watched: Vec<Watched>,
+    /// For each class, its TTFT from due and its TPOT.
+    pub classes: Vec<[Curve; 2]>,
 }
 
 impl Plots {
@@ -64,7 +71,14 @@ impl Plots {
                 .filter_map(|turn| Some([turn.new_tokens(), rows[turn.row].ttft()?.millis()]))
                 .collect()
         };
+        let summary = &analysis.summary;
+        let views = [&summary.server, &summary.prefill_server].into_iter().flatten();
         Ok(Self {
+            watched: views.filter(|_| summary.run.is_watched()).filter_map(Watched::of).collect(),
+            classes: (0..=u8::MAX)
+                .take(summary.run.classes.len())
+                .map(|class| curves::of_class(rows, class))
+                .collect(),
             ttft_by_new_tokens: [false, true].map(by_new_tokens),
             lanes: sessions.map(|all| lanes::of(rows, all)).unwrap_or_default(),
             curves: Curves::of(analysis).with_gaps(&gaps),

@@ -166,7 +166,7 @@ impl OverTime {
 }
 
 /// Thins a long series to the highest point of each stretch.
-fn keep_peaks(curve: &mut Curve) {
+pub(super) fn keep_peaks(curve: &mut Curve) {
     let stretch = curve.len().div_ceil(MAX_SAMPLES).max(1);
     *curve = curve
         .chunks(stretch)

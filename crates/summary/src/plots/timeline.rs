@@ -79,6 +79,8 @@ pub struct Timeline {
     /// All of the run's, or an even sample with the slowest and some failures added.
     pub bars: Vec<Bar>,
     pub requests: usize,
+    /// The index of the request that took longest from its due time, failures apart.
+    pub slowest: Option<u64>,
     /// One bar in this many has ticks.
     pub ticks_every: usize,
     #[serde(skip)]
@@ -94,7 +96,7 @@ pub(super) fn choose(rows: &[Row]) -> Vec<usize> {
         [Row::ttft, Row::e2e, Row::longest_gap, Row::client_wait, |row| {
             (!row.is_counted()).then(|| row.done.past(row.due))
         }];
-    let even = MAX_BARS - kinds.len() * OUTLIERS;
+    let even = MAX_BARS - kinds.len() * OUTLIERS - 1;
     let mut chosen: BTreeSet<usize> =
         (0..even).map(|number| number * (rows.len() - 1) / (even - 1)).collect();
     for of in kinds {
@@ -105,7 +107,14 @@ pub(super) fn choose(rows: &[Row]) -> Vec<usize> {
         }
         chosen.extend(ranked.iter().take(OUTLIERS).map(|&(_, at)| at));
     }
+    chosen.extend(slowest(rows));
     chosen.into_iter().collect()
+}
+
+fn slowest(rows: &[Row]) -> Option<usize> {
+    (0..rows.len())
+        .filter(|&at| rows[at].is_counted())
+        .max_by_key(|&at| rows[at].done.past(rows[at].due))
 }
 
 impl Timeline {
@@ -140,6 +149,7 @@ impl Timeline {
         Some(Self {
             bars,
             requests: rows.len(),
+            slowest: slowest(rows).filter(|_| rows.len() > 1).map(|at| rows[at].index),
             ticks_every: events.div_ceil(MAX_TICKS).max(1),
             zero,
         })

@@ -82,12 +82,13 @@ fn identical(base: &[Analysis], new: &[Analysis]) -> ([usize; 3], Metric) {
         matches!(one.metrics[&metric].verdict, Verdict::Better | Verdict::Worse)
     };
     let count = |of: &dyn Fn(&Comparison) -> bool| all.iter().filter(|one| of(one)).count();
-    let others = Metric::all().filter(|metric| !metric.is_mean());
+    let compared = || all[0].metrics.keys().copied();
+let others = compared().filter(|metric| !metric.is_mean());
     // A ratio to an attainment of zero has no interval.
     let held = |metric| {
         count(&|one| one.metrics[&metric].base == 0.0 || holds(one.metrics[&metric].interval, 1.0))
     };
-    let worst = Metric::all()
+    let worst = compared()
         .filter(|&metric| metric != Metric::Answers)
         .min_by_key(|&metric| held(metric))
         .unwrap();
