@@ -3,8 +3,7 @@
 Usage: python3 bench/run.py [clients] [targets] [sessions] [report] [page] [recorder] [bound]
 [proxy] [proxy-memory]
 With no name it runs them all; the last takes an hour.
-Needs Linux, two cores, GNU time and openssl; `clients` and `proxy` need nginx,
- `page` Chromium and
+Needs Linux, two cores, GNU time and openssl; `clients` and `proxy` need nginx, `page` Chromium and
 Playwright, and `recorder` the Python package. It prints Markdown tables; times are in ms.
 """
 
@@ -22,8 +21,8 @@ PARTS = {
     "page": ("page", "table"),
     "recorder": ("recorder", "table"),
     "bound": ("bound", "table"),
-    "proxy": ("proxy", "table"),
-    "proxy-memory": ("proxy", "memory_table"),
+    "proxy": ("through_proxy", "table"),
+    "proxy-memory": ("through_proxy", "memory_table"),
 }
 
 

@@ -86,14 +86,14 @@ def watch(name: str, urls: str, folder: Path) -> None:
 
 def watch_split(out: Path) -> None:
     with ExitStack() as stack:
-        lab = Lab(USUAL, SLOTS, 2048, 131_072, pools=(1, 1))
-        pools = [lab.engine(stack, out / role) for role in ("prefill", "decode")]
+        lab = Lab(USUAL | {"transfer_us": 10}, SLOTS, 2048, 131_072, pools=(1, 1))
+        pools = [lab.engine(stack, out / f"{role}-server") for role in ("prefill", "decode")]
         for engine in pools:
             engine.wait_until_ready()
         router = route(stack, pools[:1], pools[1:])
         for cause, (of_prefill, of_decode, load) in ON_A_SPLIT.items():
             for engine, costs in zip(pools, (of_prefill, of_decode), strict=True):
-                set_costs(engine, USUAL | {"transfer_us": 10} | costs)
+                set_costs(engine, lab.costs | costs)
             with their_load(router.url, pools[1], load):
                 watch(f"split {cause}", f"{pools[0].url} {pools[1].url}", out)
 
@@ -110,7 +110,9 @@ def hit_rate(server: Server, line: str) -> float:
 def replay(server: Server, out: Path) -> None:
     for name, workload in REPLAYED.items():
         port, own, seen = free_port(), out / name, out / f"{name}-proxied"
-        line = f"{os.environ['TOKENTIME']} proxy {server.url} --port {port} --out {seen}"
+        line = (
+            f"{os.environ['TOKENTIME']} proxy {server.url} --port {port} --out {seen} --no-progress"
+        )
         with subprocess.Popen(line.split(), stdout=subprocess.DEVNULL) as proxy:
             load = f"--concurrency 6 --requests {40 if name == 'prefixes' else 12} --warmup 0"
             run = f"run http://127.0.0.1:{port} --wait 5s {workload} {load} --out {own}"

@@ -94,7 +94,11 @@ def trial(tokentime: Path, url: str, seed: int, base: Path) -> tuple[Json, set[s
 
 def bad_share(answers: Json) -> float:
     """A fault of the model leaves some replies sound and right."""
-    return float(max(answers["degenerate"] / answers["scanned"], (answers["wrong"] or 0) / answers["checked"]))
+    return float(
+        max(
+            answers["degenerate"] / answers["scanned"], (answers["wrong"] or 0) / answers["checked"]
+        )
+    )
 
 
 def main() -> None:
@@ -117,7 +121,9 @@ def main() -> None:
             gateway.plant(fault, share=1, from_running=0, seed=0)
             summary, beside = trial(tokentime, url, args.seed, out / "base")
             spoilt = bad_share(summary["answers"])
-            print(f"{name}: spoils {spoilt:.0%}; {alarms(summary)} alone, {beside} beside", flush=True)
+            print(
+                f"{name}: spoils {spoilt:.0%}; {alarms(summary)} alone, {beside} beside", flush=True
+            )
             caught: Counter[str] = Counter()
             for number in range(args.trials):
                 share = BAD_SHARE / max(spoilt, BAD_SHARE)

@@ -11,14 +11,14 @@
 //! - Running out of files or ports taints everything.
 //!
 //! **What to do.** Lower the load, use a quieter machine, or give tokentime more cores (`--workers`) or
-//! [more machines](many-machines.md). [`tokentime calibrate`](performance.md) shows what this machine can measure. If it ran
+//! [more machines](many-machines.md). [`tokentime calibrate`](running.md#is-the-client-fast-enough) shows what this machine can measure. If it ran
 //! out of files or ports, raise `ulimit -n` or widen `net.ipv4.ip_local_port_range`.
 //!
 //! **Rule.** One of these causes holds. `evidence.causes` lists them.
 //!
 //! - `files`, `ports`: a connection could not be opened for lack of an open file or a local port. This is `invalid`.
 //! - `paused`: a worker thread was kept from its sockets for 100 ms or more.
-//! - `read-lag`: the [error bound](performance.md#every-run-audits-itself) of TTFT or of the gaps is over 10 ms, and over a
+//! - `read-lag`: the [error bound](metrics.md#the-error-bound) of TTFT or of the gaps is over 10 ms, and over a
 //!   tenth of their mean. This is `invalid` if the error is over the mean of TTFT, TPOT or end-to-end time.
 //! - `send-lateness`: requests were sent over 10 ms late. In an open loop, this is judged at p90. In other loads it is judged
 //!   by the mean, which must also be over a tenth of the mean end-to-end latency.

@@ -7,7 +7,7 @@
 //!
 //! **What to do.** Make the router or the data-parallel balancer send each request to the least busy engine.
 //!
-//! **Rule.** Requests waited, and the [metrics](server-metrics.md) give each engine's gauges. Over three or more scrapes with
+//! **Rule.** Requests waited, and the [metrics](deployments.md#server-metrics) give each engine's gauges. Over three or more scrapes with
 //! a queue, one engine had at least one request waiting on average. The others had at most a fifth as many waiting, and under
 //! 80% as many running.
 

@@ -2,7 +2,7 @@
 //! > TTFT holds that thinking, as well as the queue and the prefill. TPOT is of the streamed tokens alone, and throughput is
 //! > of all tokens.
 //!
-//! **What it means.** TTFT includes [reasoning that was not sent](tokens.md#counted-streamed-and-hidden-tokens), so it is not
+//! **What it means.** TTFT includes [reasoning that was not sent](metrics.md#tokens), so it is not
 //! only queue and prefill. tokentime then infers no part of TTFT.
 //!
 //! **What to do.** Compare TTFT only between runs with the same reasoning effort. If reasoning used up the token limit and

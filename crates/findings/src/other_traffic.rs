@@ -5,7 +5,7 @@
 //!
 //! **What to do.** Measure the server when nobody else is using it.
 //!
-//! **Rule.** The server metrics have no [caveat](server-metrics.md#checks-on-the-metrics), and one of these holds:
+//! **Rule.** The server metrics have no [caveat](deployments.md#checks-on-the-metrics), and one of these holds:
 //!
 //! - The server counted more requests or output tokens than the run can explain, by more than 2% plus one.
 //! - The server had a queue before the run began, and its counters do not show that it served only the run's successful requests.

@@ -4,12 +4,12 @@
 //! **What it means.** Requests arrived faster than the server could serve them. Either its queue grew, so a longer run
 //! would show longer latencies. Or it refused requests, so the latencies cover only those that it accepted.
 //!
-//! **What to do.** Lower the load, or lift [the limit](engine-steps.md#what-requests-waited-for) that the message names.
+//! **What to do.** Lower the load, or lift [the limit](causes.md#what-requests-waited-for) that the message names.
 //! [A search](sweeps.md#searching) finds the highest rate that the server sustains.
 //!
 //! **Rule.** One of these holds:
 //!
-//! - At least 5% of the requests were [refused as too many](hosted-services.md#rate-limits-and-empty-balances).
+//! - At least 5% of the requests were [refused as too many](servers.md#rate-limits).
 //! - In an open loop of 12 or more requests, the median TTFT rises through the quarters of the run. From the first
 //!   quarter to the last it grows by over 100 ms and over 2% of the time between them. Every request of the last quarter
 //!   waits longer than the first quarter's median.

@@ -8,7 +8,7 @@
 //!
 //! **Rule.**
 //!
-//! - The preemption counter in the [server metrics](server-metrics.md) rose during the run.
+//! - The preemption counter in the [server metrics](deployments.md#server-metrics) rose during the run.
 //! - It is only `info` with fewer than one preemption per 100 requests, or if another warning already names the cache.
 
 use serde_json::json;

@@ -8,7 +8,7 @@
 //! **What to do.** Send less prefill to each engine. A lower token budget makes the gaps more even, but hardly changes their mean.
 //! An engine that gives prompts steps of their own, as SGLang does by default, must first be told to mix them with decoding.
 //!
-//! **Rule.** Prefill is at least a quarter of the mean TPOT, and at least 1 ms of it, by [the engine's steps](engine-steps.md).
+//! **Rule.** Prefill is at least a quarter of the mean TPOT, and at least 1 ms of it, by [the engine's steps](causes.md#the-engines-steps).
 //! It is only `info` if another warning already names prefill or a full KV cache.
 
 use serde_json::json;

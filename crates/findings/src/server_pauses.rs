@@ -6,7 +6,7 @@
 //!
 //! **What to do.** Find what the server did at those times. The HTML report marks them.
 //!
-//! **Rule.** [Pauses](engine-steps.md#the-method) take at least 3% of the engine's time, and two or more of them stopped several
+//! **Rule.** [Pauses](causes.md#the-method) take at least 3% of the engine's time, and two or more of them stopped several
 //! streams. There is no finding if the server had other clients, or if the client's own timing could explain them.
 
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! > 80% of TTFT is waiting. The server ran 1 request at a time and you sent 5. Alone, a request takes 100 ms to
 //! > its first token: measure that with --concurrency 1, or let the server run more at once (in vLLM, --max-num-seqs).
 //!
-//! **What it means.** Much of TTFT is [time in a queue](time-breakdown.md), not prefill. The message says
-//! [what the requests waited for](engine-steps.md#what-requests-waited-for): a slot, the KV cache, prefill, a transfer, an adapter or the front end.
+//! **What it means.** Much of TTFT is [time in a queue](causes.md#where-the-time-went), not prefill. The message says
+//! [what the requests waited for](causes.md#what-requests-waited-for): a slot, the KV cache, prefill, a transfer, an adapter or the front end.
 //!
 //! **What to do.** Lower the load, or change the setting that the message names. If it names two, "Next" tells them apart.
 //!

@@ -4,7 +4,7 @@
 //!
 //! **What it means.** Some replies stopped for a while and then continued. Users notice that, even if the mean TPOT is good.
 //!
-//! **What to do.** The message gives the cause that [the engine's steps](engine-steps.md) show: other requests' prompts, a full
+//! **What to do.** The message gives the cause that [the engine's steps](causes.md#the-engines-steps) show: other requests' prompts, a full
 //! KV cache, a pause of the whole engine, or the network. If they show none, it says so.
 //!
 //! **Rule.**

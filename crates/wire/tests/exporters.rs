@@ -62,7 +62,7 @@ fn tensorrt_llms_drafts_are_counted_once_when_their_series_appear_one_by_one() {
     let want = json!({
         "engines": 1, "cache_queries": 100.0, "cache_hits": 64.0, "draft_steps": 10.0,
         "drafted_tokens": 18.0, "accepted_tokens": 10.0, "accepted_by_position": [7.0, 3.0],
-"input_tokens": 100.0,
+    "input_tokens": 100.0,
     });
     assert_eq!(figures(&[idle, running, ended], 1), want);
 }

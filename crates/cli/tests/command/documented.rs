@@ -93,7 +93,8 @@ fn each_flag_in_a_command_of_the_manual_exists() {
     pages.extend(["README.md", "CHANGELOG.md"].map(|name| root.join(name)));
     let text = String::from_iter(pages.iter().map(|page| std::fs::read_to_string(page).unwrap()));
     let text = text.replace("\\\n", " ");
-    for command in ["run", "report", "compare", "ab", "sweep", "profile", "predict", "merge", "sim"]
+    for command in
+        "run report compare ab sweep profile predict tune watch proxy merge sim".split(' ')
     {
         let known = BTreeSet::from_iter(entries(command).iter().flat_map(|entry| entry.names()));
         let start = format!("tokentime {command} ");

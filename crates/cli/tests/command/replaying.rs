@@ -26,6 +26,10 @@ fn a_replay_has_the_originals_sessions_and_cache_hits() {
             0.6,
         ),
         ("--turns 3 --input-tokens 200 --output-tokens 100 --requests 8", 0.45),
+        (
+            "--preset agent --turns 2 --think-time 0s --input-tokens 200 --output-tokens 20 --requests 6",
+            0.7,
+        ),
     ] {
         let tool = Tool::new();
         let server = tool.simulator("--prefix-cache --per-request-metrics");

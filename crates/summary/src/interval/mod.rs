@@ -1,4 +1,4 @@
-//! 95% confidence intervals that allow for requests being correlated. docs/methods.md has the study.
+//! 95% confidence intervals that allow for requests being correlated. docs/metrics.md has the methods.
 
 mod percentile;
 mod series;

@@ -83,7 +83,7 @@ fn identical(base: &[Analysis], new: &[Analysis]) -> ([usize; 3], Metric) {
     };
     let count = |of: &dyn Fn(&Comparison) -> bool| all.iter().filter(|one| of(one)).count();
     let compared = || all[0].metrics.keys().copied();
-let others = compared().filter(|metric| !metric.is_mean());
+    let others = compared().filter(|metric| !metric.is_mean());
     // A ratio to an attainment of zero has no interval.
     let held = |metric| {
         count(&|one| one.metrics[&metric].base == 0.0 || holds(one.metrics[&metric].interval, 1.0))

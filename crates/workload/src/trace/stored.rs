@@ -17,12 +17,16 @@ const MAX_BLOCKS: u64 = 20_000_000;
 const REMEMBERED_BLOCKS: usize = 3_500_000;
 /// A count of cached tokens that is this far past the prompt before it has some of that one's reply.
 const BLOCK_SLACK: u32 = 32;
+/// The marks that a chat template puts around a prompt are fewer than this.
+const MAX_TEMPLATE_TOKENS: u32 = 48;
 
 struct Recorded {
     due: RunTime,
     index: u64,
     input: u32,
     output: u32,
+    /// The server's count of the prompt.
+    counted: Option<u32>,
     cached: Option<u32>,
     prefix: Option<PrefixHashes>,
     /// Its session, and the agent in that.
@@ -50,6 +54,7 @@ impl Recorded {
             index: request.index,
             input,
             output: output?.max(1),
+            counted: request.input_tokens.filter(|&tokens| tokens > 0),
             cached: request.server.cached_tokens,
             prefix: request.prefix.clone(),
             thread: request.conversation.map(|session| (session, request.subagent)),
@@ -82,6 +87,14 @@ pub(super) fn read(run: &Run) -> Result<Trace, TraceError> {
         None => empty += 1,
     })?;
     recorded.sort_unstable_by_key(|own| (own.due, own.index));
+    // A workload's own count leaves out a system prompt and tools, which the hashes cover.
+    let has_more = |own: &Recorded| {
+        own.prefix.is_some() && own.counted > Some(own.input + MAX_TEMPLATE_TOKENS)
+    };
+    let counts_template = run.manifest.observed.is_some() || recorded.iter().any(has_more);
+    if counts_template {
+        recorded.iter_mut().for_each(|own| own.input = own.counted.unwrap_or(own.input));
+    }
     let hashed: u64 =
         recorded.iter().filter(|own| own.prefix.is_some()).map(|own| u64::from(own.input)).sum();
     let block_size =
@@ -91,12 +104,7 @@ pub(super) fn read(run: &Run) -> Result<Trace, TraceError> {
         block_size: (hashed > 0).then_some(block_size),
         ..TraceFormat::default()
     };
-    let mut trace = Trace {
-        empty,
-        format,
-        counts_template: run.manifest.observed.is_some(),
-        ..Trace::default()
-    };
+    let mut trace = Trace { empty, format, counts_template, ..Trace::default() };
     add_requests(&mut trace, &recorded, block_size);
     Ok(trace)
 }
