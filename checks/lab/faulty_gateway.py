@@ -8,13 +8,13 @@ import random
 import threading
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from lab_runs import DIRECT, Json
-from proxy import Listener
+from proxy import listening
 
 # Replies are held this long, so that remembered ones overlap as real ones do.
 HOLD_S = 0.02
@@ -82,8 +82,7 @@ def with_body(change: Callable[[Json], Json]) -> Fault:
     return lambda gateway, body: gateway.ask(gateway.healthy_url, body | change(body))
 
 
-@contextmanager
-def serving(gateway: Gateway) -> Iterator[str]:
+def serving(gateway: Gateway) -> AbstractContextManager[str]:
     """Give its URL. It takes only chat requests that are not streamed."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -102,17 +101,12 @@ def serving(gateway: Gateway) -> Iterator[str]:
             data = json.dumps(document).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
             # A client may have given the request up.
             with suppress(OSError):
+                self.end_headers()
                 self.wfile.write(data)
 
         def log_message(self, format: str, *args: Any) -> None:
             pass
 
-    with Listener(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_address[1]}"
-        finally:
-            listener.shutdown()
+    return listening(Handler)

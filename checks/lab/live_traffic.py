@@ -27,7 +27,7 @@ ON_ONE_ENGINE = {
     "prefill, growing": ({"token_ms": 0.2}, "1000 10 --request-rate 7"),
 }
 # The same, with the costs of the prefill and of the decode server.
-ON_A_SPLIT = {
+ON_A_SPLIT: dict[str, tuple[Json, Json, str]] = {
     "none": ({}, {}, "500 60 --request-rate 2"),
     "prefill": ({"token_ms": 0.3}, {}, "1200 30 --max-concurrency 20"),
     "slots": ({"token_ms": 0.02}, {}, "200 200 --max-concurrency 40"),

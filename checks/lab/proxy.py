@@ -31,7 +31,18 @@ class Listener(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def round_robin(ports: list[int], sent: list[bytearray] | None = None) -> Iterator[str]:
+def listening(handler: type[socketserver.BaseRequestHandler]) -> Iterator[str]:
+    with Listener(("127.0.0.1", 0), handler) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_address[1]}"
+        finally:
+            listener.shutdown()
+
+
+def round_robin(
+    ports: list[int], sent: list[bytearray] | None = None
+) -> AbstractContextManager[str]:
     """Give the proxy's URL. `sent` gets what the client sends on each connection."""
     turns = itertools.cycle(ports)
 
@@ -45,12 +56,7 @@ def round_robin(ports: list[int], sent: list[bytearray] | None = None) -> Iterat
                 threading.Thread(target=copy, args=upload, daemon=True).start()
                 copy(server, self.request)
 
-    with Listener(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_address[1]}"
-        finally:
-            listener.shutdown()
+    return listening(Handler)
 
 
 @contextmanager

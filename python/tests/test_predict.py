@@ -11,7 +11,7 @@ MODEL = Path(__file__).parents[2] / "crates/cli/tests/runs/format-1-model"
 
 def test_a_prediction_is_a_result_that_says_what_it_is(tmp_path):
     server = tokentime.Profile(MODEL)
-    assert "64 requests at once" in repr(server)
+    assert "64 requests at once" in repr(server) and "64 requests at once" in server.html()
     assert server.model["costs"] == json.loads((MODEL / "model.json").read_text())["costs"]
     result = tokentime.predict(server, input_tokens=100, requests=5, out=tmp_path / "out")
     assert result.summary["latency_ms"]["ttft"]["mean"] == pytest.approx(20)

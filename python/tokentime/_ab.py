@@ -6,23 +6,19 @@ import json
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokentime import _native, _tables
 from tokentime._measuring import Failed, Interrupted, measure, read_settings
 from tokentime._options import Share, StrPath, Time, measuring_keywords
-from tokentime._reports import PLAIN, Finding, Look, Report, finding_of
+from tokentime._reports import PLAIN, Finding, Look, Tabled, finding_of
 from tokentime._results import Result, load
 from tokentime._waiting import interruptible
-
-if TYPE_CHECKING:
-    import pandas
-    import polars
 
 SEVERITIES = ["invalid", "warning", "info"]
 
 
-class AbResult(Report):
+class AbResult(Tabled):
     """Each arm against the first, at each load. It prints as its report."""
 
     def __init__(self, report: _native.AbReport) -> None:
@@ -57,23 +53,13 @@ class AbResult(Report):
 
     @cached_property
     def _columns(self) -> _tables.Columns:
+        """A row for each load, arm after the first, and metric."""
         rows = [
             {self.axis: point[self.axis], "arm": point["arm"], "metric": metric, **_row(change)}
             for point in self.summary["points"]
             for metric, change in point["metrics"].items()
         ]
         return _tables.columns_of(rows, {})
-
-    @property
-    def table(self) -> dict[str, list[Any]]:
-        """Columns, with a value for each load, arm after the first, and metric."""
-        return _tables.as_dict(self._columns)
-
-    def to_pandas(self) -> pandas.DataFrame:
-        return _tables.as_pandas(self._columns)
-
-    def to_polars(self) -> polars.DataFrame:
-        return _tables.as_polars(self._columns)
 
     def write(
         self, file: StrPath, format: str, *, verbose: bool = False, title: str | None = None

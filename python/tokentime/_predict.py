@@ -32,6 +32,10 @@ class Profile:
         """What `model.json` holds."""
         return dict(json.loads(self._render("json")))
 
+    def html(self) -> str:
+        """A whole page, with charts."""
+        return self._render("html")
+
     def __repr__(self) -> str:
         return self._text.rstrip()
 

@@ -6,9 +6,14 @@ import html
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tokentime import _tables
 from tokentime._waiting import interruptible
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
 
 Look = tuple[bool, str | None]
 """Whether a report is verbose, and its title."""
@@ -69,6 +74,25 @@ class Report:
         style = "width:100%;height:720px;border:0;resize:vertical"
         sandbox = "allow-scripts allow-downloads"
         return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{page}"></iframe>'
+
+
+class Tabled(Report):
+    """A report of several loads, with a row for each point of a sweep, or each metric of an arm."""
+
+    @cached_property
+    def _columns(self) -> _tables.Columns:
+        raise NotImplementedError
+
+    @property
+    def table(self) -> dict[str, list[Any]]:
+        """The rows, as a dictionary of columns."""
+        return _tables.as_dict(self._columns)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        return _tables.as_pandas(self._columns)
+
+    def to_polars(self) -> polars.DataFrame:
+        return _tables.as_polars(self._columns)
 
 
 def finding_of(entry: dict[str, Any]) -> Finding:

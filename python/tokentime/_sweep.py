@@ -6,22 +6,18 @@ import json
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tokentime import _native, _tables
 from tokentime._measuring import Failed, Interrupted, measure, read_settings
 from tokentime._options import Share, Slos, StrPath, Time, keywords, measuring_keywords, urls
-from tokentime._reports import PLAIN, Look, Report
+from tokentime._reports import PLAIN, Look, Tabled
 from tokentime._results import Result, load
 from tokentime._waiting import interruptible
 from tokentime.adapters import Engine
 
-if TYPE_CHECKING:
-    import pandas
-    import polars
 
-
-class SweepResult(Report):
+class SweepResult(Tabled):
     """A sweep. It prints as its report, and a notebook shows its page."""
 
     def __init__(
@@ -50,17 +46,6 @@ class SweepResult(Report):
         lines = self._report.render("jsonl", False, PLAIN).splitlines()
         rows = [json.loads(line) for line in lines]
         return _tables.columns_of(rows, {"passes": "bool", "shortfall": "str"})
-
-    @property
-    def table(self) -> dict[str, list[Any]]:
-        """The columns of `--format csv`, with a value for each point."""
-        return _tables.as_dict(self._columns)
-
-    def to_pandas(self) -> pandas.DataFrame:
-        return _tables.as_pandas(self._columns)
-
-    def to_polars(self) -> polars.DataFrame:
-        return _tables.as_polars(self._columns)
 
     def write(
         self, file: StrPath, format: str, *, verbose: bool = False, title: str | None = None
