@@ -58,6 +58,13 @@ pub fn ranges(
         let by_speed = span(others)?;
         let by_draws = match chance {
             Chance::None => None,
+            // A queue that grows is no chance: the server then gives all that it can, and misses.
+            Chance::WithinTheRun
+                if central.summary.queue_grows()
+                    && matches!(metric, Metric::OutputTokensPerS | Metric::Attainment) =>
+            {
+                None
+            }
             Chance::WithinTheRun => metric.interval_in(central),
             Chance::AmongRuns(runs) => span(runs),
         }

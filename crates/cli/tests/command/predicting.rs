@@ -51,6 +51,15 @@ fn one_slot_queues_as_theory_says_and_the_range_widens_near_saturation() {
 }
 
 #[test]
+fn an_overloaded_servers_throughput_is_as_sure_as_its_speed() {
+    let got =
+        predict(&with_model(), &format!("{SHORT} --rate 9 --set max_num_seqs=1 --slo ttft=50ms"));
+    assert_near(&got["throughput"]["output_tokens_per_s"], 11.0 / 0.13, 0.01);
+    assert!(width(&got, "output_tokens_per_s") < 1.3);
+    assert!(got["prediction"]["ranges"]["attainment"][1].as_f64() < Some(0.05));
+}
+
+#[test]
 fn a_search_finds_the_limit_and_the_replicas() {
     let tool = with_model();
     // With prompts of one token, TPOT is 10 ms and 1 ms for each user.
