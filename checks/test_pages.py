@@ -1,7 +1,9 @@
-"""Opens each kind of page in headless Chromium."""
+"""Opens each kind of page in headless Chromium. With SCREENSHOTS, it saves them in that folder."""
 
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -18,6 +20,15 @@ COLOURED = """canvas => {
   for (let at = 0; at < data.length; at += 4) count += Math.abs(data[at] - data[at + 2]) > 40;
   return count;
 }"""
+# The plain words of headings that lie on two lines.
+BROKEN_WORDS = """() => [...document.querySelectorAll("h1, h2, h3, th, dt")].flatMap((heading) =>
+  [...heading.childNodes].filter((node) => node.data).flatMap((node) =>
+    [...node.data.matchAll(/(?<!\\S)[A-Za-z]{2,16}(?!\\S)/g)].filter((word) => {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      return new Set([...range.getClientRects()].map((box) => box.top)).size > 1;
+    }).map((word) => word[0])))"""
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +39,7 @@ def browser():
 
 
 @pytest.fixture
-def show(browser, tokentime, tmp_path):
+def show(browser, tokentime, tmp_path, request):
     """Opens the page that a command writes, and checks what every page must do."""
 
     def open_page(line, charts, **settings):
@@ -45,11 +56,31 @@ def show(browser, tokentime, tmp_path):
             exercise(page, figure)
         for link in page.locator(".finding a").all():
             assert page.locator(link.get_attribute("href")).count() == 1
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert not any("--format" in line for line in page.locator("code").all_inner_texts())
+        fits_every_screen(
+            page, "-".join([request.node.name[5:20], *line.replace("/", "").split()[:2]])
+        )
         assert trouble == []
         return page
 
     return open_page
+
+
+def fits_every_screen(page, name):
+    own = page.viewport_size
+    for width, scheme in [(1280, "light"), (360, "dark")]:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=scheme)
+        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth", timeout=3000)
+        assert page.evaluate(BROKEN_WORDS) == []
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.mouse.move(0, 0)
+            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
+    page.set_viewport_size(own)
+
+
+def ranges(page, *names):
+    return {page.locator(f"#{name}").get_attribute("data-range") for name in names}
 
 
 def exercise(page, figure):
@@ -148,8 +179,60 @@ def test_a_folder_and_several_runs_and_a_saved_chart(show, tokentime):
             tokentime(
                 f"run {url} --requests 12 --output-tokens 5 --label n={name} --out all/{name}"
             )
-    show("compare all/a all/b all/c --slo ttft=1s", "ratios ttft")
+    page = show("compare all/a all/b all/c --slo ttft=1s", "ratios ttft")
+    assert len(set(ids := page.locator("[id]").evaluate_all(IDS))) == len(ids)
     page = show("report all", "tpot-1")
     with page.expect_download() as download:
         page.locator("#tpot-1 .save").click()
     assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+
+def test_charts_of_time_zoom_together_by_mouse_and_by_touch(show, tokentime):
+    with simulated("--max-num-seqs 2 --replicas 2 --step 8ms") as url:
+        tokentime(f"run {url} --concurrency 12 --duration 3s --output-tokens 10-30 --out r")
+    page = show("report r", "timeline throughput requests", has_touch=True)
+    charts, others = ("timeline", "throughput", "requests"), ranges(page, "ttft")
+    (whole,) = ranges(page, *charts)
+    page.locator("#requests").scroll_into_view_if_needed()
+    area, touch = (
+        page.locator("#requests .u-over").bounding_box(),
+        page.context.new_cdp_session(page),
+    )
+    for kind, across in [("Start", 0.25), ("Move", 0.4), ("Move", 0.5), ("End", None)]:
+        at = [{"x": area["x"] + area["width"] * across, "y": area["y"] + 40}] if across else []
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": at})
+    page.locator("#timeline .reset").wait_for(timeout=3000)
+    (zoomed,) = ranges(page, *charts)
+    end = float(whole.split()[1])
+    assert [float(x) / end for x in zoomed.split()] == pytest.approx([0.25, 0.5], abs=0.01)
+    assert ranges(page, "ttft") == others
+    page.locator("#throughput .reset").click()
+    assert ranges(page, *charts) == {whole}
+
+    rows = map(json.loads, tokentime("report r --format jsonl").splitlines())
+    slowest = max(rows, key=lambda row: row["e2e_from_due_ms"] or 0)
+    assert f"number {slowest['index']}," in page.locator("#slowest").inner_text()
+    assert page.locator(".deployment .pool.limit .engines span").count() == 2
+
+
+def test_a_profile_and_its_predictions_say_what_they_are(show, tokentime):
+    with simulated("--max-num-seqs 8 --step 6ms") as url:
+        tokentime(f"profile {url} --duration 25s --max-concurrency 24 --out p")
+    assert "8 requests at once" in show("report p", "step-time").locator("body").inner_text()
+    load = "--output-tokens 30 --slo ttft=300ms"
+    for question in ["--rate 20 --duration 10s", "--rate 10,30,50 --set max_num_seqs=8,16"]:
+        tokentime(f"predict p {question} {load} --out {(out := question[7:9])}")
+        page = show(f"report {out}", "ttft")
+        titles = page.locator("figure h3").all_inner_texts()
+        assert all(title.startswith("PREDICTED") for title in titles)
+
+
+def test_classes_and_a_watched_server(show, tokentime):
+    with simulated("--max-num-seqs 4 --step 8ms") as url:
+        classes = "--class chat.rate=2 --class chat.arrival=constant --class batch.concurrency=12"
+        line = f"run {url} {classes} --duration 6s --output-tokens 10-90 --slo ttft=50ms --out r"
+        with ThreadPoolExecutor() as pool:
+            pool.submit(tokentime, line)
+            tokentime(f"watch {url} --duration 6s --out w")
+    assert "batch delays class chat" in show("report r", "timeline").inner_text("body")
+    assert show("report w", "requests").locator(".deployment .limit").count() == 1

@@ -12,3 +12,11 @@ for (const link of location.protocol === "about:" ? document.querySelectorAll(".
     document.querySelector(link.getAttribute("href")).scrollIntoView();
   };
 }
+
+// A flag is one word, though a browser would break it at its hyphens.
+for (const element of document.querySelectorAll("p, dd, .finding")) {
+  for (const node of [...element.childNodes].filter((own) => own.data?.includes("--"))) {
+    const asFlag = (textContent) => Object.assign(document.createElement("span"), { className: "flag", textContent });
+    node.replaceWith(...node.data.split(/(--[a-z][a-z-]+)/).map((part, at) => (at % 2 ? asFlag(part) : part)));
+  }
+}
