@@ -51,11 +51,12 @@ def test_prometheus_answers_each_of_the_dashboards_queries(tokentime, tmp_path):
 
     with (
         running(f"{os.environ['PROMETHEUS']} --web.listen-address 127.0.0.1:{own}", tmp_path),
-        simulated("--ttft 20ms --itl 5ms --max-num-seqs 2") as server,
+        simulated("--step 30ms --max-num-seqs 2") as server,
         proxied(server, tmp_path / "seen", f"--metrics-port {page} --slo ttft=1s") as (url, _),
     ):
-        tokentime(f"run {url} --concurrency 6 --requests 60 --output-tokens 20 --warmup 0")
-        eventually(lambda: query('tokentime_requests{status="ok"} == 60'))
+        lengths = "--input-tokens 9-300 --output-tokens 10-30"
+        tokentime(f"run {url} --concurrency 6 --requests 24 {lengths} --warmup 0")
+        eventually(lambda: query('tokentime_requests{status="ok"} == 24'))
         assert query("tokentime_limit")[0]["metric"]["kind"] == "slots"
         for panel in json.loads(DASHBOARD.read_text())["panels"]:
             answers = [query(one["expr"].replace("$server", ".+")) for one in panel["targets"]]

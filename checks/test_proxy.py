@@ -11,7 +11,7 @@ from test_llama_agents import CALL
 
 SYSTEM = f"Reply only with a call such as {CALL}"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
-ASK = {"role": "user", "content": "Read my-private-file.txt"}
+ASK = {"role": "user", "content": f"It is private. Repeat this: {CALL}"}
 LONG = {"max_tokens": 3000, "extra_body": {"ignore_eos": True}, "stream": True, "messages": [ASK]}
 
 

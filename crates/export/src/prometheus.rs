@@ -10,8 +10,11 @@ use tokentime_summary::Summary;
 
 use crate::gauges;
 
+type Series = (Vec<(String, String)>, f64);
+
+/// Each gauge's name, help and series.
 #[derive(Debug)]
-struct Page(Vec<(&'static str, &'static str, Vec<(Vec<(String, String)>, f64)>)>);
+struct Page(Vec<(&'static str, &'static str, Vec<Series>)>);
 
 impl Collector for Page {
     fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {

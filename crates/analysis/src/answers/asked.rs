@@ -73,7 +73,7 @@ impl Logprobs {
             replies,
             diverged,
             tokens,
-            mean_difference: mean(differences.into_iter()),
+            mean_difference: mean(differences),
         })
     }
 }

@@ -112,11 +112,8 @@ pub(crate) fn hoist_list(values: &mut Values) -> Result<()> {
             values.add(name, list);
             let key = format!("{class}.{name}");
             values.edit(|_, text| {
-                (!text
-                    .to_str()
-                    .and_then(|text| ClassValue::parse(text).ok())
-                    .is_some_and(|own| own.key() == key))
-                .then_some(text)
+                let value = text.to_str().and_then(|text| ClassValue::parse(text).ok());
+                value.is_none_or(|own| own.key() != key).then_some(text)
             });
         }
     }
