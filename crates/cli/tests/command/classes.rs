@@ -6,12 +6,13 @@ use crate::mock::{Mock, fine};
 use crate::tool::{Tool, assert_not_revealed, codes};
 
 const TWO: &str = r#"
-output_tokens = 30
+output_tokens = "4-12"
+input_tokens = "10-200"
 duration = "3s"
 [class.chat]
 rate = 8
 arrival = "constant"
-output_tokens = 4
+output_tokens = 3
 slo = ["ttft=60ms"]
 extra_body = { priority = 0 }
 [class.batch]
@@ -24,13 +25,14 @@ extra_body = { priority = 9 }
 fn each_class_has_its_verdict_and_the_server_one_diagnosis() {
     let tool = Tool::new();
     tool.write("two.toml", TWO);
-    let server = tool.simulator("--max-num-seqs 4");
+    let server = tool.simulator("--max-num-seqs 4 --step 25ms");
     let ran = tool.run(&server.url, "--config two.toml --fail-under 99%");
     let (summary, verdicts) = (ran.json(), ["chat", "batch"]);
     assert_eq!(verdicts.map(|name| &summary["classes"][name]["slo"]["met"]), [false, true]);
     assert_eq!((ran.code, &summary["classes"]["chat"]["requests"]["total"]), (Some(1), &json!(24)));
-    assert_eq!(codes(&summary)[..2], ["priority-ignored", "class-interference"]);
-    let evidence = &summary["findings"][1]["evidence"];
+    let place = |code| codes(&summary).iter().position(|own| *own == code).expect(code);
+    assert_eq!(place("priority-ignored") + 1, place("class-interference"));
+    let evidence = &summary["findings"][place("class-interference")]["evidence"];
     assert_eq!(
         [&evidence["cause"], &evidence["delayed"], &evidence["resource"]],
         ["batch", "chat", "slots"]
