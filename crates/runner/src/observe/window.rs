@@ -57,14 +57,19 @@ impl Window {
         }
     }
 
+    /// Its clock starts with it, since an analysis needs memory for all the time since the start.
     pub(super) fn run(&self, manifest: &Manifest, now: RunTime) -> Run {
-        let samples = self
-            .pages
-            .values()
-            .flat_map(|samples| samples.iter().map(|own| own.clone().since(&samples[0])));
-        let end = Entry::End { at: now, ending: Ending::Done, error: None };
+        let mut requests = Vec::from_iter(self.ended.iter().chain(self.running.values()).cloned());
+        let zero = requests.iter().map(|own| own.due).fold(self.start, Ord::min);
+        let moved = |at: RunTime| RunTime::START + at.past(zero);
+        requests.iter_mut().for_each(|own| own.move_times(moved));
+        let samples = self.pages.values().flat_map(|samples| {
+            samples
+                .iter()
+                .map(|own| ServerSample { at: moved(own.at), ..own.clone().since(&samples[0]) })
+        });
+        let end = Entry::End { at: moved(now), ending: Ending::Done, error: None };
         let log = samples.map(|sample| Entry::Server(sample.into())).chain([end]).collect();
-        let requests = self.ended.iter().chain(self.running.values()).cloned().collect();
         Run::new(Manifest { notes: Vec::new(), ..manifest.clone() }, log, requests)
     }
 }
@@ -78,10 +83,17 @@ fn a_day_of_traffic_leaves_only_its_last_minute() {
             tokentime_record::ServerCounts { requests: Some(second as f64), ..Default::default() };
         window.add_sample(ServerSample { at: at(second), counts, ..ServerSample::default() });
         window.add_checkpoint(&Request { index: second, ..Request::default() });
-        window.add(Request { index: second, end: at(second), ..Request::default() });
+        window.add(Request {
+            index: second,
+            due: at(second),
+            end: at(second),
+            ..Request::default()
+        });
         window.trim(at(second));
     }
     let log = window.run(&Manifest::default(), at(86_400)).log;
-    assert!(matches!(&log[60], Entry::Server(last) if last.counts.requests == Some(60.0)));
+    assert!(
+        matches!(&log[60], Entry::Server(last) if last.counts.requests == Some(60.0) && last.at == at(60))
+    );
     assert_eq!((log.len(), window.ended.len(), window.running.len()), (62, 61, 0));
 }
