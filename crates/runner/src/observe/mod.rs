@@ -62,6 +62,8 @@ pub fn observe(spec: &ObserveSpec, folder: &Path, frontend: &mut dyn Frontend) -
         Session { manifest: &manifest, clock, store: &mut store, publisher, proxy, entries };
     let was_cut_short = while_watching(&watches, clock, &|entry| _ = sender.send(entry), || {
         frontend.notify(Event::Observing { manifest: &manifest, listening });
+        // Recording can wait, and the traffic cannot.
+        tokentime_net::lower_thread_priority();
         session.run(spec.options.duration, frontend)
     });
     session.finish(frontend);
