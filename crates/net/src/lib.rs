@@ -18,6 +18,6 @@ pub use stamped::{read_stamped, request_stamps};
 pub use stream::{Buffers, Listener, Received, Stream};
 pub use sys::{
     HAS_KERNEL_STAMPS, KernelStamps, clock_error, clock_id, lower_thread_priority,
-    return_free_memory, return_large_buffers, thread_time,
+    return_free_memory, return_large_buffers, shorten_time_slices, thread_time,
 };
 pub use tls::{TlsClient, TlsError, TlsServer, Trust, is_tls_error};

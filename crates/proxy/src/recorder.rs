@@ -1,6 +1,6 @@
 //! Turns the bytes that passed into requests of the record. It keeps no text, and no key.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use tokentime_engine::Secrets;
@@ -48,7 +48,8 @@ pub struct Recorder {
     prefixes: SeenPrefixes,
     /// By the hash of a prompt: its session and its turn.
     sessions: Recent<(u64, u16)>,
-    next_checkpoint: RunTime,
+    /// When each request is next due. They take turns, as all at once would hold a shared core.
+    checkpoints: VecDeque<(RunTime, u64)>,
 }
 
 struct Exchange {
@@ -74,7 +75,7 @@ impl Recorder {
             memory: MemoryBudget::default(),
             prefixes: SeenPrefixes::remembering(REMEMBERED_BLOCKS),
             sessions: Recent::new(REMEMBERED_SESSIONS),
-            next_checkpoint: RunTime::START,
+            checkpoints: VecDeque::new(),
         }
     }
 
@@ -99,12 +100,14 @@ impl Recorder {
         batch.bytes.shrink_to(KEPT_BYTES);
         batch.events.shrink_to(KEPT_EVENTS);
         self.batch = batch;
-        if now >= self.next_checkpoint {
-            self.next_checkpoint = now + CHECKPOINT_INTERVAL;
-            self.open
-                .values_mut()
-                .filter_map(|own| own.checkpoint(now))
-                .for_each(|own| sink.checkpoint(&own));
+        self.store_checkpoints(now, sink);
+    }
+
+    fn store_checkpoints(&mut self, now: RunTime, sink: &mut impl Sink) {
+        while let Some((_, number)) = self.checkpoints.pop_front_if(|(due, _)| *due <= now) {
+            let Some(exchange) = self.open.get_mut(&number) else { continue };
+            exchange.checkpoint(now).inspect(|own| sink.checkpoint(own));
+            self.checkpoints.push_back((now + CHECKPOINT_INTERVAL, number));
         }
     }
 
@@ -119,6 +122,7 @@ impl Recorder {
     fn take(&mut self, number: u64, event: Event, bytes: &[u8], sink: &mut impl Sink) {
         if let Event::Begun(begun) = event {
             let (api, due, keys) = *begun;
+            self.checkpoints.push_back((due + CHECKPOINT_INTERVAL, number));
             let request = Request { index: number, due, ..Request::default() };
             self.open.insert(
                 number,
@@ -282,4 +286,31 @@ fn private(mut request: Request, keys: &Secrets) -> Request {
         .take_if(|_| request.input_source == Some(tokentime_record::CountSource::Server));
     keys.hide_in(&mut request);
     request
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Sink for Vec<(u64, RunTime)> {
+        fn request(&mut self, _: Request) {}
+        fn checkpoint(&mut self, checkpoint: &Request) {
+            self.push((checkpoint.index, checkpoint.end));
+        }
+        fn forget(&mut self, _: u64) {}
+        fn unrecorded(&mut self, _: u64, _: &str) {}
+    }
+
+    #[test]
+    fn each_running_request_is_stored_at_its_own_time() {
+        let at = |ms| RunTime::START + Nanos::from_millis(ms);
+        let (mut recorder, mut stored) = (Recorder::new(Arc::default()), Vec::new());
+        for (number, ms) in [(0, 0), (1, 100), (2, 300)] {
+            let begun = Event::Begun((Api::Chat, at(ms), Secrets::default()).into());
+            recorder.take(number, begun, &[], &mut stored);
+        }
+        recorder.take(1, Event::Left(at(400)), &[], &mut stored);
+        (4..20).for_each(|tenth| recorder.poll(at(100 * tenth), &mut stored));
+        assert_eq!(stored, [(0, at(700)), (2, at(1000))]);
+    }
 }

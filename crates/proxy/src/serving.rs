@@ -71,9 +71,10 @@ impl Serving {
             }
         });
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new()
-            .name("serving".into())
-            .spawn(move || _ = runtime.block_on(stopped))?;
+        let thread = thread::Builder::new().name("serving".into()).spawn(move || {
+            tokentime_net::shorten_time_slices();
+            _ = runtime.block_on(stopped);
+        })?;
         Ok(Self(Some((stop, thread))))
     }
 }

@@ -129,6 +129,22 @@ pub fn lower_thread_priority() {
     unsafe {
         nix::libc::nice(NICENESS);
     }
+    shorten_time_slices();
+}
+
+/// Makes the calling thread's turns on a shared core 0.1 ms long, and not up to 4 ms, so that it
+/// neither waits nor keeps others waiting. Its share stays the same. Linux before 6.12 ignores this.
+pub fn shorten_time_slices() {
+    use nix::libc::{SYS_sched_getattr, SYS_sched_setattr, sched_attr, syscall};
+    const SLICE_NS: u64 = 100_000;
+    #[expect(unsafe_code, reason = "zeros are valid for its integers, and the kernel is told its size")]
+    unsafe {
+        let mut own: sched_attr = std::mem::zeroed();
+        if syscall(SYS_sched_getattr, 0, &raw mut own, size_of::<sched_attr>(), 0) == 0 {
+            let short = sched_attr { sched_runtime: SLICE_NS, ..own };
+            syscall(SYS_sched_setattr, 0, &raw const short, 0);
+        }
+    }
 }
 
 /// Identifies this machine's clock until the next boot. The machine's containers share it.

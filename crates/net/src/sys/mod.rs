@@ -15,7 +15,7 @@ std::cfg_select! {
 
 pub use system::{
     KernelStamps, clock_error, clock_id, lower_thread_priority, return_free_memory,
-    return_large_buffers, thread_time,
+    return_large_buffers, shorten_time_slices, thread_time,
 };
 pub(crate) use system::{
     Timer, available_memory, local_ports, receive, request_stamps, reserve_files, round_trip,

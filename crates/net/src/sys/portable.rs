@@ -52,6 +52,8 @@ pub fn thread_time() -> Option<Duration> {
 
 pub fn lower_thread_priority() {}
 
+pub fn shorten_time_slices() {}
+
 pub fn clock_id() -> Option<String> {
     None
 }

@@ -26,6 +26,9 @@ pub use spec::{ObserveOptions, ObserveSpec, Way};
 use store::Store;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// With this many streams, the recorder takes more and shorter turns, so that none holds them up.
+const BUSY_STREAMS: usize = 50;
+const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// The last minute is analysed this often, unless the analysis before is still under way.
 const REFRESH: Nanos = Nanos::from_secs(3);
 
@@ -110,7 +113,9 @@ impl Session<'_> {
                 }
                 publisher.report(frontend);
             }
-            std::thread::sleep(POLL_INTERVAL);
+            let is_busy =
+                self.proxy.as_ref().is_some_and(|(_, own)| own.in_flight() > BUSY_STREAMS);
+            std::thread::sleep(if is_busy { BUSY_POLL_INTERVAL } else { POLL_INTERVAL });
         }
         duration.is_some()
     }
