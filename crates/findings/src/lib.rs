@@ -81,10 +81,10 @@ findings! {
     of_runs {
         MissingShard: missing_shard in Measured,
         ShardsApart: shards_apart in Measured,
-        ImpossibleTiming: impossible_timing in ShardsToo,
         CrossedAnswers: crossed_answers in ShardsToo,
         DegenerateOutput: degenerate_output in ShardsToo,
         WrongAnswers: wrong_answers in ShardsToo,
+        ImpossibleTiming: impossible_timing in ShardsToo,
         ClientLimited: client_limited in ShardsToo,
         NagleDelay: nagle_delay in Measured,
         BufferedStream: buffered_stream in ShardsToo,

@@ -98,6 +98,14 @@ fn loops_on_made_up_prompts_count_only_beside_a_server_that_has_none() {
 }
 
 #[test]
+fn broken_replies_are_said_before_a_servers_bad_timings() {
+    let reply = json!({"choices": [{"text": ""}], "metrics": {"queue_time_ms": -1.0}});
+    let mock = Mock::new(move |_| status(200, reply.clone()));
+    let summary = Tool::new().run(&mock.url, "--requests 5 --no-stream").json();
+    assert_eq!(codes(&summary)[..2], ["degenerate-output", "impossible-timing"]);
+}
+
+#[test]
 fn replies_with_no_content_miss_the_slos() {
     let empty = Mock::new(|_| saying(&vec![json!({"content": ""}); 20], 7));
     let ran = Tool::new().run(&empty.url, "--requests 5 --slo e2e=60s --fail-under 99%");
