@@ -32,7 +32,7 @@ fn a_replay_has_the_originals_sessions_and_cache_hits() {
         ),
     ] {
         let tool = Tool::new();
-        let server = tool.simulator("--prefix-cache --per-request-metrics");
+        let server = tool.simulator("--prefix-cache --per-request-metrics --step 1ms");
         let (proxy, url) = tool.proxy(&server.url, "");
         let original = tool.run(&url, &format!("{workload} --concurrency 2 --warmup 0")).json();
         proxy.end("INT");
