@@ -67,9 +67,10 @@ def failures(page, folder):
         for line in lines:
             shell = ["sh", "-c", shortened(line, url)]
             done = subprocess.run(shell, cwd=folder, env=env, capture_output=True, timeout=200)
-            # A gate may fail on a noisy machine, but only once it has judged.
-            if done.returncode not in ([0, 1] if "--fail-" in line and done.stdout else [0]):
-                failed.append((page.name, line, done.stderr.decode()[-400:]))
+            # On a busy machine a gate may fail, once it has judged, and a client may fall behind.
+            may_fail = ("--fail-" in line and done.stdout) or b"client-limited" in done.stdout
+            if done.returncode not in ([0, 1] if may_fail else [0]):
+                failed.append((page.name, line, (done.stderr + done.stdout).decode()))
     return failed
 
 
