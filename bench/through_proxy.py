@@ -15,7 +15,7 @@ from errors import Pairs, compare, percentile
 from harness import CLIENT_CORE, TOKENTIME, Simulator, on_core, simulator
 from nginx import behind_nginx, free_port
 
-REPEATS = 3
+REPEATS = 5
 STREAMS = 1024
 # Three programs share two cores, so streams are slower than in the other benchmarks.
 GAP = "60ms"

@@ -76,7 +76,7 @@ fn an_unknown_file_is_refused_with_the_list_of_formats() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 160, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn no_damage_panics_or_gives_a_negative_figure(
