@@ -209,6 +209,12 @@ def test_charts_of_time_zoom_together_by_mouse_and_by_touch(show, tokentime):
     page.locator("#throughput .reset").click()
     assert ranges(page, *charts) == {whole}
 
+    plot = page.locator("#timeline .u-over")
+    start, stop = ({"x": plot.bounding_box()["width"] * share, "y": 40} for share in (0.5, 0.75))
+    plot.drag_to(plot, source_position=start, target_position=stop)
+    (zoomed,) = ranges(page, *charts)
+    assert [float(x) / end for x in zoomed.split()] == pytest.approx([0.5, 0.75], abs=0.01)
+
     rows = map(json.loads, tokentime("report r --format jsonl").splitlines())
     slowest = max(rows, key=lambda row: row["e2e_from_due_ms"] or 0)
     assert f"number {slowest['index']}," in page.locator("#slowest").inner_text()
@@ -220,8 +226,11 @@ def test_a_profile_and_its_predictions_say_what_they_are(show, tokentime):
         tokentime(f"profile {url} --duration 25s --max-concurrency 24 --out p")
     assert "8 requests at once" in show("report p", "step-time").locator("body").inner_text()
     load = "--output-tokens 30 --slo ttft=300ms"
-    for question in ["--rate 20 --duration 10s", "--rate 10,30,50 --set max_num_seqs=8,16"]:
-        tokentime(f"predict p {question} {load} --out {(out := question[7:9])}")
+    for out, question in [
+        ("one", "--rate 20 --duration 10s"),
+        ("grid", "--rate 10,30,50 --set max_num_seqs=8,16"),
+    ]:
+        tokentime(f"predict p {question} {load} --out {out}")
         page = show(f"report {out}", "ttft")
         titles = page.locator("figure h3").all_inner_texts()
         assert all(title.startswith("PREDICTED") for title in titles)
@@ -232,7 +241,8 @@ def test_classes_and_a_watched_server(show, tokentime):
         classes = "--class chat.rate=2 --class chat.arrival=constant --class batch.concurrency=12"
         line = f"run {url} {classes} --duration 6s --output-tokens 10-90 --slo ttft=50ms --out r"
         with ThreadPoolExecutor() as pool:
-            pool.submit(tokentime, line)
+            load = pool.submit(tokentime, line)
             tokentime(f"watch {url} --duration 6s --out w")
+        load.result()
     assert "batch delays class chat" in show("report r", "timeline").inner_text("body")
     assert show("report w", "requests").locator(".deployment .limit").count() == 1

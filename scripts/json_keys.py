@@ -63,6 +63,7 @@ class Page:
         for above, name, written in MEMBER.findall(item.body):
             inner = self.named_in(written, item)
             renamed = re.search('rename = "(.*?)"', above)
+            # `Requests` serialises itself by hand, without `known`.
             if "serde(skip)" in above or "serde(other)" in above or name == "known":
                 continue
             if name[0].isupper():

@@ -48,7 +48,7 @@ pub struct Recorder {
     prefixes: SeenPrefixes,
     /// By the hash of a prompt: its session and its turn.
     sessions: Recent<(u64, u16)>,
-    /// When each request is next due. They take turns, as all at once would hold a shared core.
+    /// When each request's next checkpoint is due. Storing all at once would hold a shared core.
     checkpoints: VecDeque<(RunTime, u64)>,
 }
 
@@ -106,7 +106,9 @@ impl Recorder {
     fn store_checkpoints(&mut self, now: RunTime, sink: &mut impl Sink) {
         while let Some((_, number)) = self.checkpoints.pop_front_if(|(due, _)| *due <= now) {
             let Some(exchange) = self.open.get_mut(&number) else { continue };
-            exchange.checkpoint(now).inspect(|own| sink.checkpoint(own));
+            if let Some(checkpoint) = exchange.checkpoint(now) {
+                sink.checkpoint(&checkpoint);
+            }
             self.checkpoints.push_back((now + CHECKPOINT_INTERVAL, number));
         }
     }
